@@ -1,0 +1,5 @@
+import sys
+
+from cgu_domainbed.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Attaching to a DomainBed checkout, without importing it."""

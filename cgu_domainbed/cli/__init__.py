@@ -1,0 +1,47 @@
+"""The `cgu` command.
+
+Each subcommand is a module here with `add_arguments(parser)` and `run(args)`, which returns an exit
+status or None. Only the module that is asked for is imported, so that `cgu --help` answers at once.
+"""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from cgu_domainbed.errors import InputError
+
+COMMANDS = {
+    "demo": "train ERM, CMBRL and CGU-Bayes on recoloured digits",
+    "link": "attach the plugin to a DomainBed checkout",
+    "unlink": "restore a DomainBed checkout",
+    "doctor": "name what is missing and how to mend it",
+    "prepare": "build a dataset's cache",
+    "fit": "train a model on a table or on image folders",
+    "predict": "write a model's predictions to a CSV file",
+    "explain": "write a page on what a model found",
+    "sweep": "run an experiment file as DomainBed jobs",
+    "report": "turn a sweep's records into a leaderboard",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="cgu", description="CGU-Bayes and CMBRL for DomainBed.")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if name in argv[:1]:
+            command = import_module(f"{__name__}.{name}")
+            command.add_arguments(subparser)
+    args = parser.parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"cgu {args.command}: note: {message}\n"
+    try:
+        return command.run(args) or 0
+    except (InputError, OSError) as error:
+        print(f"cgu {args.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"cgu {args.command}: interrupted", file=sys.stderr)
+        return 130

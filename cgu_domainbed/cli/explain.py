@@ -1,0 +1,83 @@
+"""`cgu explain MODEL`"""
+
+import argparse
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cgu_domainbed.cli.outputs import check_output
+from cgu_domainbed.errors import InputError
+
+if TYPE_CHECKING:
+    from cgu_domainbed.estimators import CGUBayesEstimator
+    from cgu_domainbed.reports.explanation.splits import Split
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a saved model, or a DomainBed model.pkl or its folder")
+    add(
+        "--data",
+        type=Path,
+        metavar="PATH",
+        help="a table, image folders, an .npz file or a run's data_dir; default: the model's own",
+    )
+    add(
+        "--out", type=Path, default=Path("cgu-explain.html"), metavar="FILE.html", help="default: %(default)s"
+    )
+    add("--rows", type=int, metavar="N", help="the most rows to score of each kind; default: up to 10,000")
+
+
+def run(args: argparse.Namespace) -> None:
+    _check(args)
+
+    from cgu_domainbed import load
+    from cgu_domainbed.reports.explanation.blocks import LeftOut
+    from cgu_domainbed.reports.explanation.page import explain, figure_folder, require_finished, write_page
+
+    model = load(args.model)
+    require_finished(model)
+    try:
+        splits, remarks = _find_data(model, args.data), []
+    except (InputError, OSError) as error:
+        if args.data:
+            raise
+        splits, remarks = [], [f"This page was made without data. {error}"]
+    title = "/".join(args.model.absolute().parts[-2 if args.model.name == "model.pkl" else -1 :])
+    page = explain(model, splits, title, args.rows, remarks)
+    write_page(page, args.out)
+    for note in [*remarks, *(block for block in page.blocks if isinstance(block, LeftOut))]:
+        print(f"cgu explain: note: {note}", file=sys.stderr)
+    print(next(iter(page.sections)))
+    folder = figure_folder(args.out)
+    print(f"Wrote {args.out}" + f", and its figures as PDF files in {folder}" * folder.is_dir())
+
+
+def _check(args: argparse.Namespace) -> None:
+    for path in filter(None, (args.model, args.data)):
+        if not path.exists():
+            raise InputError(f"There is no file or folder {path}.")
+        check_output(args.out, path)
+    if args.out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {args.out} must name a file that ends in .html.")
+    if args.rows is not None and args.rows < 1:
+        raise InputError(f"--rows {args.rows} must be 1 or more.")
+
+
+def _find_data(model: "CGUBayesEstimator", path: Path | None) -> "list[Split]":
+    from cgu_domainbed.reports.explanation.sources import model_splits
+
+    if not model.metadata_.get("args") or (path and path.suffix.lower() == ".npz"):
+        return model_splits(model, path)
+    if find_spec("domainbed") is None:
+        raise InputError("A DomainBed run's data are built by DomainBed. Run: cgu link PATH")
+    if path and not path.is_dir():
+        raise InputError(
+            f"For a DomainBed run, --data is its data_dir or an .npz file, and {path} is neither."
+        )
+    try:
+        from cgu_domainbed.plugin.run_data import run_splits
+    except ImportError as error:
+        raise InputError(f"DomainBed cannot be imported ({error}). Run: cgu doctor") from error
+    return run_splits(model.metadata_, path)

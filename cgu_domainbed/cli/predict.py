@@ -1,0 +1,59 @@
+"""`cgu predict MODEL DATA --out FILE.csv`"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from cgu_domainbed.cli.outputs import check_output
+from cgu_domainbed.cli.prepare import add_format_arguments, table_format
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.files import replacing
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a file from cgu fit")
+    add(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a table, a table of image paths, a folder of images, or one image",
+    )
+    add("--out", type=Path, metavar="FILE", help="a .csv or .tsv file (default: standard output)")
+    add(
+        "--keep",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COL",
+        help="copy these columns, such as an ID",
+    )
+    add("--level", type=float, default=0.9, help="the chance that a regression interval holds (default: 0.9)")
+    add("--device", help="such as cpu or cuda (default: a GPU if there is one)")
+    add_format_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    model_path, data = args.model.expanduser(), args.data.expanduser()
+    if not 0 < args.level < 1:
+        raise InputError(f"--level must lie between 0 and 1, such as 0.9, and not at {args.level:g}.")
+    if out := args.out and args.out.expanduser():
+        check_output(out, model_path, data)
+        if out.suffix.lower() in (".parquet", ".pq", ".xlsx", ".xls", ".gz", ".json"):
+            raise InputError(
+                f"Predictions are written as text. End --out with .csv or .tsv, not {out.suffix}."
+            )
+
+    from cgu_domainbed.estimators import load
+    from cgu_domainbed.estimators.base import find_device
+    from cgu_domainbed.userdata.predictions import predict_in_parts, write_csv
+
+    model = load(model_path)
+    model.learner_.to(find_device(args.device))
+    parts = predict_in_parts(model, data, table_format(args), args.keep, args.level)
+    if not out:
+        write_csv(parts, sys.stdout)
+        return
+    with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        count = write_csv(parts, file, "\t" if out.suffix.lower() == ".tsv" else ",")
+    print(f"Wrote {count:,} predictions to {out}")

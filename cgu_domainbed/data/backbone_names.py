@@ -1,0 +1,10 @@
+"""Short names of backbones. Kept apart from torch, so that a cached feature file is found without it."""
+
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+SHORT_NAMES = {"resnet50": "resnet50.a1_in1k", "dinov2": DINOV2, "facebook/dinov2-small": DINOV2}
+
+
+def timm_name(name: str) -> str:
+    """The one spelling of a backbone's name, as timm knows it."""
+    name = name.strip().removeprefix("timm/")
+    return SHORT_NAMES.get(name.lower(), name)

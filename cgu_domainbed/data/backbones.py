@@ -1,0 +1,131 @@
+"""Pretrained image networks, from timm or from a local file, and never silently random."""
+
+import re
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from timm.models import load_state_dict
+from torch import Tensor, nn
+
+from cgu_domainbed.data.backbone_names import DINOV2, SHORT_NAMES, timm_name
+from cgu_domainbed.errors import InputError, suggest
+
+IMAGE_SIZE = 224
+# Meta's own release of the weights that timm also serves.
+_DINOV2_FILE = ("facebook/dinov2-small", "model.safetensors")
+_DINOV2_RENAMES = {
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+class Backbone(nn.Module):
+    """Maps normalised images (n, 3, 224, 224) to pooled features (n, num_features).
+
+    `mean` and `std` are the channel statistics that the weights expect of pixels in [0, 1].
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        # Some architectures widen the features again after pooling.
+        self.num_features: int = getattr(network, "head_hidden_size", None) or vars(network)["num_features"]
+        config = vars(network)["pretrained_cfg"]
+        self.mean: tuple[float, ...] = tuple(config["mean"])
+        self.std: tuple[float, ...] = tuple(config["std"])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """Turn uint8 pixels, or floats in [0, 1], in grey or RGB, into what `forward` takes."""
+        unit = images / 255 if images.dtype == torch.uint8 else images
+        mean, std = (unit.new_tensor(values).view(-1, 1, 1) for values in (self.mean, self.std))
+        return (unit - mean) / std
+
+
+def load_backbone(name: str, weights: str | Path | None = None, pretrained: bool = True) -> Backbone:
+    """Build "resnet50", "dinov2" or any timm model, with its published weights or those in `weights`.
+
+    `pretrained=False` builds the bare architecture, for a saved model to fill.
+    """
+    name = timm_name(name)
+    options = _options(name)
+    if not pretrained:
+        return Backbone(timm.create_model(name, pretrained=False, **options))
+    if weights is not None:
+        return Backbone(_from_file(name, Path(weights).expanduser(), options))
+    try:
+        if name == DINOV2:
+            cached = try_to_load_from_cache(*_DINOV2_FILE)
+            file = cached if isinstance(cached, str) else hf_hub_download(*_DINOV2_FILE)
+            return Backbone(_from_file(name, Path(file), options))
+        return Backbone(timm.create_model(name, pretrained=True, **options))
+    except Exception as error:  # The hub's client, its transport and timm each have their own errors.
+        raise InputError(
+            f"The pretrained weights of {name} are unavailable ({_briefly(error)}). Connect to "
+            "huggingface.co once, or download them elsewhere and name the file as the backbone's weights."
+        ) from error
+
+
+def _options(name: str) -> dict:
+    if ":" in name:  # hf-hub:owner/model and local-dir:path carry their own configuration.
+        return {"num_classes": 0}
+    if not timm.is_model(name):
+        hint = "Name a weights file apart from its architecture." if Path(name).is_file() else None
+        known = [*SHORT_NAMES, *timm.list_models()]
+        raise InputError(f"timm has no backbone {name!r}. {hint or suggest(name, known)}")
+    try:
+        config = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:
+        tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        raise InputError(f"timm has no weights called {name!r}. {suggest(name, tags)}") from None
+    resize = config is not None and config.fixed_input_size and config.input_size[-1] != IMAGE_SIZE
+    return {"num_classes": 0, **({"img_size": IMAGE_SIZE} if resize else {})}
+
+
+def _from_file(name: str, file: Path, options: dict) -> nn.Module:
+    if not file.is_file():
+        raise InputError(f"There is no weights file {file}.")
+    try:
+        state = load_state_dict(str(file))
+        if "embeddings.cls_token" in state:
+            state = _from_transformers(state)
+        # timm's loader resamples position embeddings. Left to drop the classifier itself, it would also
+        # stop checking the other keys, and leave random weights wherever the file does not fit.
+        classifiers = getattr(timm.models.get_pretrained_cfg(name), "classifier", None) or ()
+        heads = tuple(f"{head}." for head in ([classifiers] if isinstance(classifiers, str) else classifiers))
+        state = {key: value for key, value in state.items() if not key.startswith(heads)}
+        overlay = {"state_dict": state, "num_classes": 0, "label_offset": 0}
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+    except Exception as error:  # Unpickling and safetensors fail in many ways.
+        raise InputError(
+            f"{file} does not hold weights for {name} ({_briefly(error)}). "
+            "Give a .safetensors or .pth state dict, and name the architecture that it was saved from."
+        ) from error
+
+
+def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Rename a DINOv2 checkpoint of the transformers library for timm, which joins query, key and value."""
+    renamed = {}
+    for key, value in state.items():
+        if re.search(r"mask_token|attention\.(key|value)\.", key):
+            continue
+        if "attention.attention.query" in key:
+            value = torch.cat([state[key.replace("query", part)] for part in ("query", "key", "value")])
+            key = key.replace("attention.attention.query", "attn.qkv")
+        for pattern, replacement in _DINOV2_RENAMES.items():
+            key = re.sub(pattern, replacement, key)
+        renamed[key] = value
+    return renamed
+
+
+def _briefly(error: Exception) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,0 +1,63 @@
+"""Running a frozen backbone over image files."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from cgu_domainbed.data.backbones import IMAGE_SIZE, Backbone
+from cgu_domainbed.data.images import read_images
+
+
+class Extractor:
+    """A backbone made ready for inference, on a GPU if there is one. It takes the backbone over."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        # On a CPU, small batches keep the activations in cache.
+        self.batch_size = 64 if self.device.type == "cuda" else max(8, torch.get_num_threads())
+        self.backbone = backbone.eval().requires_grad_(False)
+        _fold_batch_norm(backbone)
+        backbone.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def batches(self, paths: Sequence[Path], allow_truncated: bool = False) -> Iterator[NDArray[np.float32]]:
+        """Features of consecutive batches of files. The next batch is decoded while one is computed."""
+
+        def read(start: int) -> NDArray[np.uint8]:
+            return read_images(
+                paths[start : start + self.batch_size], IMAGE_SIZE, allow_truncated=allow_truncated
+            )
+
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(read, 0)
+            for start in range(0, len(paths), self.batch_size):
+                pixels, ahead = ahead.result(), reader.submit(read, start + self.batch_size)
+                yield self.features(pixels)
+
+    @torch.inference_mode()
+    def features(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Features of one batch of pixels (n, channels, 224, 224)."""
+        images = self.backbone.normalise(torch.from_numpy(pixels).to(self.device))
+        return self.backbone(images.contiguous(memory_format=torch.channels_last)).cpu().numpy()
+
+
+def _fold_batch_norm(model: nn.Module) -> None:
+    """Merge each batch norm into the convolution before it, in ResNets, whose wiring is known."""
+    for block in list(model.modules()):
+        if type(block) in (ResNet, BasicBlock, Bottleneck):
+            pairs = [(f"conv{index}", f"bn{index}") for index in (1, 2, 3)]
+        elif type(block) is nn.Sequential:
+            pairs = [(str(index), str(index + 1)) for index in range(len(block))]
+        else:
+            continue
+        for first, second in pairs:
+            conv, norm = getattr(block, first, None), getattr(block, second, None)
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(block, first, fuse_conv_bn_eval(conv, norm))
+                setattr(block, second, nn.Identity())

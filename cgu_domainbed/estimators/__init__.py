@@ -1,0 +1,15 @@
+"""The scikit-learn face."""
+
+from cgu_domainbed.estimators.base import CGUBayesEstimator, OneDomainWarning, Uncertainty
+from cgu_domainbed.estimators.classifier import CGUBayesClassifier
+from cgu_domainbed.estimators.loading import load
+from cgu_domainbed.estimators.regressor import CGUBayesRegressor
+
+__all__ = [
+    "CGUBayesClassifier",
+    "CGUBayesEstimator",
+    "CGUBayesRegressor",
+    "OneDomainWarning",
+    "Uncertainty",
+    "load",
+]

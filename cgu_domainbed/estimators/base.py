@@ -1,0 +1,233 @@
+"""What the classifier and the regressor share."""
+
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    validate_data,
+)
+
+from cgu_domainbed.data.encoding import TableEncoder
+from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.files import replacing
+from cgu_domainbed.heads.uncertainty import Prediction
+from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.methods import METHODS
+from cgu_domainbed.methods.learner import Learner, Problem
+from cgu_domainbed.settings import Settings
+
+VALUES_A_BATCH = 2**20
+
+
+class OneDomainWarning(UserWarning):
+    """There is a single training domain, so no shortcut can be found."""
+
+
+class Uncertainty(NamedTuple):
+    """The mixture's entropy in nats, its two parts (Eq. 21-23), and each head's weight. One row an input."""
+
+    total: np.ndarray
+    aleatoric: np.ndarray
+    epistemic: np.ndarray
+    weights: np.ndarray
+
+    def __getitem__(self, key: Any) -> Any:
+        return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
+
+
+def find_method(name: str) -> type[Learner]:
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. {suggest(str(name), METHODS)}")
+    return METHODS[name]
+
+
+def find_device(name: str | None) -> torch.device:
+    try:
+        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
+        raise InputError(f"The device {name!r} is unknown or unavailable. Use 'cpu'.") from error
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CGUBayesEstimator(BaseEstimator, Settings):
+    """The arguments are the settings of docs/settings.md, and:
+
+    Args:
+        method: `CGUBayes`, or another of the plugin's algorithms.
+        categorical: A DataFrame's columns to take as categories, whatever they hold.
+        random_state: The same seed gives the same model.
+        device: Where the encoder runs; by default a GPU if there is one.
+        verbose: Show a progress bar for each stage.
+
+    Attributes:
+        learner_: The trained torch module.
+        findings_: What the search for shortcuts found, and the sampler's diagnostics.
+        domains_: The training domains' labels.
+        encoder_: How a DataFrame's columns became numbers, or None.
+        metadata_: Plain JSON values that are saved with the model.
+    """
+
+    method: str = "CGUBayes"
+    categorical: Sequence[str] | None = None
+    random_state: int | np.random.RandomState | None = None
+    device: str | None = None
+    verbose: bool = True
+
+    __metadata_request__fit = {"domains": True}  # noqa: RUF012
+
+    def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
+        """Train on X, a DataFrame or an array (n, d) or (n, c, h, w), with each row's domain."""
+        learner_type, device = find_method(self.method), find_device(self.device)
+        settings = learner_type.settings_type.from_mapping(self._settings_for(learner_type))
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        for learned in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, learned)
+        self.encoder_ = TableEncoder(self.categorical or ()).fit(X) if isinstance(X, pd.DataFrame) else None
+        if self.categorical and not self.encoder_:
+            raise InputError("`categorical` names columns, so X must be a DataFrame.")
+        inputs = self._inputs(X, reset=True)
+        likelihood, targets = self._encode_targets(y)
+        check_consistent_length(inputs, targets, domains)
+        domain = self._encode_domains(domains, len(targets))
+
+        problem = Problem(tuple(inputs.shape[1:]), likelihood, len(self.domains_))
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        self.learner_ = (
+            learner_type(problem, settings, seed).to(device).fit(inputs, targets, domain, self.verbose)
+        )
+        self.metadata_: dict[str, Any] = {}
+        return self
+
+    @property
+    def findings_(self) -> dict[str, Any]:
+        return self.learner_.findings
+
+    def uncertainty(self, X: Any) -> Uncertainty:
+        prediction = self.prediction(X)
+        return Uncertainty(*(getattr(prediction, name).numpy() for name in Uncertainty._fields))
+
+    def prediction(self, X: Any) -> Prediction:
+        """Everything that the mixture says of each row, as tensors, from a single pass."""
+        check_is_fitted(self)
+        inputs = self._inputs(X, reset=False)
+        size = min(max(VALUES_A_BATCH // math.prod(inputs.shape[1:]), 8), 256)
+        parts = []
+        for start in range(0, len(inputs), size):
+            rows = np.arange(start, min(start + size, len(inputs)))
+            # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
+            x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if len(inputs.shape) == 2 else rows]))
+            parts.append(self.learner_.predict(x.to(self.learner_.device), torch.float64))
+        columns = (torch.cat([getattr(p, entry.name).cpu() for p in parts]) for entry in fields(Prediction))
+        return Prediction(*(column[: len(inputs)] for column in columns))
+
+    def save(self, path: str | Path) -> None:
+        """Write one file that `load` opens. It holds tensors and JSON, and no code."""
+        check_is_fitted(self)
+        description = {
+            "random_state": int(self.random_state)
+            if isinstance(self.random_state, int | np.integer)
+            else None,
+            "targets": self._describe_targets(),
+            "domains": self.domains_.tolist(),
+            "columns": list(getattr(self, "feature_names_in_", [])),
+            "encoder": self.encoder_ and self.encoder_.to_dict(),
+            "metadata": self.metadata_,
+        }
+        state = {f"learner.{name}": value.cpu() for name, value in self.learner_.state_dict().items()}
+        with replacing(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
+            # Given a name, torch would write it into the archive, and equal models would differ.
+            torch.save({"model_dict": state, "estimator": json.dumps(description, default=str)}, file)
+
+    @classmethod
+    def from_learner(cls, learner: Learner, description: dict[str, Any]) -> Self:
+        """A fitted estimator around a trained learner; `description` is what `save` writes, or a part."""
+        shared = {name: value for name, value in learner.settings.to_dict().items() if name in cls.rules()}
+        model = cls(method=learner.name, random_state=description.get("random_state"), **shared)
+        model.learner_, model.metadata_ = learner, description.get("metadata", {})
+        model.domains_ = np.array(description.get("domains", range(learner.problem.n_domains)))
+        model.encoder_ = (
+            TableEncoder.from_dict(description["encoder"]) if description.get("encoder") else None
+        )
+        model.categorical = (model.encoder_ and model.encoder_.categorical) or None
+        model._set_width(learner.problem.input_shape, description.get("columns"))
+        model._restore_targets(description.get("targets", {}))
+        return model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "learner_")
+
+    def _settings_for(self, learner_type: type[Learner]) -> dict[str, Any]:
+        """The settings that were changed; the method refuses any that it does not have."""
+        defaults = Settings().to_dict()
+        checked = Settings.from_mapping(self.to_dict()).to_dict()
+        return {name: value for name, value in checked.items() if value != defaults[name]}
+
+    def _inputs(self, X: Any, reset: bool) -> Any:
+        """Something with a `shape`, whose rows an array of indices selects."""
+        if self.encoder_ is not None:
+            inputs = self.encoder_.transform(X if isinstance(X, pd.DataFrame) else self._as_frame(X))
+        elif len(getattr(X, "shape", ())) == 4:
+            # Images may lie on disk, so they are checked a batch at a time.
+            inputs = X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else X
+            if not len(inputs):
+                raise InputError("X holds no images.")
+        elif len(getattr(X, "shape", ())) == 3:
+            raise InputError(
+                f"X has shape {tuple(X.shape)}, but images need a channel axis. Pass X[:, None]."
+            )
+        else:
+            return validate_data(
+                self, X, reset=reset, dtype=[np.float64, np.float32], ensure_min_samples=2 if reset else 1
+            )
+        if reset:
+            self._set_width(inputs.shape[1:], [str(name) for name in X.columns] if self.encoder_ else None)
+        return inputs
+
+    def _set_width(self, input_shape: tuple[int, ...], columns: list[str] | None) -> None:
+        self.n_features_in_ = len(columns) if columns else math.prod(input_shape)
+        if columns:
+            self.feature_names_in_ = np.array(columns, dtype=object)
+
+    def _as_frame(self, X: Any) -> pd.DataFrame:
+        if np.ndim(X) != 2 or np.shape(X)[1] != self.n_features_in_:
+            raise InputError(f"X has shape {np.shape(X)}, but the model takes {self.n_features_in_} columns.")
+        return pd.DataFrame(X, columns=self.feature_names_in_).infer_objects()
+
+    def _encode_domains(self, domains: Any, n_rows: int) -> np.ndarray:
+        domains = np.zeros(n_rows, int) if domains is None else np.asarray(domains)
+        if domains.size != n_rows:
+            raise InputError(f"domains has shape {domains.shape}, but must hold one label a row.")
+        codes, self.domains_ = pd.factorize(domains.ravel(), sort=True)
+        if (codes < 0).any():
+            raise InputError(
+                f"The domain of row {codes.argmin()} is missing. Give it one, or leave the row out."
+            )
+        if len(self.domains_) == 1:
+            message = (
+                "All rows are treated as one domain. A shortcut shows only as a difference between domains, "
+                "so none will be found or cut. Pass fit(X, y, domains=...) with two or more."
+            )
+            warnings.warn(message, OneDomainWarning, stacklevel=3)
+        return codes.astype(np.int64)
+
+    def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:
+        raise NotImplementedError
+
+    def _describe_targets(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore_targets(self, description: dict[str, Any]) -> None:
+        raise NotImplementedError

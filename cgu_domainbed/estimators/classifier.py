@@ -1,0 +1,44 @@
+"""CGU-Bayes for classes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators.base import CGUBayesEstimator
+from cgu_domainbed.likelihoods import Categorical, Likelihood
+
+
+class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
+    """Predicts a class from its causal Markov blanket. See `CGUBayesEstimator` for the arguments."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """One column for each of `classes_`."""
+        return self.prediction(X).parameters.double().softmax(-1).numpy()
+
+    def predict(self, X: Any) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        return self.classes_[probabilities.argmax(1)]
+
+    def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:
+        y = column_or_1d(y, warn=True)
+        if (missing := pd.isna(y)).any():
+            raise InputError(
+                f"y contains NaN in row {missing.argmax()}. Give that row a class, or leave it out."
+            )
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError(f"y holds only one class, {self.classes_.tolist()}. At least two are needed.")
+        return Categorical(len(self.classes_)), codes
+
+    def _describe_targets(self) -> dict[str, Any]:
+        return {"classes": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
+
+    def _restore_targets(self, description: dict[str, Any]) -> None:
+        classes = description.get("classes", range(self.learner_.likelihood.size))
+        self.classes_ = np.array(classes, dtype=description.get("dtype"))

@@ -1,0 +1,118 @@
+"""The front door: one call for every sampler."""
+
+import inspect
+import math
+import warnings
+from importlib import import_module
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InputError, suggest
+from .posterior import ConvergenceWarning, Draws, Posterior
+from .problem import Columns, check_count, make_problem
+
+# Each is a module of `samplers` with a function `sample`, imported on demand: some need torch.
+SAMPLERS = ("exact", "mc3", "dag_gflownet", "dibs", "bcd_nets", "bayesdag")
+
+
+def sample_dags(
+    data: ArrayLike,
+    method: str = "mc3",
+    n_samples: int = 1000,
+    seed: int = 0,
+    *,
+    discrete: Columns = (),
+    targets: Columns = (),
+    domain: int | None = None,
+    forbidden: ArrayLike | None = None,
+    device: Any = "cpu",
+    **options: Any,
+) -> np.ndarray:
+    """Draw DAGs over the columns of `data` from their posterior under a uniform prior.
+
+    Args:
+        data: (n, d) numbers. Continuous columns are standardised.
+        method: One of `SAMPLERS`.
+        n_samples: How many graphs to return.
+        seed: The same seed gives the same graphs.
+        discrete: Columns that hold integer category codes.
+        targets: Y's columns: one discrete column, or any number of continuous ones.
+        domain: U's column, always discrete. Turns on Assumption 1: U is a root, and no target's parent.
+        forbidden: Edges to rule out, as a (d, d) mask or a list of (i, j) pairs.
+        device: Where the torch samplers run.
+        **options: `effort` scales the iterations; `max_parents` limits the continuous parents of every
+            node but the targets. See docs/samplers.md for each sampler's own.
+
+    Returns:
+        (n_samples, d, d) of 0 and 1, where [s, i, j] means that graph s has the edge i → j.
+
+    Warns:
+        ConvergenceWarning: The sampler's diagnostics say that it has not converged.
+    """
+    return _infer(data, method, n_samples, seed, discrete, targets, domain, forbidden, device, options).dags
+
+
+def infer_posterior(
+    data: ArrayLike,
+    method: str = "mc3",
+    n_samples: int = 1000,
+    seed: int = 0,
+    *,
+    discrete: Columns = (),
+    targets: Columns = (),
+    domain: int | None = None,
+    forbidden: ArrayLike | None = None,
+    device: Any = "cpu",
+    **options: Any,
+) -> Posterior:
+    """As `sample_dags`, with the sampler's diagnostics beside the graphs."""
+    return _infer(data, method, n_samples, seed, discrete, targets, domain, forbidden, device, options)
+
+
+def _infer(
+    data: ArrayLike,
+    method: str,
+    n_samples: int,
+    seed: int,
+    discrete: Columns,
+    targets: Columns,
+    domain: int | None,
+    forbidden: ArrayLike | None,
+    device: Any,
+    options: dict[str, Any],
+) -> Posterior:
+    if method not in SAMPLERS:
+        raise InputError(f"Unknown graph sampler {method!r}. {suggest(str(method), SAMPLERS)}")
+    n_samples = check_count(n_samples, "n_samples")
+    rng = np.random.default_rng(check_count(seed, "seed", least=0))
+    problem = make_problem(data, discrete, targets, domain, forbidden, options.pop("max_parents", None))
+
+    sample = import_module(f".samplers.{method}", __package__).sample
+    parameters = inspect.signature(sample).parameters
+    _check_options(method, options, {n: p.default for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY})
+    if "device" in parameters:
+        options["device"] = device
+    if problem.allowed.any():
+        draws = sample(problem, n_samples, rng, **options)
+    else:
+        draws = Draws(np.zeros((n_samples, *problem.allowed.shape)), {})
+
+    if draws.complaint:
+        message = f"{method} has not converged: {draws.complaint}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    diagnostics = {name: float(value) for name, value in draws.diagnostics.items()}
+    return Posterior(draws.dags.astype(np.int64), {"converged": float(not draws.complaint), **diagnostics})
+
+
+def _check_options(method: str, options: dict[str, Any], defaults: dict[str, Any]) -> None:
+    """Every option is positive, and whole unless its default is a float."""
+    for name, value in options.items():
+        if name not in defaults:
+            raise InputError(f"{method} has no option {name!r}. {suggest(name, [*defaults, 'max_parents'])}")
+        if not isinstance(defaults[name], float):
+            check_count(value, name)
+        elif isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+            raise InputError(f"{name} must be a positive number, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Stage 3: one head a graph, and their uncertainty-weighted mixture."""

@@ -1,0 +1,1 @@
+"""Stage 1: latents from an identifiable VAE, and their alignment."""

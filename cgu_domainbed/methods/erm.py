@@ -1,0 +1,34 @@
+"""Plain empirical risk minimisation with the same encoder: the baseline outside DomainBed."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
+from cgu_domainbed.latent.networks import Trunk, choose_encoder, input_scaler
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.rows import Batch
+
+
+class ERMLearner(Learner):
+    """Cross-entropy, or squared error. It has no early stopping and no measure of its uncertainty."""
+
+    name = "ERM"
+
+    def build(self, pretrained: bool) -> None:
+        shape = self.problem.input_shape
+        self.scaler = input_scaler(shape)
+        self.trunk = Trunk(choose_encoder(self.settings, shape), shape, self.settings, pretrained)
+        self.output = nn.Linear(self.trunk.n_outputs, self.likelihood.size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        fit = self.output(self.trunk(x if self.trunk.is_pretrained else self.scaler(x)))
+        return F.pad(fit, (0, self.likelihood.n_parameters - self.likelihood.size))
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        self.scaler.observe(batch.x)
+        return self.likelihood.nll(self(batch.x), batch.y).mean(), {}
+
+    def infer(self, x: Tensor) -> Prediction:
+        weights = torch.ones(len(x), 1, device=x.device)
+        return mix_heads(self.likelihood, self(x)[:, None], weights, 0 * weights)

@@ -1,0 +1,143 @@
+"""Users' own data as DomainBed datasets, from the TOML files that an environment variable names.
+
+Every process that imports DomainBed reads the variable, and so a sweep's jobs get the datasets too.
+"""
+
+import os
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from domainbed import datasets
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin.datasets.tissue import Frames
+from cgu_domainbed.plugin.job import current_job
+from cgu_domainbed.userdata.description import Description, read_description
+from cgu_domainbed.userdata.labelled import Labelled, read_labelled
+from cgu_domainbed.userdata.pictures import ImageFiles
+from cgu_domainbed.userdata.standardising import standardised
+
+VARIABLE = "CGU_DATASETS"
+FEWEST_ROWS = 5  # With fewer, the host's validation split is empty.
+SMALL_BATCH = 16
+
+
+class _FromData:
+    """A class attribute that needs the data, which are read only when the dataset is used."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, owner: Any) -> Any:
+        return self.compute(owner)
+
+
+from_data: Any = _FromData  # Any, as each stands in for an attribute of another type.
+
+
+def _largest_batch(dataset: Any) -> int:
+    """The host draws a batch from each training split, and cannot if one is smaller."""
+    job = current_job()
+    sizes = dataset.sizes().drop(dataset.sizes().index[list(_held_out(job, dataset))])
+    rows = int(sizes.min())
+    return min(rows - int(rows * (job.holdout_fraction if job else 0.2)), PluginDataset.LARGEST_BATCH)
+
+
+def _held_out(job: Any, dataset: Any) -> set[int]:
+    """The job's test envs, unless they are wrong, which is reported elsewhere."""
+    envs = set(job.test_envs) if job and job.dataset == dataset.__name__ else set()
+    return envs if envs < set(range(len(dataset.sizes()))) else set()
+
+
+def _shared_hparams(dataset: Any) -> dict[str, Any]:
+    recipe = dataset.data().recipe
+    if recipe is None or recipe.mode == "frozen":
+        return {"batch_size": 32} if recipe else {}
+    return {"encoder": recipe.settings()["encoder"]} | dataset.DESCRIPTION.settings
+
+
+def _method_hparams(dataset: Any) -> dict[str, Any]:
+    recipe = dataset.data().recipe
+    return recipe.settings() if recipe else {}
+
+
+def _steps(dataset: Any) -> int:
+    return _method_hparams(dataset).get("steps", 3001 if dataset.data().recipe else 1001)
+
+
+class DescribedDataset(PluginDataset):
+    """The domains are in sorted order, and --data_dir is not used."""
+
+    DESCRIPTION: ClassVar[Description]
+    ENVIRONMENTS = from_data(lambda cls: list(cls.sizes().index))
+    TARGET_UNIT = from_data(lambda cls: None if cls.data().has_classes else cls.DESCRIPTION.unit)
+    TUNED_LIKE = from_data(
+        lambda cls: "PACS" if cls.SHARED_HPARAMS.get("encoder") == "backbone" else PluginDataset.TUNED_LIKE
+    )
+    LARGEST_BATCH = from_data(_largest_batch)
+    SHARED_HPARAMS = from_data(_shared_hparams)
+    METHOD_HPARAMS = from_data(_method_hparams)
+    N_STEPS = from_data(_steps)
+    CHECKPOINT_FREQ = from_data(lambda cls: cls.N_STEPS // 1000 * 100 or 100)
+
+    @classmethod
+    @cache
+    def data(cls) -> Labelled:
+        return read_labelled(cls.DESCRIPTION.source, cls.DESCRIPTION.settings)
+
+    @classmethod
+    @cache
+    def sizes(cls) -> pd.Series:
+        """Each domain's number of rows."""
+        sizes = pd.Series(cls.data().domains).value_counts().sort_index()
+        if len(sizes) < 2:
+            raise InputError(f"{cls.__name__} needs two or more domains. Name their column with `domain`.")
+        if sizes.min() < FEWEST_ROWS:
+            raise InputError(
+                f"The domain {sizes.idxmin()!r} of {cls.__name__} has {sizes.min()} row(s), and DomainBed "
+                f"needs {FEWEST_ROWS} to split it. Merge it into another, or delete its rows."
+            )
+        return sizes
+
+    def load(self, options: Any) -> None:
+        data = self.data()
+        masks = [data.domains == name for name in self.ENVIRONMENTS]
+        if self.LARGEST_BATCH < SMALL_BATCH:
+            warnings.warn(
+                f"A tiny domain limits every domain's batch to {self.LARGEST_BATCH} rows.", stacklevel=2
+            )
+        if data.table is not None:
+            training = np.any([mask for env, mask in enumerate(masks) if env not in self.test_envs], axis=0)
+            inputs, self.feature_names = standardised(data.table, training, data.source.categorical)
+        else:
+            inputs = data.inputs()
+        parts: list[Any] = [
+            inputs.subset(mask) if isinstance(inputs, ImageFiles) else inputs[mask] for mask in masks
+        ]
+        if len(inputs.shape) == 4:
+            parts = [Frames(part) for part in parts]
+        if data.has_classes:
+            self.classes, codes = np.unique(data.y, return_inverse=True)
+            self.set_domains(parts, [codes[mask] for mask in masks], len(self.classes))
+        else:
+            self.set_domains(parts, [data.y[mask] for mask in masks])
+
+
+def described_datasets() -> list[type[DescribedDataset]]:
+    """A class for each file in the variable, which separates them as PATH does."""
+    found: dict[str, type[DescribedDataset]] = {}
+    entries = filter(None, os.environ.get(VARIABLE, "").split(os.pathsep))
+    for path in dict.fromkeys(Path(entry).expanduser().absolute() for entry in entries):
+        if not path.is_file():
+            raise InputError(f"{VARIABLE} names {path}, which is not a file. Mend or unset the variable.")
+        description = read_description(path)
+        if (name := description.name) in found or hasattr(datasets, name):
+            raise InputError(f"{path}: the name {name!r} is taken. Give the dataset another `name`.")
+        found[name] = type(name, (DescribedDataset,), {"DESCRIPTION": description, "__module__": __name__})
+    return list(found.values())

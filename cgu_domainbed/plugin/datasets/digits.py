@@ -1,0 +1,31 @@
+"""Coloured MNIST."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cgu_domainbed.data.coloured_digits import DOMAIN_SIZES, arjovsky_domains
+from cgu_domainbed.data.mnist import read_mnist
+from cgu_domainbed.declaration import SettingGroup, setting
+from cgu_domainbed.plugin.datasets.base import PluginDataset
+
+
+@dataclass(kw_only=True)
+class ArjovskyOptions(SettingGroup):
+    rows_per_domain: int = setting(25_000, "Digits in each of the first two domains.", bounds=(10, 25_000))
+    pixel_noise: float = setting(0.0, "Variance of Gaussian noise on pixels in [0, 1].", bounds=(0, 1000))
+
+
+class CMNISTArjovsky(PluginDataset):
+    """Colour agrees with the noisy label 90%, 80% and 10% of the time. The data depend only on the trial."""
+
+    ENVIRONMENTS: ClassVar[list[str]] = ["+90%", "+80%", "-90%"]
+    N_STEPS = 3001
+    CHECKPOINT_FREQ = 500
+    OPTIONS = ArjovskyOptions
+    SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "mlp"}
+
+    def load(self, options: ArjovskyOptions) -> None:
+        sizes = (options.rows_per_domain, options.rows_per_domain, DOMAIN_SIZES[2])
+        digits = read_mnist(self.data_dir)
+        domains = arjovsky_domains(digits, self.trial_seed, sizes, options.pixel_noise)
+        self.set_domains([x for x, _ in domains], [y for _, y in domains], n_classes=2)

@@ -1,0 +1,71 @@
+"""Stress in a tissue under biaxial load, from its image: regression with seven protocols as domains."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cgu_domainbed.data.blt import open_blt
+from cgu_domainbed.data.blt_protocols import PROTOCOLS
+from cgu_domainbed.data.blt_synthetic import simulate_blt
+from cgu_domainbed.declaration import SettingGroup, setting
+from cgu_domainbed.plugin.datasets.base import PluginDataset
+
+
+class Frames:
+    """Normalises one stored frame at a time, so that a memory-mapped cache is never loaded whole."""
+
+    # ImageNet's mean and standard deviation, averaged over the channels.
+    MEAN, SPREAD = 0.449, 0.226
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.pixels = pixels
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return torch.from_numpy((self.pixels[index] / np.float32(255) - self.MEAN) / self.SPREAD)
+
+
+class BLT(PluginDataset):
+    """The cache from `cgu prepare blt`. Nothing is augmented: a flip or a crop would change the stresses."""
+
+    ENVIRONMENTS: ClassVar[list[str]] = list(PROTOCOLS)
+    CHECKPOINT_FREQ = 300
+    TARGET_UNIT = "kPa"
+    TUNED_LIKE = "PACS"
+    SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "backbone"}
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {"n_latents": 50, "batch_size": 16, "supervision": 1.0}
+
+    def load(self, options: Any) -> None:
+        data = open_blt(self.data_dir)
+        if data.simulated:
+            self.hparams["simulated"] = True
+        self.set_domains([Frames(images) for images in data.images], data.stresses)
+
+
+@dataclass(kw_only=True)
+class SimulatorOptions(SettingGroup):
+    image_size: int = setting(64, "Pixels a side.", bounds=(16, 224))
+    frames: int = setting(500, "Frames a protocol.", bounds=(20, 20_000))
+
+
+class BLTSynthetic(PluginDataset):
+    """A simulated specimen, a new one for each trial."""
+
+    ENVIRONMENTS: ClassVar[list[str]] = list(PROTOCOLS)
+    N_STEPS = 1001
+    CHECKPOINT_FREQ = 100
+    TARGET_UNIT = "kPa"
+    SIMULATED = True
+    LARGEST_BATCH = 32
+    OPTIONS = SimulatorOptions
+    SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "conv", "batch_size": 12}
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {"n_latents": 16, "supervision": 1.0, "collection_share": 0.15}
+
+    def load(self, options: SimulatorOptions) -> None:
+        data = simulate_blt(size=options.image_size, seed=self.trial_seed, frames=options.frames)
+        self.set_domains([Frames(images) for images in data.images], data.stresses)

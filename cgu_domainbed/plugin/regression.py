@@ -1,0 +1,135 @@
+"""The host's baselines with squared error, which take their places on regression datasets."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import torch
+from domainbed import algorithms
+from torch import Tensor
+from torch.nn import functional as F
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.latent.scaling import RunningScaler
+from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
+from cgu_domainbed.plugin.metric import is_regression
+
+SCALING_STEPS = 20
+
+
+class RegressionERM(algorithms.ERM):
+    """Trains on standardised targets, so that neither the loss nor a penalty depends on their units."""
+
+    def __init__(
+        self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: dict[str, Any]
+    ):
+        super().__init__(input_shape, num_classes, num_domains, hparams)
+        self.targets = RunningScaler((num_classes,), "column")
+        self.steps_taken = 0
+
+    def objective(
+        self, risks: Tensor, features: list[Tensor], fits: list[Tensor], targets: list[Tensor]
+    ) -> Tensor:
+        """What to minimise. Each argument has one entry a domain."""
+        return risks.mean()
+
+    def update(self, minibatches: list[tuple[Tensor, Tensor]], unlabeled: Any = None) -> dict[str, float]:
+        x, y = (torch.cat(parts) for parts in zip(*minibatches, strict=True))
+        if self.steps_taken < SCALING_STEPS:
+            self.targets.observe(y)
+        sizes = [len(part) for part, _ in minibatches]
+        hidden = self.featurizer(x)
+        features, fits, targets = (
+            list(part.split(sizes)) for part in (hidden, self.classifier(hidden), self.targets(y))
+        )
+        risks = torch.stack([F.mse_loss(fit, target) for fit, target in zip(fits, targets, strict=True)])
+        loss = self.objective(risks, features, fits, targets)
+        if not loss.isfinite():
+            raise InputError(
+                f"The loss is not finite at step {self.steps_taken}. Lower lr, or check the data."
+            )
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        self.steps_taken += 1
+        return {"loss": loss.item(), "mse": risks.mean().item()}
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.targets.invert(self.network(x))
+
+    def annealed_weight(self, method: str) -> float:
+        """The host's schedule: 1 at first, then λ, with Adam's moments cleared at the jump."""
+        jump = self.hparams[f"{method}_penalty_anneal_iters"]
+        if self.steps_taken == jump:
+            self.optimizer.state.clear()
+        return self.hparams[f"{method}_lambda"] if self.steps_taken >= jump else 1.0
+
+
+class RegressionCORAL(RegressionERM, algorithms.CORAL):
+    def objective(
+        self, risks: Tensor, features: list[Tensor], fits: list[Tensor], targets: list[Tensor]
+    ) -> Tensor:
+        gaps = [self.mmd(first, second) for first, second in combinations(features, 2)]
+        return risks.mean() + self.hparams["mmd_gamma"] * sum(gaps) / max(len(gaps), 1)
+
+
+class RegressionIRM(RegressionERM, algorithms.IRM):
+    def objective(
+        self, risks: Tensor, features: list[Tensor], fits: list[Tensor], targets: list[Tensor]
+    ) -> Tensor:
+        penalties = [irm_penalty(fit, target) for fit, target in zip(fits, targets, strict=True)]
+        return risks.mean() + self.annealed_weight("irm") * torch.stack(penalties).mean()
+
+
+class RegressionVREx(RegressionERM, algorithms.VREx):
+    def objective(
+        self, risks: Tensor, features: list[Tensor], fits: list[Tensor], targets: list[Tensor]
+    ) -> Tensor:
+        return risks.mean() + self.annealed_weight("vrex") * risks.var(correction=0)
+
+
+class RegressionGroupDRO(RegressionERM, algorithms.GroupDRO):
+    def __init__(
+        self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: dict[str, Any]
+    ):
+        super().__init__(input_shape, num_classes, num_domains, hparams)
+        self.q = torch.full((num_domains,), 1 / num_domains)
+
+    def objective(
+        self, risks: Tensor, features: list[Tensor], fits: list[Tensor], targets: list[Tensor]
+    ) -> Tensor:
+        self.q = (self.q.log() + self.hparams["groupdro_eta"] * risks.detach()).softmax(0)
+        return risks @ self.q
+
+
+def irm_penalty(fit: Tensor, target: Tensor) -> Tensor:
+    """IRMv1: the squared slope of the MSE of w·fit at w = 1, unbiased through two halves of the batch."""
+    slopes = 2 * (fit - target) * fit
+    return slopes[::2].mean() * slopes[1::2].mean()
+
+
+STAND_INS = {
+    algorithms.ERM: RegressionERM,
+    algorithms.CORAL: RegressionCORAL,
+    algorithms.IRM: RegressionIRM,
+    algorithms.GroupDRO: RegressionGroupDRO,
+    algorithms.VREx: RegressionVREx,
+}
+
+
+def new_algorithm(cls: type, *args: Any, **kwargs: Any) -> Any:
+    """`Algorithm.__new__`: on regression data, build the stand-in, or refuse to train cross-entropy."""
+    hparams = kwargs.get("hparams", args[3] if len(args) > 3 else None)
+    if (
+        isinstance(hparams, dict)
+        and is_regression(hparams)
+        and not issubclass(cls, RegressionERM | LearnerAlgorithm)
+    ):
+        if cls not in STAND_INS:
+            able = [algorithm.__name__ for algorithm in STAND_INS] + list(ALGORITHMS)
+            raise InputError(
+                f"{cls.__name__} only does classification, and this is a regression dataset. "
+                f"Use one of {', '.join(able)}."
+            )
+        cls = STAND_INS[cls]
+    return object.__new__(cls)

@@ -1,0 +1,98 @@
+"""A finished run's data, built and split again as DomainBed's train script did."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from functools import partial
+from itertools import chain, compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from domainbed import datasets
+from domainbed.lib import misc
+from torch.utils.data import ConcatDataset, default_collate
+
+from cgu_domainbed.data.folders import scan_folders
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.plugin import register
+from cgu_domainbed.plugin.datasets import PluginDataset
+from cgu_domainbed.plugin.datasets.described import DescribedDataset
+from cgu_domainbed.plugin.datasets.frozen import FrozenPhotos
+from cgu_domainbed.reports.explanation.splits import Photos, Split
+
+
+def run_splits(metadata: Mapping[str, Any], data_dir: Path | None = None) -> list[Split]:
+    """The training domains' validation rows, and the rows that the host scores each held-out domain on."""
+    job, hparams = Namespace(**metadata["args"]), metadata["hparams"] | {"data_augmentation": False}
+    if data_dir is not None:
+        job.data_dir = str(data_dir)
+    dataset = _build(job, hparams)
+    whole: ConcatDataset = ConcatDataset(list(dataset))
+
+    def read(rows: np.ndarray) -> tuple[Any, Any]:
+        x, y = default_collate([whole[row] for row in rows.tolist()])
+        return x.numpy(), y.numpy()
+
+    trained, validation, held_out = [], [], []
+    for index, end in enumerate(whole.cumulative_sizes):
+        rows, seed = range(end - len(dataset[index]), end), misc.seed_hash(job.trial_seed, index)
+        out, kept = misc.split_dataset(rows, int(len(rows) * job.holdout_fraction), seed)
+        if index in job.test_envs:
+            held_out += list(misc.split_dataset(kept, int(len(kept) * job.uda_holdout_fraction), seed)[1])
+        else:
+            trained += list(kept)
+            validation += list(out)
+    classes = [str(name) for name in getattr(dataset, "classes", getattr(dataset[0], "classes", ()))]
+    split = partial(
+        Split,
+        read=read,
+        photos=_photos(dataset),
+        features=getattr(dataset, "feature_names", ()),
+        classes=classes,
+    )
+    names = ", ".join(str(dataset.ENVIRONMENTS[index]) for index in job.test_envs)
+    return [
+        split("Training domains' validation rows", "no", np.array(validation))
+        if validation
+        else split("Training domains", "yes", np.array(trained)),
+        split(f"Held out: {names}", "no", np.array(held_out)),
+    ]
+
+
+def _build(job: Namespace, hparams: dict[str, Any]) -> Any:
+    register()
+    kind: Any = vars(datasets).get(job.dataset)
+    if datasets.MultipleDomainDataset not in getattr(kind, "__mro__", ()):
+        raise InputError(f"DomainBed has no dataset {job.dataset!r}. Register it as it was for the run.")
+    if issubclass(kind, PluginDataset):
+        return _in_job(kind, job)(job.data_dir, job.test_envs, hparams)
+    # Given a missing folder, the host would create it and download into it.
+    if not job.dataset.startswith("Debug") and not (job.data_dir and Path(job.data_dir).is_dir()):
+        raise InputError(f"There is no folder {job.data_dir}. Give the run's --data_dir as --data.")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(job.seed)  # The host's digits are shuffled and coloured from the global stream.
+        return kind(job.data_dir, job.test_envs, hparams)
+
+
+def _in_job(kind: type[PluginDataset], job: Namespace) -> type[PluginDataset]:
+    """Our datasets take the trial from the running train script, and here there is none."""
+
+    def load(self: PluginDataset, options: Any) -> None:
+        self.job, self.trial_seed = job, job.trial_seed
+        kind.load(self, options)
+
+    return type(kind.__name__, (kind,), {"load": load})
+
+
+def _photos(dataset: Any) -> Photos | None:
+    """In the order of the dataset's rows."""
+    if isinstance(dataset, FrozenPhotos):
+        paths = list(chain(*scan_folders(Path(dataset.data_dir) / dataset.FOLDER).paths))
+        return Photos(paths, dataset.hparams["backbone"], dataset.hparams["backbone_weights"])
+    if isinstance(dataset, DescribedDataset):
+        data = dataset.data()
+        if data.paths and data.recipe and data.recipe.mode == "frozen":
+            by_domain = (compress(data.paths, data.domains == name) for name in dataset.ENVIRONMENTS)
+            return Photos(list(chain(*by_domain)), data.recipe.backbone, data.recipe.weights)
+    return None

@@ -1,0 +1,40 @@
+"""Private random streams. The host's evaluation disturbs the global one, so nothing here draws from it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+class Noise:
+    """Draws on the CPU, so that a seed means the same on every device."""
+
+    def __init__(self, seed: int) -> None:
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def normal(self, like: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=self.generator).to(like.device)
+
+    def drop(self, x: Tensor, rate: float) -> Tensor:
+        """Dropout."""
+        if not rate:
+            return x
+        kept = torch.rand(x.shape, generator=self.generator).ge_(rate).div_(1 - rate)
+        return x * kept.to(x.device)
+
+    def integers(self, high: int, count: int) -> Tensor:
+        return torch.randint(high, (count,), generator=self.generator)
+
+    def permutation(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self.generator)
+
+    def seed(self) -> int:
+        return int(self.integers(2**31 - 1, 1))
+
+    @contextmanager
+    def initialising(self) -> Iterator[None]:
+        """Seed the layers that are built inside this block, and leave the global stream as it was."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed())
+            yield

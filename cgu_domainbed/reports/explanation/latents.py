@@ -1,0 +1,121 @@
+"""Each latent's name and its part in the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.methods.staged import StagedLearner
+
+_PROBE_ROWS = 128
+_ONE_COLUMN = 0.9
+
+
+@dataclass(frozen=True)
+class Latents:
+    """Each array has one entry an aligned latent. A chance is a share of the heads, and so of the graphs."""
+
+    names: list[str]
+    active: np.ndarray
+    blanket: np.ndarray
+    """The chance of being in the blanket and not cut."""
+    cut: np.ndarray
+    roles: dict[str, np.ndarray]
+    """The chances of being parent, child, spouse and unstable; empty for a method without graphs."""
+    influence: np.ndarray
+    """The mean change of the heads' output when this latent alone is redrawn."""
+
+    @property
+    def is_cut(self) -> np.ndarray:
+        return self.cut >= 0.5
+
+    @property
+    def in_blanket(self) -> np.ndarray:
+        return (self.blanket >= 0.5) & ~self.is_cut
+
+    @property
+    def spurious(self) -> np.ndarray:
+        """The cut latents; where nothing was cut, the active ones outside the blanket."""
+        return self.is_cut if self.is_cut.any() else self.active & ~self.in_blanket
+
+    def ranked(self, among: np.ndarray) -> list[int]:
+        """Cut latents first, then the blanket, each by influence."""
+        order = np.lexsort((-self.influence, ~self.in_blanket, -self.cut))
+        return [int(latent) for latent in order if among[latent]]
+
+
+def describe_latents(learner: StagedLearner, columns: Sequence[str] = ()) -> Latents:
+    """`columns` names a table's features, for an encoder whose latents are columns."""
+    transform = learner.transform.numpy()
+    names = [f"z{latent}" for latent in range(len(transform))]
+    if learner.ivae.kind == "columns" and columns:
+        names = _column_names(learner, columns)
+    roles = {}
+    if isinstance(learner, CGUBayesLearner):
+        found = learner.roles()
+        members = {
+            "parent": found.parents,
+            "child": found.children,
+            "spouse": found.spouses,
+            "unstable": found.unstable,
+        }
+        roles = {role: samples[:, : len(names)].mean(0) for role, samples in members.items()}
+    blanket, cut = ((mask.numpy()).mean(0) for mask in (learner.blankets & ~learner.cuts, learner.cuts))
+    return Latents(names, np.abs(transform).sum(0) > 0, blanket, cut, roles, _influence(learner))
+
+
+def typical_latents(learner: StagedLearner, count: int) -> Tensor:
+    """Aligned latents are standardised, so normal draws can stand in for data."""
+    draws = torch.randn(count, len(learner.transform), generator=torch.Generator().manual_seed(0))
+    return draws * learner.transform.any(0)
+
+
+@torch.no_grad()
+def column_movements(learner: StagedLearner) -> np.ndarray:
+    """[latent, feature]: how far the decoded feature moves with the latent, both in standard deviations."""
+    z, spread = typical_latents(learner, 32), learner.ivae.coder.scaler.variance.sqrt()
+    steps = torch.eye(z.shape[1])[:, None]
+    up, down = (learner.ivae.decode(learner.unaligned(ends.flatten(0, 1))) for ends in (z + steps, z - steps))
+    moves = (up - down).unflatten(0, (len(steps), -1)).mean(1)
+    return (moves / (2 * spread)).where(spread > 0, 0).numpy()
+
+
+def feature_shares(learner: StagedLearner) -> np.ndarray:
+    """[latent, feature]: the feature's share of the squared movement: what the latent stands for."""
+    squares = column_movements(learner) ** 2
+    if learner.ivae.kind == "columns":
+        # An axis is its column less what the others predict of it. Holding it drags that column along.
+        is_plain = _is_plain(learner)
+        squares[is_plain] = np.eye(len(squares))[is_plain]
+    return squares / squares.sum(1, keepdims=True).clip(1e-30)
+
+
+def _is_plain(learner: StagedLearner) -> np.ndarray:
+    """Which aligned latents are computed from one column alone."""
+    weights = learner.transform.abs().numpy()
+    return (weights > 0.1 * weights.max(0)).sum(0) <= 1
+
+
+def _column_names(learner: StagedLearner, columns: Sequence[str]) -> list[str]:
+    """A star marks a column from which the alignment took out a shortcut."""
+    names = [
+        name if is_plain else f"{name}*" for name, is_plain in zip(columns, _is_plain(learner), strict=True)
+    ]
+    shares = feature_shares(learner)
+    for number, axis in enumerate(learner.findings["axes"], 1):
+        share = shares[axis["latent"]]
+        names[axis["latent"]] = columns[share.argmax()] if share.max() > _ONE_COLUMN else f"mix {number}"
+    return names
+
+
+@torch.no_grad()
+def _influence(learner: StagedLearner) -> np.ndarray:
+    def output(z: Tensor) -> Tensor:
+        return learner.likelihood.mean(learner.group.centres(z, z)).mean(1)
+
+    z = typical_latents(learner, _PROBE_ROWS)
+    alone, before = torch.eye(z.shape[1], dtype=torch.bool), output(z)
+    return np.array([(output(z.roll(1, 0).where(one, z)) - before).abs().mean().item() for one in alone])

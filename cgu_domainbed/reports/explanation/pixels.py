@@ -1,0 +1,37 @@
+"""Showing a model's inputs as pictures, whatever their channels and units."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from torch import Tensor
+
+from cgu_domainbed.latent.ivae import IVAE
+
+_IMAGENET_MEAN, _IMAGENET_SPREAD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+def as_rgb(images: Tensor, ivae: IVAE) -> np.ndarray:
+    """(n, channels, h, w) as in training to (n, h, w, 3) in [0, 1]. Two channels are red and green."""
+    pixels = images.detach().permute(0, 2, 3, 1).numpy()[..., :3].astype(float)
+    low, high = ivae.coder.scaler.low.item(), ivae.coder.scaler.high.item()
+    if pixels.shape[-1] == 3 and -2.12 < low < 0 and 2.45 < high < 2.65:  # As DomainBed normalises photos.
+        pixels = _IMAGENET_MEAN + _IMAGENET_SPREAD * pixels
+    else:
+        pixels = (pixels - low) / (high - low or 1)
+    if pixels.shape[-1] == 2:
+        pixels = np.concatenate([pixels, np.zeros_like(pixels[..., :1])], -1)
+    return np.broadcast_to(pixels, (*pixels.shape[:3], 3)).clip(0, 1)
+
+
+def draw_tiles(axes: Axes, tiles: np.ndarray, rows: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
+    """Draw (rows, columns, h, w, 3) as one picture with white gaps, with any labels for rows and columns."""
+    zoom = max(1, 56 // tiles.shape[2])  # So that the gaps between small images are thin.
+    tiles = tiles.repeat(zoom, 2).repeat(zoom, 3)
+    gap = max(2, tiles.shape[2] // 32)
+    padded = np.pad(tiles, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)), constant_values=1)
+    axes.imshow(np.concatenate(np.concatenate(padded, 1), 1)[:-gap, :-gap], interpolation="none")
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * padded.shape[2], rows)
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * padded.shape[3], columns, fontsize=7)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)

@@ -1,0 +1,70 @@
+"""The model that a page is about, with the names of its inputs and outputs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cgu_domainbed.estimators import CGUBayesEstimator
+from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.reports.explanation.latents import typical_latents
+from cgu_domainbed.reports.explanation.splits import Split
+
+NEEDS_DATA = "That needs data: give --data."
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: CGUBayesEstimator
+    splits: Sequence[Split]
+    """Shuffled. There are none without data."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.model.learner_.problem.input_shape
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the inputs are a backbone's features of images."""
+        job, data = (self.model.metadata_.get(key) or {} for key in ("args", "data"))
+        is_of_images = job.get("dataset", "").endswith("Frozen") or bool(data.get("images"))
+        return len(self.input_shape) == 1 and (is_of_images or any(split.photos for split in self.splits))
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.input_shape) == 1 and not self.is_frozen
+
+    @cached_property
+    def features(self) -> list[str]:
+        if self.model.encoder_ is not None:
+            return self.model.encoder_.feature_names
+        if self.splits and self.splits[0].features:
+            return list(self.splits[0].features)
+        return [f"x{column}" for column in range(self.input_shape[0])]
+
+    @property
+    def source_columns(self) -> list[str]:
+        """For each feature, the table's column that it comes from."""
+        return self.features if self.model.encoder_ is None else self.model.encoder_.source_columns
+
+    @property
+    def outputs(self) -> list[str]:
+        """The classes, or the targets."""
+        if self.splits and self.splits[0].classes:
+            return list(self.splits[0].classes)
+        if (classes := getattr(self.model, "classes_", None)) is not None:
+            return [str(label) for label in classes]
+        named = self.model.metadata_.get("data", {}).get("targets")
+        return named or [f"y{target}" for target in range(self.model.learner_.likelihood.size)]
+
+    @torch.no_grad()
+    def some_latents(self, learner: StagedLearner) -> Tensor:
+        """Aligned latents of the first split's first rows, or typical ones if there are no data."""
+        count = 64 if math.prod(self.input_shape) > 2**15 else 512
+        if not self.splits:
+            return typical_latents(learner, count)
+        batches = self.splits[0][:count].batches(self.input_shape)
+        return torch.cat([learner.aligned(learner.ivae.encode(x)[0]) for x, _ in batches])

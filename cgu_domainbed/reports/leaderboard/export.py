@@ -1,0 +1,73 @@
+"""A sweep as one small file: JSON Lines, with a header and then a line a job, gzipped if named *.gz."""
+
+import gzip
+import json
+import math
+import zlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.files import replacing
+from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep
+
+_FORMAT = "cgu-records/1"
+
+
+def write_export(sweep: Sweep, path: Path) -> None:
+    """Steps and scores are kept exactly; losses, times and other logged values to five digits."""
+    distinct_hparams: dict[str, int] = {}
+    lines = []
+    for job in sweep.jobs:
+        line = {field.name: _relative(getattr(job, field.name)) for field in fields(job)}
+        line["hparams"] = distinct_hparams.setdefault(_dumps(line["hparams"]), len(distinct_hparams))
+        line["log"] = {key: _column(key, values) for key, values in job.log.items()}
+        lines.append(line)
+    header = {"format": _FORMAT} | vars(sweep) | {"jobs": len(lines)}
+    header["hparams"] = [json.loads(text) for text in distinct_hparams]
+    content = "".join(_dumps(line) + "\n" for line in [header, *lines]).encode()
+    with replacing(path) as scratch:
+        scratch.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
+
+
+def read_export(path: Path) -> Sweep:
+    content = path.read_bytes()
+    try:
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        header, *lines = [json.loads(line) for line in content.splitlines() if line.strip()]
+        version = header.pop("format")
+        if version == _FORMAT:
+            if len(lines) != header["jobs"]:
+                raise ValueError(f"{len(lines)} of {header['jobs']} jobs")
+            hparams = header.pop("hparams")
+            for line in lines:
+                line["hparams"] = hparams[line["hparams"]]
+                line["log"] = {key: np.array(values, dtype=float) for key, values in line["log"].items()}
+            return Sweep(**header | {"jobs": [Job(**line) for line in lines]})
+    except (ValueError, TypeError, LookupError, AttributeError, EOFError, OSError, zlib.error) as error:
+        raise InputError(
+            f"{path} is damaged, or was not written by `cgu report --export` ({error!r}). "
+            "Export it again, or give the sweep's folder."
+        ) from error
+    raise InputError(
+        f"{path} has format {version!r}, and this release reads {_FORMAT}. Upgrade cgu-domainbed."
+    )
+
+
+def _dumps(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _column(key: str, values: np.ndarray) -> list[float | None]:
+    exact = key == "step" or key.endswith("_acc")
+    numbers = [value if exact else float(f"{value:.5g}") for value in values.tolist()]
+    return [(int(n) if n.is_integer() else n) if math.isfinite(n) else None for n in numbers]
+
+
+def _relative(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _relative(item) for key, item in value.items()}
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

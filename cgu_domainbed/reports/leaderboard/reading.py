@@ -1,0 +1,108 @@
+"""Reading a sweep's folder, and sorting its jobs into rows."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.reports.leaderboard.domains import domain_names
+from cgu_domainbed.reports.leaderboard.export import read_export
+from cgu_domainbed.reports.leaderboard.job_folder import job_from_args, read_job
+from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, counted, listing
+from cgu_domainbed.sweeps.manifest import Manifest
+
+
+def read_sweep(path: Path) -> Sweep:
+    """Read the output folder of a sweep or of a single job, or a file written by `write_export`."""
+    if path.is_file():
+        return read_export(path)
+    if not path.is_dir():
+        raise InputError(f"{path} does not exist. Give a sweep's output folder, or an exported file.")
+    manifest = Manifest.read(path)
+    notes: list[str] = []
+    jobs = _read_jobs(path, manifest, notes)
+    if not any(job.finished for job in jobs):
+        advice = "Give the folder that holds one folder for each job, once some have a `done` file."
+        raise InputError(" ".join([f"{path} holds no finished job.", *notes, advice]))
+    labels = _label(jobs, manifest, notes)
+    jobs = _without_repeats(jobs, notes)
+
+    environments, held_out = {}, {}
+    for dataset in dict.fromkeys([*manifest.environments, *sorted({job.dataset for job in jobs})]):
+        if own := [job for job in jobs if job.dataset == dataset]:
+            environments[dataset] = manifest.environments.get(dataset) or domain_names(dataset, own)
+            # Only a plan tells a domain that was never meant to be held out from one whose jobs are missing.
+            planned = sorted({job.test_envs[0] for job in own if len(job.test_envs) == 1})
+            every = list(range(len(environments[dataset])))
+            held_out[dataset] = planned if planned and dataset in manifest.environments else every
+    return Sweep(manifest.title or path.resolve().name, jobs, labels, environments, held_out, notes)
+
+
+def _read_jobs(path: Path, manifest: Manifest, notes: list[str]) -> list[Job]:
+    folders = {folder.name: folder for folder in path.iterdir() if folder.is_dir() and folder.name[0] != "."}
+    if (path / "results.jsonl").is_file():
+        folders[path.resolve().name] = path.resolve()
+    jobs, left_out = [], defaultdict(list)
+    for name in sorted(folders.keys() | manifest.jobs.keys()):
+        job = read_job(folders[name], notes) if name in folders else None
+        if job is None and name in manifest.jobs:
+            job = job_from_args(name, "unfinished" if name in folders else "not started", manifest.jobs[name])
+        if job is not None:
+            jobs.append(job)
+        if job is None or not job.finished:
+            left_out[job.state if job else "no readable records"].append(name)
+    for state, names in left_out.items():
+        notes.append(f"Left out {counted(len(names), 'job')} ({state}): {listing(names)}.")
+    return jobs
+
+
+def _label(jobs: list[Job], manifest: Manifest, notes: list[str]) -> list[str]:
+    """Label each job with its row, and return the labels in order. Different settings never share one."""
+    variants: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    for job in jobs:
+        known = variants[job.dataset, job.settings["algorithm"]]
+        if job.settings not in known:
+            known.append(job.settings)
+
+    labels = {}
+    for (dataset, algorithm), known in variants.items():
+        keys = sorted({key for one in known for key in one if any(s.get(key) != one[key] for s in known)})
+        names = [_name(settings, keys, manifest) for settings in known]
+        labels[dataset, algorithm] = names
+        if len(known) > 1 and not set(names) <= manifest.rows.keys():
+            notes.append(
+                f"{algorithm} ran on {dataset} in {len(known)} different configurations. "
+                f"They are not merged: each has its own row."
+            )
+    for job in jobs:
+        key = job.dataset, job.settings["algorithm"]
+        job.label = labels[key][variants[key].index(job.settings)]
+    used = {job.label for job in jobs}
+    others = sorted(used - manifest.rows.keys(), key=lambda label: (label.split()[0] != "ERM", label))
+    return [label for label in manifest.rows if label in used] + others
+
+
+def _name(settings: dict[str, Any], differing: list[str], manifest: Manifest) -> str:
+    for label, planned in manifest.rows.items():
+        if planned == settings:
+            return label
+    values = ", ".join(f"{key.removeprefix('hparams.')}={settings.get(key, 'default')}" for key in differing)
+    name = f"{settings['algorithm']} ({values})" if values else settings["algorithm"]
+    return f"{name} (other settings)" if name in manifest.rows else name
+
+
+def _without_repeats(jobs: list[Job], notes: list[str]) -> list[Job]:
+    """The host runs a job again if, say, --data_dir gains a slash. Counting it twice would favour it."""
+    kept: dict[tuple[Any, ...], list[Job]] = defaultdict(list)
+    repeats = []
+    for job in sorted(jobs, key=lambda job: not job.finished):
+        twins = kept[job.dataset, job.label, tuple(job.test_envs), job.draw, job.trial]
+        if twins and not job.finished:
+            continue
+        if any((twin.seed, twin.hparams) == (job.seed, job.hparams) for twin in twins):
+            repeats.append(f"{job.name} (repeats {twins[0].name})")
+        else:
+            twins.append(job)
+    if repeats:
+        notes.append(f"Left out {counted(len(repeats), 'repeated job')}: {listing(repeats)}.")
+    return sorted((job for twins in kept.values() for job in twins), key=lambda job: job.name)

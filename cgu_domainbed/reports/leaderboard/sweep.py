@@ -1,0 +1,56 @@
+"""A sweep's records, in memory."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+# The plugin's datasets write these into hparams. They describe the data, not a configuration.
+DATA_KEYS = frozenset({"metric", "target_moments", "target_unit", "simulated", "environments"})
+
+
+@dataclass
+class Job:
+    name: str  # of its folder
+    state: str  # "finished", "unfinished", "not started" or "no readable records"
+    dataset: str
+    test_envs: list[int]
+    draw: int
+    trial: int
+    seed: int | None
+    settings: dict[str, Any]  # the algorithm, and the arguments and hparams that were fixed
+    label: str = ""
+    hparams: dict[str, Any] = field(default_factory=dict)
+    has_last_checkpoint: bool = True
+    log: dict[str, np.ndarray] = field(default_factory=dict)  # by checkpoint; NaN where a key is absent
+
+    @property
+    def finished(self) -> bool:
+        return self.state == "finished"
+
+    @cached_property
+    def n_envs(self) -> int:
+        return next(env for env in count() if f"env{env}_out_acc" not in self.log)
+
+    def scores(self, env: int, split: str) -> np.ndarray:
+        return self.log[f"env{env}_{split}_acc"]
+
+
+@dataclass
+class Sweep:
+    title: str
+    jobs: list[Job]
+    labels: list[str]  # in the order of the rows
+    environments: dict[str, list[str]]
+    held_out: dict[str, list[int]]  # the columns of each dataset's table
+    notes: list[str]
+
+
+def listing(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,69 @@
+"""Training rows: as they arrive in batches, and as the later stages keep them."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+N_FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    y: Tensor
+    domain: Tensor
+    ids: Tensor
+    """Equal for two draws of the same row, and otherwise as good as random."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Distinct encoded rows."""
+
+    mean: Tensor
+    spread: Tensor
+    """q(z | x) is N(mean, spread²)."""
+    features: Tensor
+    """The encoder's full features; no columns unless a method asks for them."""
+    y: Tensor
+    """The likelihood's `features` of the targets."""
+    domain: Tensor
+    fold: Tensor
+    """From 0 to N_FOLDS − 1. The encoder's supervised term never sees the labels of fold 0."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, index: Tensor | slice) -> Self:
+        return replace(self, **{entry.name: getattr(self, entry.name)[index] for entry in fields(self)})
+
+
+class RowStore:
+    """Keeps each row once, up to a limit.
+
+    DomainBed draws batches with replacement. Repeats would inflate the evidence for edges, and put
+    one row on both sides of a held-out split.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.seen: set[int] = set()
+        self.parts: list[Rows] = []
+
+    def admit(self, ids: Tensor) -> list[int]:
+        """The positions of the rows that are new, while there is room. They count as seen from now on."""
+        new = []
+        for position, row in enumerate(ids.tolist()):
+            if row not in self.seen and len(self.seen) < self.limit:
+                self.seen.add(row)
+                new.append(position)
+        return new
+
+    def add(self, rows: Rows) -> None:
+        self.parts.append(rows)
+
+    def drain(self) -> Rows:
+        parts, self.parts, self.seen = self.parts, [], set()
+        return Rows(*(torch.cat([getattr(part, entry.name) for part in parts]) for entry in fields(Rows)))

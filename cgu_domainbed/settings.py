@@ -1,0 +1,110 @@
+"""The methods' settings. DomainBed's hparams, the estimators' arguments and the docs follow from them."""
+
+from dataclasses import dataclass
+
+from cgu_domainbed.declaration import SettingGroup, setting
+
+# What suits photos better than the defaults: through a frozen backbone, and with one that is fine-tuned.
+FROZEN_SETTINGS = {
+    "steps": 801,
+    "batch_size": 32,
+    "n_latents": 50,
+    "supervision": 1.0,
+    "feature_dropout": 0.5,
+}
+FINETUNE_SETTINGS = {"encoder": "backbone", "batch_size": 32, "n_latents": 50, "supervision": 1.0}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseSettings(SettingGroup):
+    """What every method needs."""
+
+    steps: int = setting(3001, "Training steps, for all stages together.", bounds=(3, 10**8))
+    batch_size: int = setting(64, "Rows a domain in each step.", bounds=(1, 2**16), search=(48, 96))
+    lr: float = setting(2e-3, "Adam's learning rate for the encoder.", bounds=(1e-8, 1), search=(1e-3, 3e-3))
+    weight_decay: float = setting(0.0, "Decoupled weight decay for the encoder.", bounds=(0, 10))
+    encoder: str = setting(
+        "auto",
+        "`auto` takes `columns` for tables of up to 256 columns, `conv` for images over 32 pixels a side, "
+        "and else `mlp`. `backbone` fine-tunes a pretrained network.",
+        choices=("auto", "columns", "mlp", "conv", "backbone"),
+    )
+    encoder_width: int = setting(256, "Hidden units in the encoder and the decoder.", bounds=(2, 8192))
+    backbone: str = setting("resnet50", "`resnet50`, `dinov2` or any timm name.")
+    backbone_weights: str = setting("", "A local weights file for the backbone.")
+    backbone_lr: float = setting(5e-5, "Adam's learning rate for the backbone.", bounds=(0, 1))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings(BaseSettings):
+    """The staged methods: CGU-Bayes, CGU-Bayes++ and CMBRL."""
+
+    recipe: str = setting(
+        "robust", "`paper` runs the method as published, without our departures.", choices=("robust", "paper")
+    )
+
+    collection_share: float = setting(
+        0.35, "Share of the steps that only gather rows for the later stages.", bounds=(0.01, 0.6)
+    )
+
+    n_latents: int = setting(32, "Latents of a neural encoder.", bounds=(1, 256), search=(24, 40))
+    prior: str = setting(
+        "nonfactorised", "The prior p(z | y, u).", choices=("nonfactorised", "factorised", "standard")
+    )
+    kl_weight: float | None = setting(
+        0.5, "Weight of the ELBO's KL term.", paper=1.0, bounds=(1e-4, 100), search=(0.3, 0.8)
+    )
+    supervision: float | None = setting(
+        0.0, "Weight of a term that makes the latents predict y.", paper=0.0, bounds=(0, 1000)
+    )
+    feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
+    reconstruct: str = setting(
+        "pixels", "What the decoder of a `backbone` encoder gives back.", choices=("pixels", "features")
+    )
+
+    align: bool | None = setting(True, "Give each shifting direction a latent of its own.", paper=False)
+    cut: str | None = setting(
+        "evidence",
+        "`evidence` cuts the mechanisms that held-out training rows show to be shortcuts; "
+        "`domain_children` leaves the children of U out of each blanket.",
+        paper="domain_children",
+        choices=("evidence", "domain_children", "none"),
+    )
+    sampler: str | None = setting(
+        "mc3",
+        "The graph sampler.",
+        paper="dag_gflownet",
+        choices=("exact", "mc3", "dag_gflownet", "dibs", "bcd_nets", "bayesdag"),
+    )
+    sampler_effort: float = setting(
+        1.0, "Scales the sampler's iterations: its `effort`.", bounds=(0.001, 1000)
+    )
+    n_graphs: int = setting(10, "Graphs drawn, and so heads trained: the paper's L.", bounds=(1, 100))
+    significance: float = setting(0.01, "Level of CMBRL's independence tests.", bounds=(1e-12, 0.5))
+    refine_heads: bool | None = setting(
+        True,
+        "Try heads on all stable latents and, on few rows, more noise; held-out training rows decide.",
+        paper=False,
+    )
+
+    head_width: int = setting(64, "Hidden units in each head.", bounds=(2, 4096), search=(48, 96))
+    head_steps: int = setting(2000, "The most steps that the heads train for.", bounds=(1, 10**7))
+    n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
+    weighting: str = setting(
+        "exponential",
+        "A graph's weight: exp(−α·U_e), 1/U_e, or the same for all.",
+        choices=("exponential", "inverse", "uniform"),
+    )
+    alpha: float = setting(1.0, "The α of the exponential weights.", bounds=(0, 1e6), search=(0.5, 2))
+    scale_alpha: bool | None = setting(
+        True, "Measure U_e relative to each head's mean on the training rows.", paper=False
+    )
+    members: str = setting(
+        "graphs,erm,linear",
+        "The members of CGU-Bayes++.",
+        kind=list,
+        choices=("graphs", "erm", "linear"),
+    )
+    member_noise: float = setting(
+        1.0, "Noise on the features of its other members, in standard deviations.", bounds=(0.001, 10)
+    )

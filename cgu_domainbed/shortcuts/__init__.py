@@ -1,0 +1,1 @@
+"""Finding and cutting shortcuts: our departure from the papers, described in docs/method.md."""

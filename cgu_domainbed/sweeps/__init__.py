@@ -1,0 +1,1 @@
+"""Planning and running DomainBed jobs, without importing DomainBed."""

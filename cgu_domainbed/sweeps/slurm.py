@@ -1,0 +1,105 @@
+"""Running jobs as Slurm job arrays, through submitit."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Generator
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.sweeps.progress import Outcome
+from cgu_domainbed.sweeps.resources import thread_limits
+from cgu_domainbed.sweeps.task import Task
+
+_ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001
+_LONGEST_PAUSE = 30.0
+_FILE_SYSTEM_LAG = 30.0  # seconds until a file written on another node surely shows here
+
+
+def run_on_slurm(tasks: list[Task], jobs: int | None = None) -> Generator[Outcome, None, None]:
+    """Yield each job as it ends. Closing the generator, as Ctrl-C does, cancels the rest."""
+    if not tasks:
+        return
+    executor = _executor(tasks[0], jobs)
+    queued: dict[submitit.Job[int | None], Task] = {}
+    try:
+        for first in range(0, len(tasks), _ARRAY_SIZE):
+            batch = tasks[first : first + _ARRAY_SIZE]
+            try:
+                queued.update(zip(executor.map_array(_run_on_node, batch), batch, strict=True))
+            except FailedJobError as error:
+                raise InputError(
+                    f"Slurm refused the jobs: {str(error).strip()}\nCheck $CGU_SLURM."
+                ) from error
+        pause = 1.0
+        left_queue: dict[submitit.Job[int | None], float] = {}
+        while queued:
+            time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE))
+            alive, now = _queued_ids(), time.monotonic()
+            for job in [job for job in queued if alive is not None and job.job_id not in alive]:
+                overdue = now - left_queue.setdefault(job, now) > _FILE_SYSTEM_LAG
+                if overdue or job.paths.result_pickle.exists():
+                    yield _outcome(job, queued.pop(job))
+    finally:
+        if queued:
+            subprocess.run(["scancel", *{job.job_id.split("_")[0] for job in queued}])
+
+
+def sbatch_options() -> dict[str, Any]:
+    """$CGU_SLURM, such as "--partition=gpu --gres=gpu:1 --time=120"."""
+    options = {}
+    for word in shlex.split(os.environ.get("CGU_SLURM", "")):
+        if not word.startswith("--"):
+            raise InputError(f"CGU_SLURM holds {word!r}. Write sbatch's long options, as in --partition=gpu.")
+        name, _, value = word[2:].partition("=")
+        options[name.replace("-", "_")] = value or True
+    return options
+
+
+def _executor(task: Task, jobs: int | None) -> submitit.SlurmExecutor:
+    options = sbatch_options()
+    if missing := [name for name in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(name)]:
+        raise InputError(f"Slurm's {missing[0]} is not on PATH. Use a login node, or the parallel launcher.")
+    executor = submitit.SlurmExecutor(task.folder.parent / ".slurm")
+    executor.update_parameters(
+        job_name="cgu",
+        time=None,  # the partition's limit, not submitit's five minutes
+        wckey=None,
+        use_srun=False,  # one task needs no job step, and some Slurm versions give a step just one core
+        stderr_to_stdout=True,
+        array_parallelism=jobs or _ARRAY_SIZE,
+        additional_parameters=options,
+    )
+    return executor
+
+
+def _run_on_node(task: Task) -> int | None:
+    process = task.start(thread_limits(int(os.environ.get("SLURM_CPUS_PER_TASK", "1"))))
+    try:
+        process.join()
+    finally:
+        process.kill()
+    return process.exitcode
+
+
+def _queued_ids() -> set[str] | None:
+    """None if the controller does not answer. submitit asks sacct instead, which needs an accounting
+    database, and without one waits for ever on a job that was killed."""
+    query = ["squeue", "--noheader", "--array", "--all", f"--user={os.getuid()}", "--format=%i"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    answer = subprocess.run(query, capture_output=True, text=True, env=env)
+    if answer.returncode:
+        print(f"Still waiting, as squeue failed: {answer.stderr.strip()}", file=sys.stderr)
+        return None
+    return set(answer.stdout.split())
+
+
+def _outcome(job: "submitit.Job[int | None]", task: Task) -> Outcome:
+    returned = job.paths.result_pickle.exists() and job.exception() is None
+    return Outcome(task, job.result() if returned else None, job.paths.stdout)

@@ -1,0 +1,100 @@
+"""One job as a process: claiming its folder, and running it there.
+
+The job's own process holds a lock on a file in its folder. The system frees it when the process ends, however
+it ends, so a job that outlives its sweep still counts as running, and a killed one never does.
+"""
+
+import os
+import re
+import runpy
+import shlex
+import sys
+from dataclasses import dataclass
+from enum import StrEnum
+from multiprocessing import get_context
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from cgu_domainbed.errors import InputError
+
+if sys.platform != "win32":
+    import fcntl
+
+TRAIN_MODULE = "domainbed.scripts.train"
+# The host appends to these, or may not reach them again, so a retry must start without them.
+_LEFTOVERS = ("results.jsonl", "out.txt", "err.txt", "model*.pkl")
+
+
+class State(StrEnum):
+    DONE = "done"
+    RUNNING = "running"
+    INCOMPLETE = "incomplete"
+    NOT_STARTED = "not started"
+
+
+@dataclass(frozen=True)
+class Task:
+    argv: list[str]
+    folder: Path
+    trains: bool = True  # False for any other command, which leaves no `done` file
+
+    def __post_init__(self) -> None:
+        if sys.platform == "win32":
+            raise InputError("Running sweeps needs POSIX processes and locks. On Windows, use WSL.")
+
+    @classmethod
+    def from_command(cls, command: str, spare_folder: Path) -> "Task":
+        """Read a command of the host's sweep. Any other goes to a shell and logs to `spare_folder`."""
+        if command.startswith(f"python -m {TRAIN_MODULE} ") and "--output_dir" in (w := shlex.split(command)):
+            return cls([sys.executable, *w[1:]], Path(w[w.index("--output_dir") + 1]))
+        command = re.sub(r"^python(?=\s)", lambda _: shlex.quote(sys.executable), command)
+        return cls(["sh", "-c", command], spare_folder, trains=False)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    @property
+    def is_done(self) -> bool:
+        return (self.folder / "done").exists()
+
+    def state(self) -> State:
+        """Looks without writing."""
+        if self.is_done:
+            return State.DONE
+        try:
+            with (self.folder / "lock").open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return State.RUNNING
+        except FileNotFoundError:
+            pass
+        return State.INCOMPLETE if self.folder.exists() else State.NOT_STARTED
+
+    def start(self, env: dict[str, str], reuse_imports: bool = False) -> BaseProcess:
+        """Start the job with `env` added, in a new interpreter or else in a fork of this one."""
+        process = get_context("fork").Process(target=self._run, args=(env, reuse_imports))
+        process.start()
+        return process
+
+    def _run(self, env: dict[str, str], reuse_imports: bool) -> None:
+        if self.is_done:
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        log = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+        os.set_inheritable(lock, True)
+        # If another process has the job, wait for it, and take over only if it fails.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if self.is_done:
+            return
+        os.ftruncate(log, 0)
+        for leftover in [path for pattern in _LEFTOVERS for path in self.folder.glob(pattern)]:
+            leftover.unlink()
+        os.environ.update(env)
+        if not (reuse_imports and self.trains):
+            os.execvp(self.argv[0], self.argv)
+        sys.argv = self.argv[2:]
+        runpy.run_module(TRAIN_MODULE, run_name="__main__", alter_sys=True)

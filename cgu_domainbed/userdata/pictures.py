@@ -1,0 +1,168 @@
+"""Image files as a model's inputs: pixels, or the features of a frozen backbone."""
+
+import math
+import os
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
+from cgu_domainbed.data.frozen import cached_features
+from cgu_domainbed.data.images import IMAGE_SUFFIXES, image_header, read_images
+from cgu_domainbed.data.tables import locate
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.latent.networks import LARGEST_MLP_SIDE
+from cgu_domainbed.settings import FINETUNE_SETTINGS, FROZEN_SETTINGS, BaseSettings
+from cgu_domainbed.userdata.source import Source
+
+LARGEST_SMALL_SIDE = 64
+BACKBONE_SIDE = 224
+SIDES = range(4, 1025)
+MOST_BYTES_IN_MEMORY = 2**30
+PIXELS_A_BATCH = 2**22
+
+
+class ImageFiles:
+    """Stands for a uint8 array (n, channels, size, size), and decodes only the rows that are asked for."""
+
+    def __init__(self, paths: Sequence[Path], size: int, grey: bool) -> None:
+        self.paths, self.size, self.grey = np.array(paths, dtype=object), size, grey
+        self.shape = (len(paths), 1 if grey else 3, size, size)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def subset(self, rows: Any) -> "ImageFiles":
+        """Some of the files, still unread."""
+        return ImageFiles(list(self.paths[rows]), self.size, self.grey)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        chosen = self.paths[rows]
+        if isinstance(chosen, Path):
+            return read_images([chosen], self.size, grey=self.grey)[0]
+        return np.ascontiguousarray(read_images(list(chosen), self.size, grey=self.grey))
+
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    """What is done to each image, in training and ever after."""
+
+    mode: str
+    size: int
+    grey: bool = False
+    backbone: str = ""
+    weights: str = ""
+    weights_digest: str = ""
+
+    @classmethod
+    def choose(cls, paths: Sequence[Path], source: Source, settings: Mapping[str, Any]) -> Self:
+        """Small images stay as they are; photos go through a frozen backbone."""
+        sizes, greys = zip(*map(image_header, paths), strict=True)
+        side = statistics.median_high(map(max, sizes))
+        implied = {"backbone": "finetune", "conv": "pixels"}.get(settings.get("encoder", ""))
+        is_small = side <= LARGEST_SMALL_SIDE or source.image_size is not None
+        mode = source.images or implied or ("pixels" if is_small else "frozen")
+        if source.images and implied not in (None, source.images):
+            raise InputError(
+                f"`images` is {mode}, but encoder={settings['encoder']} means {implied}. Drop one."
+            )
+        if source.image_size is not None and (mode != "pixels" or source.image_size not in SIDES):
+            raise InputError(
+                f"`image_size` must be from {SIDES[0]} to {SIDES[-1]}, and is only for images used as "
+                f"pixels: a backbone takes {BACKBONE_SIDE} a side."
+            )
+        if mode == "pixels":
+            return cls(mode, source.image_size or max(min(side, LARGEST_SMALL_SIDE), SIDES[0]), all(greys))
+        backbone = settings.get("backbone", BaseSettings.backbone)
+        if not (weights := settings.get("backbone_weights")):
+            return cls(mode, BACKBONE_SIDE, backbone=backbone)
+        file = Path(weights).expanduser().absolute()
+        return cls(mode, BACKBONE_SIDE, False, backbone, str(file), content_digest(file))
+
+    def __str__(self) -> str:
+        return {
+            "pixels": f"{self.size}x{self.size} {'grey' if self.grey else 'colour'} pixels",
+            "frozen": f"features of a frozen {self.backbone}",
+            "finetune": f"inputs of a fine-tuned {self.backbone}",
+        }[self.mode]
+
+    def settings(self) -> dict[str, Any]:
+        """The methods' defaults on such inputs."""
+        if self.mode == "pixels":
+            return (
+                {"encoder": "conv", "supervision": 1.0}
+                if self.size > LARGEST_MLP_SIDE
+                else {"encoder": "mlp"}
+            )
+        return {"encoder": "mlp", **FROZEN_SETTINGS} if self.mode == "frozen" else dict(FINETUNE_SETTINGS)
+
+    def inputs(self, paths: Sequence[Path], data: Path, cache_dir: Path | None = None) -> Any:
+        """All the images of the folder or table `data`. Frozen features are cached beside it."""
+        if self.mode == "frozen":
+            data = absolute(data)
+            root, cache_dir = data if data.is_dir() else data.parent, cache_dir or data.parent / CACHE_FOLDER
+            return cached_features(
+                list(map(absolute, paths)), root, cache_dir, self.backbone, self._weights()
+            )
+        files = ImageFiles(paths, self.size, self.grey)
+        fits = self.mode == "pixels" and math.prod(files.shape) <= MOST_BYTES_IN_MEMORY
+        return files[:] if fits else files
+
+    def batches(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
+        """The same, a few at a time and without a cache."""
+        if self.mode == "frozen":
+            from cgu_domainbed.data.backbones import load_backbone
+            from cgu_domainbed.data.extraction import Extractor
+
+            yield from Extractor(load_backbone(self.backbone, self._weights())).batches(paths)
+            return
+        files, count = ImageFiles(paths, self.size, self.grey), PIXELS_A_BATCH // self.size**2
+        for start in range(0, len(files), count):
+            yield files[start : start + count]
+
+    def _weights(self) -> str | None:
+        file = Path(self.weights)
+        if self.weights and not (file.is_file() and content_digest(file) == self.weights_digest):
+            raise InputError(
+                f"The model was fitted on features from {file}, which is gone or has changed. Put it back."
+            )
+        return self.weights or None
+
+
+def absolute(path: Path) -> Path:
+    """Links are not followed, so that files keep the names that the user knows them by."""
+    return Path(os.path.normpath(path.expanduser().absolute()))
+
+
+def find_image_column(frame: pd.DataFrame) -> str | None:
+    """The column of text, if any, that mostly holds the names of images."""
+    found = [
+        name
+        for name, column in frame.select_dtypes("category").items()
+        if column.dropna()[:100].astype(str).str.lower().str.endswith(tuple(IMAGE_SUFFIXES)).mean() > 0.5
+    ]
+    if len(found) > 1:
+        raise InputError(f"Several columns hold images' names: {found}. Choose one with `image_column`.")
+    return found[0] if found else None
+
+
+def image_paths(frame: pd.DataFrame, column: str) -> list[Path]:
+    """The files that a column names, from the table's own folder or else from the current one."""
+    folder = Path(frame.attrs["source"]).parent
+    paths = []
+    for row, cell in enumerate(frame[column]):
+        if pd.isna(cell):
+            raise InputError(f"{locate(frame, row)}: {column!r} names no image. Fill the cell.")
+        spellings = (base / text for base in (folder, Path()) for text in (cell, cell.replace("\\", "/")))
+        if not (path := next(filter(Path.is_file, spellings), None)):
+            raise InputError(
+                f"{locate(frame, row)}: there is no image {folder / cell}. Paths start at the table's "
+                f"folder. To learn from the other columns instead, list {column!r} under `ignore`."
+            )
+        paths.append(path)
+    return paths

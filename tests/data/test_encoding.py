@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cgu_domainbed.data.encoding import TableEncoder
+from cgu_domainbed.data.tables import read_table, stream_table
+from cgu_domainbed.errors import InputError
+
+FRAME = pd.DataFrame({"Body mass": [1, 2, None, 9, 4, 2], "ward": ["b", "a", "a", "b", "z", None]})
+MATRIX = [
+    [1, 0, 0, 1, 0, 0],
+    [2, 0, 1, 0, 0, 0],
+    [2, 1, 1, 0, 0, 0],
+    [9, 0, 0, 1, 0, 0],
+    [4, 0, 0, 0, 1, 0],
+    [2, 0, 0, 0, 0, 1],
+]
+
+
+def test_matrix_and_names():
+    encoder = TableEncoder().fit(FRAME)
+    assert encoder.transform(FRAME).tolist() == MATRIX
+    assert encoder.transform(FRAME).dtype == np.float32
+    assert encoder.feature_names[1:5] == ["Body mass is missing", "ward=a", "ward=b", "ward is rare"]
+    assert encoder.source_columns == ["Body mass"] * 2 + ["ward"] * 4
+
+
+def test_a_saved_encoder_reads_reordered_and_respelt_columns():
+    encoder = TableEncoder.from_dict(json.loads(json.dumps(TableEncoder().fit(FRAME).to_dict())))
+    messy = pd.DataFrame({"WARD ": FRAME["ward"].str.upper(), "note": "x", "body_mass": FRAME["Body mass"]})
+    assert encoder.transform(messy).tolist() == MATRIX
+
+
+def test_unseen_values_are_pooled_or_explained():
+    new = pd.DataFrame({"Body mass": [1], "ward": ["new"]})
+    assert TableEncoder().fit(FRAME).transform(new).tolist() == [[1, 0, 0, 0, 1, 0]]
+    with pytest.warns(UserWarning, match="'ward'.*'new'"):
+        assert TableEncoder().fit(FRAME[:4]).transform(new).tolist() == [[1, 0, 0, 0]]
+
+
+def test_columns_that_could_only_be_memorised_are_left_out_aloud():
+    rows = np.arange(60)
+    frame = pd.DataFrame(
+        {
+            "patientId": rows,
+            "paid": rows,
+            "name": [f"person {row}" for row in rows],
+            "day": pd.date_range("2020-01-01", periods=30).repeat(2).astype(str),
+            "stamp": pd.date_range("2020-01-01", periods=60),
+            "mass": [f"{row // 2} kg" for row in rows],
+            "blank": np.nan,
+        }
+    )
+    with pytest.warns(UserWarning, match="'name' looks like an ID.*'day' holds dates.*'mass' holds numbers"):
+        encoder = TableEncoder().fit(frame)
+    assert encoder.feature_names == ["paid"]
+    assert set(encoder.left_out) == set(frame) - {"paid"}
+    assert len(TableEncoder(["day"]).fit(frame[["day"]]).feature_names) == 30
+    with pytest.raises(InputError, match="No column can be a feature"):
+        TableEncoder().fit(frame[["name"]])
+
+
+def test_a_frame_and_its_file_encode_alike(tmp_path):
+    frame = pd.DataFrame({"flag": [True, False] * 2, "code": [7, None, 7, None], "x": [0.5, 1, 2, 3]})
+    encoder = TableEncoder(["code"]).fit(frame)
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    (chunk,) = stream_table(tmp_path / "table.csv", encoder.kinds)
+    np.testing.assert_array_equal(encoder.transform(chunk), encoder.transform(frame))
+
+
+def test_bad_input(tmp_path):
+    encoder = TableEncoder().fit(FRAME)
+    with pytest.raises(InputError, match="Did you mean 'wards'"):
+        encoder.transform(FRAME.rename(columns={"ward": "wards"}))
+    with pytest.raises(InputError, match="row 0: 'heavy'"):
+        encoder.transform(FRAME.assign(**{"Body mass": "heavy"}))
+    (tmp_path / "table.csv").write_text("x\n1\n\ninf\n")
+    with pytest.raises(InputError, match="line 4: 'inf'"):
+        TableEncoder().fit(read_table(tmp_path / "table.csv"))
+    with pytest.raises(InputError, match="Upgrade"):
+        TableEncoder.from_dict(encoder.to_dict() | {"version": 2})
+    with pytest.raises(InputError, match="damaged"):
+        TableEncoder.from_dict(encoder.to_dict() | {"columns": [{"kind": "number"}]})

@@ -1,0 +1,150 @@
+import csv
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cgu_domainbed.data.tables import TableFormat, delimited, find_column, locate, read_table, stream_table
+from cgu_domainbed.errors import InputError
+
+CLEAN = "age,weight,city\n34,71.5,Zürich\n51,-1203.25,Oslo\n29,64,NA\n"
+TRUTH = {"age": [34, 51, 29], "weight": [71.5, -1203.25, 64.0], "city": ["Zürich", "Oslo", "NA"]}
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "aligned": CLEAN.replace(",", "   "),
+    "decimal commas": GERMAN,
+    "thousands": GERMAN.replace("1203", "1.203"),
+    "quoted thousands": CLEAN.replace("-1203.25", '"-1,203.25"'),
+    "padded": CLEAN.replace(",", " , ").replace("Oslo", '"Oslo"'),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "title": "Patients, by city\n\n" + CLEAN,
+    "spreadsheet notes": "Patients,,\nOperator,Ann,\n,,\n" + CLEAN,
+    "excel hint": "sep=;\n" + GERMAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "comment": CLEAN.replace("51", "# second ward\n51"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator below the header": CLEAN.replace("\n", ",\n").replace("city,", "city"),
+    "decomposed accent": CLEAN.replace("ü", "u\u0308"),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+}
+
+
+def save(folder, content, name="table.csv"):
+    path = folder / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_table(tmp_path, way):
+    frame = read_table(save(tmp_path, SAVED[way]))
+    assert frame.to_dict("list") == TRUTH
+    assert list(map(str, frame.dtypes)) == ["int64", "float64", "category"]
+
+
+def test_parquet_and_gzip(tmp_path):
+    pd.DataFrame(TRUTH).to_parquet(tmp_path / "table.parquet")
+    assert read_table(tmp_path / "table.parquet").to_dict("list") == TRUTH
+    (chunk,) = stream_table(tmp_path / "table.parquet", {"Age": "text", "weight": "number"})
+    assert chunk.to_dict("list") == {"Age": ["34", "51", "29"], "weight": TRUTH["weight"]}
+    assert read_table(save(tmp_path, gzip.compress(CLEAN.encode()), "table.csv.gz")).to_dict("list") == TRUTH
+    with pytest.raises(InputError, match="damaged"):
+        read_table(save(tmp_path, (tmp_path / "table.parquet").read_bytes()[:-20], "cut.parquet"))
+
+
+def test_a_guessed_encoding_is_stated_and_can_be_set(tmp_path):
+    with pytest.warns(UserWarning, match="cp1252"):
+        assert read_table(save(tmp_path, CLEAN.encode("cp1252"))).to_dict("list") == TRUTH
+    path = save(tmp_path, "a,b\n1,Łódź\n".encode("cp1250"))
+    assert read_table(path, TableFormat(encoding="cp1250"))["b"].tolist() == ["Łódź"]
+    with pytest.raises(InputError, match="`encoding`"):
+        read_table(path, TableFormat(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n\n", "no rows"),
+        ("1.5,2\n3.5,4\n", "line 1 holds numbers"),
+        ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
+        ("a,b\n1,2\n3,4\n\n5,6,7\n8,9\n1,2\n", "line 5 has 3 cell"),
+        ("a,b,c\n1,2,3\n4,5,6\n7,8,9\n1,2", "line 5 has 2 cell"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "line 3 cannot be split"),
+        ('a,b\n1,"two\nlines"\n2,x\n\noops,y\n3,z\n', "line 6: 'oops' in column 'a'"),
+        ("a;b\n1.5;x\n2,5;y\n3.5;z\n", "line 3: '2,5'"),
+        ("a;b\n1.234;x\n", "line 2: '1.234'.*Set `decimal`"),
+        ('a,b\n"1,234",x\n', "Set `decimal`"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", "line 4 summarises"),
+        (b"PK\x03\x04....", "workbook"),
+    ],
+)
+def test_bad_tables_are_refused_with_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(save(tmp_path, content))
+
+
+def test_an_ambiguous_number_follows_the_option_or_the_other_columns(tmp_path):
+    path = save(tmp_path, "a;b\n1.234;x\n")
+    assert read_table(path, TableFormat(decimal=","))["a"].item() == 1234
+    assert read_table(path, TableFormat(decimal="."))["a"].item() == 1.234
+    assert read_table(save(tmp_path, "a;b\n1.234;0,5\n"))["a"].item() == 1234
+    assert read_table(save(tmp_path, "a,b\n1.234,x\n"))["a"].item() == 1.234
+
+
+def test_kinds_of_columns(tmp_path):
+    path = save(tmp_path, ",zip,children,x,junk\n" + "0,007,1,?,1\n1,010,3+,2,a\n2,007,0,NA,2\n" * 2)
+    frame = read_table(path, categorical=["ZIP"], ignore=["Junk"])
+    assert list(frame) == ["Unnamed: 0", "zip", "children", "x"]
+    assert frame["zip"].tolist()[:2] == ["007", "010"]
+    assert frame["children"].tolist()[:2] == ["1", "3+"]
+    np.testing.assert_array_equal(frame["x"][:3], [np.nan, 2, np.nan])
+    assert locate(frame, 1) == f"{path}, line 3"
+
+
+def test_columns_are_found_loosely_but_never_guessed():
+    assert find_column(["Stress X", "y"], "stress_x") == "Stress X"
+    assert find_column(["a", "A"], "A") == "A"
+    with pytest.raises(InputError, match="Did you mean 'Season'"):
+        find_column(["Season", "Hour"], "seson")
+    with pytest.raises(InputError, match="several"):
+        find_column(["a b", "A_B"], "ab")
+
+
+def test_a_stream_keeps_kinds_and_decimal_mark_across_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    path = save(tmp_path, "code;x\n01;0,5\n02;1.234\nA;\n")
+    chunks = list(stream_table(path, {"x": "number", "code": "text"}))
+    assert [chunk["code"].item() for chunk in chunks] == ["01", "02", "A"]
+    np.testing.assert_array_equal([chunk["x"].item() for chunk in chunks], [0.5, 1234, np.nan])
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    rows=st.lists(
+        st.tuples(st.floats(allow_nan=False, allow_infinity=False), st.text('ab ,;"\n\té', max_size=6)),
+        min_size=1,
+        max_size=8,
+    ),
+    separator=st.sampled_from(",;\t"),
+    block=st.sampled_from([1, 30, 10_000]),
+)
+def test_whatever_the_csv_module_writes_comes_back_with_its_lines(tmp_path_factory, rows, separator, block):
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    rows = [(number, f"x{text}x") for number, text in rows]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=separator).writerows([("n", "t"), *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_CHARACTERS", block)
+        frame = read_table(path, TableFormat(decimal="."))
+    assert list(zip(frame["n"], frame["t"], strict=True)) == rows
+    assert frame.index.tolist() == np.cumsum([2] + [1 + text.count("\n") for _, text in rows[:-1]]).tolist()

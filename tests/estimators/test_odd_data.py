@@ -1,0 +1,82 @@
+"""Data that are valid, but not tidy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators import OneDomainWarning
+
+QUICK = {"steps": 5, "head_steps": 60, "head_width": 16, "sampler_effort": 0.01, "n_graphs": 2}
+QUICK |= {"verbose": False, "random_state": 0}
+X = np.random.default_rng(0).normal(size=(300, 3))
+DOMAINS = np.arange(300) % 3
+pytestmark = pytest.mark.filterwarnings("ignore:mc3 has not converged")
+
+
+def test_a_frame_with_categories_gaps_and_string_labels():
+    ward = np.where(X[:, 1] > 0, 7, 3)
+    frame = pd.DataFrame({"dose": X[:, 0], "ward": ward, "sex": np.where(X[:, 2] > 0, "f", "m")})
+    frame.loc[::9, ["dose", "sex"]] = None
+    y = pd.Series(np.where(ward == 7, "well", "ill"), dtype="category")
+    model = CGUBayesClassifier(**QUICK, categorical=["ward"]).fit(frame, y, domains=DOMAINS)
+    assert "ward=7" in model.encoder_.feature_names
+    assert list(model.predict(frame[["sex", "ward", "dose"]])) == list(y)
+    with pytest.warns(UserWarning, match="unseen in training"):
+        assert model.predict(frame.assign(sex="x"))[0] == y[0]
+    with pytest.raises(InputError, match="Did you mean 'doze'"):
+        model.predict(frame.rename(columns={"dose": "doze"}))
+
+
+@pytest.mark.parametrize("method", ["CGUBayesPlusPlus", "CMBRL"])
+def test_a_constant_column_and_a_class_missing_from_one_domain(method):
+    y = np.digitize(X[:, 0], [-0.5, 0.5])
+    rows = ~((DOMAINS == 0) & (y == 2))
+    padded = np.column_stack([X, np.full(300, 5.0)])
+    model = CGUBayesClassifier(**QUICK, method=method).fit(padded[rows], y[rows], domains=DOMAINS[rows])
+    assert model.score(padded[rows], y[rows]) > 0.85
+    assert model.score(padded[~rows], y[~rows]) > 0.7
+
+
+def test_pure_noise_gives_the_class_frequencies_and_the_mean():
+    rng = np.random.default_rng(1)
+    y, values = rng.random(300) < 0.25, rng.normal(10, 2, 300)
+    fresh = rng.normal(size=(200, 3))
+    chances = CGUBayesClassifier(**QUICK).fit(X, y, domains=DOMAINS).predict_proba(fresh)[:, 1]
+    assert abs(chances - y.mean()).mean() < 0.08
+    model = CGUBayesRegressor(**QUICK).fit(X, values, domains=DOMAINS)
+    assert abs(model.predict(fresh) - values.mean()).mean() < 0.4
+    lower, upper = model.predict_interval(fresh, level=0.9)
+    assert (upper - lower).mean() == pytest.approx(2 * 1.645 * 2, rel=0.25)
+
+
+def test_large_offsets_cost_no_digits():
+    # float32 has steps of 128 at 1.7e9.
+    frame, y = pd.DataFrame({"time": 1.7e9 + X[:, 0]}), 1.7e9 + 2 * X[:, 0]
+    assert (
+        CGUBayesRegressor(**QUICK, align=False, cut="none").fit(frame, y, domains=DOMAINS).score(frame, y)
+        > 0.95
+    )
+
+
+def test_without_domains_it_says_what_is_forgone():
+    with pytest.warns(OneDomainWarning, match="none will be found or cut"):
+        CGUBayesClassifier(**QUICK).fit(X, X[:, 0] > 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "inputs", "domains", "message"),
+    [
+        ({}, X, np.arange(300), "not an ID"),
+        ({}, X, np.where(DOMAINS, DOMAINS, np.nan), "domain of row 0 is missing"),
+        ({}, X.reshape(300, 3, 1), DOMAINS, "channel axis"),
+        ({"method": "CGUBayez"}, X, DOMAINS, "Did you mean 'CGUBayes'"),
+        ({"device": "abacus"}, X, DOMAINS, "device 'abacus'"),
+        ({"n_graphs": 0}, X, DOMAINS, "from 1 to 100"),
+        ({"categorical": ["a"]}, X, DOMAINS, "must be a DataFrame"),
+    ],
+)
+def test_refusals(arguments, inputs, domains, message):
+    with pytest.raises(InputError, match=message):
+        CGUBayesClassifier(**QUICK | arguments).fit(inputs, X[:, 0] > 0, domains=domains)

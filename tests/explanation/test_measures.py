@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import norm
+
+from cgu_domainbed.reports.explanation.measures import coverage, loss_after_rejecting, reliability
+from cgu_domainbed.reports.explanation.verdict import odds
+
+
+@pytest.mark.parametrize("excess", [0.0, 0.2])
+def test_calibration_error_is_the_overconfidence(excess):
+    rng = np.random.default_rng(0)
+    confidence = rng.uniform(0.5, 1, 100_000)
+    claimed, actual, error = reliability(confidence, rng.random(len(confidence)) < confidence - excess)
+    assert error == pytest.approx(excess, abs=0.006)
+    assert claimed - actual == pytest.approx(np.full(10, excess), abs=0.02)
+
+
+def test_equal_confidences_share_a_bin():
+    claimed, actual, error = reliability(np.full(400, 0.5), np.arange(400) < 200)
+    assert (claimed.tolist(), actual.tolist(), error) == ([0.5], [0.5], 0)
+
+
+def test_coverage_of_errors_twice_as_wide_as_claimed():
+    levels = np.array([0.5, 0.9])
+    errors = 2 * norm.ppf(np.linspace(0, 1, 10_001)[1:-1])
+    assert coverage(errors, levels) == pytest.approx(
+        2 * norm.cdf(norm.ppf(0.5 + levels / 2) / 2) - 1, abs=1e-3
+    )
+
+
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 3)), min_size=1, max_size=12))
+def test_rejection_is_the_mean_over_the_orders_of_tied_rows(rows):
+    losses, uncertainty = np.array(rows).T
+    n = len(rows)
+    curve = loss_after_rejecting(losses, uncertainty, np.arange(n) / n)
+    for kept, value in zip(range(n, 0, -1), curve, strict=True):
+        chances = [
+            np.clip((kept - (uncertainty < u).sum()) / (uncertainty == u).sum(), 0, 1) for u in uncertainty
+        ]
+        assert value == pytest.approx(losses @ chances / kept)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "words"),
+    [(3, "3 to 1"), (1 / 4, "4 to 1 against"), (12_345, "12,000 to 1"), (np.inf, "over a million to 1")],
+)
+def test_odds_in_words(ratio, words):
+    assert odds(np.log(ratio)) == words

@@ -1,0 +1,217 @@
+import html
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
+from cgu_domainbed.cli import main
+from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.likelihoods import Categorical
+from cgu_domainbed.methods.erm import ERMLearner
+from cgu_domainbed.methods.learner import Problem
+from cgu_domainbed.reports.explanation.blocks import LeftOut, Picture, Table
+from cgu_domainbed.reports.explanation.graph import edge_chances
+from cgu_domainbed.reports.explanation.page import FIGURES, explain, require_finished
+from cgu_domainbed.reports.explanation.sources import model_splits, split_examples
+from cgu_domainbed.settings import BaseSettings
+from cgu_domainbed.shortcuts.alignment import align
+from cgu_domainbed.userdata import Examples
+
+QUICK = {"steps": 9, "head_steps": 60, "n_graphs": 3, "sampler_effort": 0.02, "refine_heads": False}
+SHORTCUT = r"<script>$\oops$"
+pytestmark = pytest.mark.filterwarnings("ignore:.*(converged|one domain)")
+
+
+def pictures(page):
+    return {block.name: block for block in page.blocks if isinstance(block, Picture)}
+
+
+def scores(page):
+    return next(
+        block.rows for block in page.blocks if isinstance(block, Table) and "Trained on" in block.headings
+    )
+
+
+def words(page):
+    return " ".join(
+        [*page.sections, *(str(block) for block in page.blocks if isinstance(block, str | LeftOut))]
+    )
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    """A folder with a table whose third column is a shortcut, and the model of `cgu fit`."""
+    folder = tmp_path_factory.mktemp("table")
+    table = simulate_table(0, ((2.0, 0.3, -2.0),), rows=500, n_causes=2, n_noise=0)
+    frame = pd.DataFrame(table.x, columns=["age", "a & b", SHORTCUT])
+    frame.assign(y=np.array(["no", "yes"])[table.y], site=np.array(list("ABC"))[table.domain]).to_csv(
+        folder / "t.csv", index=False
+    )
+    options = [
+        "--target",
+        "y",
+        "--domain",
+        "site",
+        "--holdout",
+        "C",
+        "--set",
+        *(f"{k}={v}" for k, v in QUICK.items()),
+    ]
+    assert main(["fit", str(folder / "t.csv"), "--out", str(folder / "m.pt"), *options]) == 0
+    return folder
+
+
+def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys):
+    stale = fitted / "page-figures" / "saliency.pdf"
+    stale.parent.mkdir()
+    stale.touch()
+    data = (fitted / "t.csv").rename(fitted / "moved.csv")
+    status = main(["explain", str(fitted / "m.pt"), "--out", str(fitted / "page.html")])
+    data.rename(fitted / "t.csv")
+    assert status == 0
+    assert "A shortcut was found and cut." in capsys.readouterr().out
+    page = (fitted / "page.html").read_text(encoding="utf-8")
+    assert f"carried by the column “{html.escape(SHORTCUT)}”" in page
+    assert "<script" not in page
+    assert "made without data. There is no file" in page
+    assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
+    pdfs = {path.stem: path.read_bytes() for path in stale.parent.iterdir()}
+    assert pdfs.keys() == {"graph", "roles", "responses"}
+    assert all(pdf.startswith(b"%PDF") and b"/Type3" not in pdf for pdf in pdfs.values())
+
+
+def test_scores_are_the_models_and_say_what_was_trained_on(fitted):
+    model, frame = load(fitted / "m.pt"), pd.read_csv(fitted / "t.csv")
+    errors = (model.predict(frame) != frame.y).groupby(frame.site == "C").mean()
+    page = explain(model, model_splits(model, None), "")
+    assert [row[:4] for row in scores(page)] == [
+        ["Training domains", "1,000", "yes", f"{errors[False]:.1%}"],
+        ["Held out: C", "500", "no", f"{errors[True]:.1%}"],
+    ]
+    shortcut, cause, _ = (
+        np.ptp(axes.lines[0].get_ydata()) for axes in pictures(page)["responses"].figure.axes
+    )
+    assert shortcut < 1e-4 < 0.2 < cause
+
+
+def test_other_files_may_have_been_trained_on_or_have_no_labels(fitted, tmp_path):
+    model, frame = load(fitted / "m.pt"), pd.read_csv(fitted / "t.csv")
+    frame.replace({"y": {"no": "maybe"}}).to_csv(tmp_path / "copy.csv", index=False)
+    with pytest.warns(UserWarning, match="'maybe'. They count as errors"):
+        assert [split.trained_on for split in model_splits(model, tmp_path / "copy.csv")] == [
+            "not known",
+            "no",
+        ]
+    frame.drop(columns=["y", "site"]).to_csv(tmp_path / "bare.csv", index=False)
+    page = explain(model, model_splits(model, tmp_path / "bare.csv"), "")
+    assert "The data have no labels" in words(page)
+    assert pictures(page).keys() == {"graph", "roles", "responses", "weights"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--out", "m.pt"], "would overwrite"),
+        (["--out", "page.txt"], "ends in .html"),
+        (["--data", "gone.csv"], "no file or folder gone.csv"),
+        (["--rows", "0"], "1 or more"),
+    ],
+)
+def test_bad_options(fitted, monkeypatch, capsys, options, message):
+    monkeypatch.chdir(fitted)
+    assert main(["explain", "m.pt", *options]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_an_unfinished_checkpoint_is_refused(fitted):
+    model = load(fitted / "m.pt")
+    model.learner_.steps_taken = 4
+    with pytest.raises(InputError, match="step 4 of 9"):
+        require_finished(model)
+
+
+def test_a_cut_axis_that_mixes_columns():
+    """The axis is planted: it moves c by 0.6 standard deviations and d by 0.8, whatever their units."""
+    table = simulate_table(0, (), n_domains=2, rows=100, n_causes=2, n_noise=2)
+    frame = pd.DataFrame(table.x * [1, 1, 100, 0.1], columns=list("abcd"))
+    model = CGUBayesClassifier(method="CMBRL", align=False, cut="none", verbose=False, **QUICK)
+    learner = model.fit(frame, table.y, table.domain).learner_
+    transform, (axis,) = align(np.array([[0, 0, 0.6, 0.8]]), np.eye(4))
+    learner.transform, learner.cuts[0, axis] = torch.from_numpy(transform).float(), True
+    learner.findings["axes"] = [
+        {"latent": int(axis), "kind": "fitted", "chance": 1, "shift_log_odds": 9, "slope_log_odds": 9}
+    ]
+    page = explain(model, [], "")
+    assert "“mix 1” is carried by “d” (64%) and “c” (36%)." in words(page)
+    assert "CMBRL finds one blanket" in words(page)
+    assert "That needs data" in words(page)
+    names = [label.get_text() for label in pictures(page)["traversals"].figure.axes[0].get_yticklabels()]
+    assert sorted(names) == ["a", "b", "c*", "mix 1"]
+
+
+@pytest.fixture(scope="module")
+def regression():
+    rng = np.random.default_rng(0)
+    x = rng.random((36, 1, 32, 32), np.float32)
+    y = 100 * x.mean((1, 3))[:, :2]
+    options = QUICK | {
+        "encoder": "conv",
+        "encoder_width": 8,
+        "n_latents": 3,
+        "batch_size": 4,
+        "kl_weight": 1e-3,
+    }
+    model = CGUBayesRegressor(random_state=0, verbose=False, **options).fit(x, y)
+    model.learner_.transform = torch.eye(3)  # So few steps leave every latent inactive.
+    return model, x, y
+
+
+def test_images_with_several_targets_from_arrays(regression, tmp_path):
+    model, x, y = regression
+    np.savez(tmp_path / "d.npz", X=x, y=y)
+    page = explain(model, model_splits(model, tmp_path / "d.npz"), "")
+    assert "No shortcut was looked for." in page.sections
+    assert pictures(page).keys() == {*FIGURES} - {"responses"}
+    assert pictures(page)["saliency"].caption.startswith("Grad-CAM")
+    low, high = model.predict_interval(x, 0.9)
+    assert scores(page)[0][-1] == f"{((low <= y) & (y <= high)).mean():.1%}"
+
+
+def test_several_targets_are_one_node(regression):
+    learner = regression[0].learner_
+    learner.graphs[:] = False
+    learner.graphs[0, 0, 3] = learner.graphs[0, 0, 4] = learner.graphs[1, 0, 4] = True
+    learner.graphs[:, 3, 4] = learner.graphs[2, 5, 1] = True
+    expected = np.zeros((5, 5))
+    expected[0, 3], expected[4, 1] = 2 / 3, 1 / 3
+    assert edge_chances(learner) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x, y: {"images": x}, "holds images"),
+        (lambda x, y: {"X": x[:, 0]}, r"rows of shape \(1, 32, 32\)"),
+        (lambda x, y: {"X": x, "y": y[1:]}, "needs 36 rows of 2"),
+        (lambda x, y: {"X": x, "y": y * np.nan}, "finite numbers"),
+        (lambda x, y: {"X": x, "y": y.astype(object)}, "Python objects"),
+    ],
+)
+def test_bad_arrays(regression, tmp_path, change, message):
+    model, x, y = regression
+    np.savez(tmp_path / "d.npz", **change(x, y))
+    with pytest.raises(InputError, match=message):
+        model_splits(model, tmp_path / "d.npz")
+
+
+def test_any_other_learner_gets_what_needs_only_predictions():
+    table = simulate_table(0, rows=20)
+    learner = ERMLearner(Problem(table.x.shape[1:], Categorical(2), 3), BaseSettings(steps=3), seed=0)
+    model = CGUBayesClassifier.from_learner(learner.fit(table.x, table.y, table.domain), {})
+    page = explain(model, split_examples(model, Examples(table.x, table.y, None)), "", most_rows=50)
+    assert pictures(page).keys() == {"calibration", "rejection"}
+    assert scores(page)[0][1:3] == ["50 of 60", "not known"]

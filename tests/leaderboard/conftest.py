@@ -1,0 +1,59 @@
+import csv
+import io
+import json
+from itertools import count
+
+import pytest
+
+from cgu_domainbed.cli import main
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "sweep"
+
+
+@pytest.fixture
+def write_job(folder):
+    """Write a job. Each item of `scores` is a checkpoint: one score for all splits, or (in, out) pairs."""
+    numbers = count()
+
+    def write(scores=(0.5,), envs=(0,), trial=0, draw=0, done=True, recorded=None, **args):
+        job = folder / f"job{next(numbers)}"
+        job.mkdir(parents=True)
+        place = {"test_envs": list(envs), "trial_seed": trial, "hparams_seed": draw, "output_dir": str(job)}
+        args = {"algorithm": "ERM", "dataset": "ColoredMNIST", "seed": 0, "hparams": None} | place | args
+        with (job / "results.jsonl").open("w") as file:
+            for index, checkpoint in enumerate(scores):
+                record = {"args": args, "hparams": recorded or {"lr": draw + 0.5}, "step": 100 * index}
+                pairs = [(checkpoint, checkpoint)] * 3 if isinstance(checkpoint, float) else checkpoint
+                for env, pair in enumerate(pairs):
+                    record[f"env{env}_in_acc"], record[f"env{env}_out_acc"] = pair
+                print(json.dumps(record, sort_keys=True), file=file)
+        if done:
+            (job / "done").write_text("done")
+        return job
+
+    return write
+
+
+@pytest.fixture
+def report(folder, capsys):
+    def report(*options, path=folder):
+        assert main(["report", str(path), *map(str, options)]) == 0, capsys.readouterr().err
+        return capsys.readouterr().out
+
+    return report
+
+
+@pytest.fixture
+def cell(report):
+    """The one line of the CSV report that has the given values."""
+
+    def cell(*options, **wanted):
+        wanted = {"selection": "training-domain", "domain": "+90%"} | wanted
+        rows = csv.DictReader(io.StringIO(report("--format", "csv", *options)))
+        (row,) = [row for row in rows if wanted.items() <= row.items()]
+        return row
+
+    return cell

@@ -1,0 +1,100 @@
+import gzip
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.metrics import r2_score, root_mean_squared_error
+
+from cgu_domainbed.cli import main
+
+AWKWARD = "[a]_b & 50% <i>#$x^$|\\ α é ő 中"
+
+
+def regression(y):
+    moments = {"mean_square": np.mean(y**2), "variance": np.var(y)}
+    return {
+        "metric": "1-relative_mse",
+        "target_unit": "kPa",
+        "target_moments": {"env0_in": moments, "env1_in": moments},
+        "environments": ["1:1", AWKWARD],
+        "simulated": True,
+    }
+
+
+@pytest.fixture
+def mixed_sweep(write_job):
+    for env in range(3):
+        for dataset in ("ColoredMNIST", "A_dataset_with_a_very_long_name"):
+            write_job([0.3 + env / 7], [env], dataset=dataset, recorded={"cache": "/home/me/cache"})
+            write_job([0.8], [env], dataset=dataset, algorithm=AWKWARD, done=env > 0)
+    for env in range(2):
+        write_job([[(0.9, 0.8)] * 2], [env], dataset="Sheet", recorded=regression(np.arange(5.0)))
+
+
+def test_regression_in_its_own_units(write_job, cell):
+    y = np.random.default_rng(0).normal(50, 10, 100)
+    predictions = [y + np.linspace(-spread, spread, 100) for spread in (3, 9)]
+    errors = [np.sum((predicted - y) ** 2) / np.sum(y**2) for predicted in predictions]
+    for env, error in enumerate(errors):
+        write_job([[(1 - error, 0.0)] * 2], [env], dataset="Sheet", recorded=regression(y))
+    truths = {
+        "relative_mse": [100 * error for error in errors],
+        "rmse": [root_mean_squared_error(y, predicted) for predicted in predictions],
+        "r2": [r2_score(y, predicted) for predicted in predictions],
+    }
+    for metric, (best, worst) in truths.items():
+        assert float(cell(metric=metric, domain="1:1")["mean"]) == pytest.approx(best)
+        assert float(cell(metric=metric, domain="Worst")["mean"]) == pytest.approx(worst)
+
+
+def test_regression_is_labelled_and_never_averaged_with_accuracy(mixed_sweep, report):
+    text = report("--brief", "--selection", "training-domain")
+    assert text.count("Sheet") == text.count("Sheet (simulated)") == 3 and "RMSE (kPa)" in text
+    averages = text.split("### Averages")[1]
+    assert "ColoredMNIST" in averages and "Sheet" not in averages
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles(mixed_sweep, report, tmp_path):
+    report("--output", tmp_path / "report.tex")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
+    process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert process.returncode == 0, process.stdout
+
+
+def test_names_cannot_break_the_markup(mixed_sweep, report):
+    assert "<i>" not in report("--format", "html") and "&lt;i&gt;" in report("--format", "html")
+    table = report("--selection", "oracle").split("\n\n| ")[1].split("\n\n")[0]
+    assert len({line.replace("\\|", "").count(" | ") for line in table.splitlines()}) == 1
+
+
+@pytest.mark.parametrize("name", ["records.jsonl", "records.jsonl.gz"])
+def test_an_export_gives_the_same_report(mixed_sweep, report, tmp_path, capsys, name):
+    export, again = tmp_path / name, tmp_path / f"again-{name}"
+    report("--export", export)
+    report("--export", again, path=export)
+    assert export.read_bytes() == again.read_bytes()
+    content = gzip.decompress(export.read_bytes()) if name.endswith(".gz") else export.read_bytes()
+    assert str(tmp_path).encode() not in content and b"home/me" not in content
+    for format in ("markdown", "csv"):
+        assert report("--format", format, path=export) == report("--format", format).replace("/home/me/", "")
+
+    export.write_bytes(content[: content.rindex(b"\n", 0, -1)])
+    assert main(["report", str(export)]) == 1 and "damaged" in capsys.readouterr().err
+
+
+def test_plot_names_its_panels_and_is_reproducible(mixed_sweep, report, tmp_path):
+    with pytest.warns(UserWarning, match="Glyph"):
+        for name in ("a.svg", "b.svg"):
+            report("--plot", tmp_path / name)
+    picture = (tmp_path / "a.svg").read_text()
+    assert picture == (tmp_path / "b.svg").read_text()
+    assert all(text in picture for text in ("Sheet (simulated)", "-90%", "no result", "Training-domain"))
+
+
+def test_reports_need_neither_torch_nor_the_host(mixed_sweep, folder):
+    block = "import sys; sys.modules.update(torch=None, domainbed=None, matplotlib=None, pandas=None)"
+    code = f"{block}; from cgu_domainbed.cli import main; sys.exit(main())"
+    subprocess.run([sys.executable, "-c", code, "report", folder], check=True, capture_output=True)

@@ -1,0 +1,49 @@
+import torch
+from torch import nn
+
+from cgu_domainbed.heads.network import BatchedHeads
+from cgu_domainbed.heads.training import Task, held_out_folds, train_heads
+from cgu_domainbed.likelihoods import Categorical
+from cgu_domainbed.randomness import Noise
+
+
+def test_batched_heads_train_as_separate_networks_do():
+    torch.manual_seed(0)
+    masks = torch.tensor([[1, 1, 0, 0], [0, 1, 1, 1], [0, 0, 0, 1]]).bool()
+    x, y = torch.randn(50, 4), torch.randint(3, (50,))
+    batched = BatchedHeads(masks, 5, torch.zeros(3))
+    separate = []
+    for head, mask in enumerate(masks):
+        inputs = int(mask.sum())
+        layers = nn.ModuleList([nn.Linear(inputs, 5), nn.Linear(5, 3, bias=False), nn.Linear(inputs, 3)])
+        starts = [batched.hidden[head][:, mask], batched.hidden_bias[head, :, 0], batched.output[head]]
+        starts += [batched.linear[head][:, mask], batched.bias[head, :, 0]]
+        for parameter, start in zip(layers.parameters(), starts, strict=True):
+            parameter.data = start.detach().clone()
+        separate.append(layers)
+
+    def apart():
+        pairs = zip(separate, masks, strict=True)
+        return torch.stack([out(first(x[:, m]).relu()) + skip(x[:, m]) for (first, out, skip), m in pairs], 1)
+
+    for forward, module in ((lambda: batched(x), batched), (apart, nn.ModuleList(separate))):
+        optimiser = torch.optim.SGD(module.parameters(), 0.3)
+        for _ in range(20):
+            optimiser.zero_grad()
+            sum(nn.functional.cross_entropy(logits, y) for logits in forward().unbind(1)).backward()
+            optimiser.step()
+    assert batched(x).std() > 0.1
+    torch.testing.assert_close(batched(x), apart())
+
+
+def test_an_offset_explains_the_shortcut_away():
+    torch.manual_seed(0)
+    y = torch.randint(2, (4000,))
+    x = (2 * y[:, None] - 1) * torch.tensor([0.5, 1.0]) + torch.randn(4000, 2)
+    shortcut_logits = torch.stack([-x[:, 1], x[:, 1]], 1)  # The true log p(y | second column).
+    offsets = torch.stack([torch.zeros(4000, 2), shortcut_logits], 1)
+    held_out = held_out_folds(torch.arange(4000) % 10, 2)
+    task = Task(Categorical(2), x, Categorical(2).features(y), torch.ones(2, 2), held_out, offsets=offsets)
+    heads, _ = train_heads(task, 0, 600, Noise(0))
+    slopes = heads.linear.diff(dim=1)[:, 0]
+    torch.testing.assert_close(slopes, torch.tensor([[1.0, 2.0], [1.0, 0.0]]), atol=0.3, rtol=0)

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+
+from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
+from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.likelihoods import Categorical
+from cgu_domainbed.methods import CGUBayesLearner
+from cgu_domainbed.methods.learner import Problem
+from cgu_domainbed.rows import Batch, RowStore
+from cgu_domainbed.settings import Settings
+
+QUICK = {"sampler_effort": 0.1, "head_steps": 200, "n_graphs": 3, "verbose": False, "random_state": 0}
+pytestmark = pytest.mark.filterwarnings("ignore::cgu_domainbed.graphs.ConvergenceWarning")
+
+
+def fitted(estimator, table, **settings):
+    train = table.domain < 2
+    return estimator(**QUICK | settings).fit(table.x[train], table.y[train], domains=table.domain[train])
+
+
+def held_out_score(model, table):
+    return model.score(table.x[table.domain == 2], table.y[table.domain == 2])
+
+
+@pytest.mark.parametrize("method", ["CGUBayes", "CMBRL", "CGUBayesPlusPlus"])
+def test_a_reversed_shortcut_does_no_harm(method):
+    table = simulate_table(0, rows=1000)
+    assert held_out_score(fitted(CGUBayesClassifier, table, method=method), table) > 0.78
+
+
+def test_without_the_cut_it_does():
+    table = simulate_table(0, rows=1000)
+    assert held_out_score(fitted(CGUBayesClassifier, table, cut="none", align=False), table) < 0.5
+
+
+def test_the_graphs_recover_the_roles():
+    roles = fitted(CGUBayesClassifier, simulate_table(0, rows=1000)).learner_.roles()
+    assert roles.blanket[:, :5].all()
+    assert roles.unstable.mean(0)[:9].round().nonzero()[0].tolist() == [4]
+
+
+def test_the_papers_recipe_leaves_out_the_children_of_the_domain():
+    table = simulate_table(0, rows=500)
+    model = fitted(CGUBayesClassifier, table, recipe="paper", encoder="columns", sampler_effort=0.02)
+    assert model.findings_["verdict"] == "not_examined"
+    assert not model.learner_.group.heads.masks[:, 4].any()
+
+
+def test_a_cause_that_the_linear_score_misses_is_used():
+    table = simulate_table(0, [], rows=1000, n_noise=0)
+    table.y[:] = table.x[:, 0] * table.x[:, 1] > 0
+    assert held_out_score(fitted(CGUBayesClassifier, table), table) > 0.9
+
+
+def test_regression_is_calibrated_and_ignores_the_unit():
+    table = simulate_table(0, [(2, 1, 2)], rows=1000, n_classes=None)
+    x, y, train = table.x, np.column_stack([table.y, -table.y + table.x[:, 8]]), table.domain < 2
+    mega, pascal = (
+        CGUBayesRegressor(**QUICK).fit(x[train], unit * y[train], table.domain[train]) for unit in (1, 1e6)
+    )
+    lower, upper = pascal.predict_interval(x[~train])
+    assert np.mean((lower < 1e6 * y[~train]) & (1e6 * y[~train] < upper)) == pytest.approx(0.9, abs=0.03)
+    assert pascal.score(x[~train], 1e6 * y[~train]) == pytest.approx(
+        mega.score(x[~train], y[~train]), abs=0.005
+    )
+
+
+def test_the_store_keeps_each_row_once_up_to_its_limit():
+    store = RowStore(limit=4)
+    assert store.admit(torch.tensor([7, 7, 3])) == [0, 2]
+    assert store.admit(torch.tensor([3, 1, 2, 5])) == [1, 2]
+
+
+def stepping(**settings):
+    learner = CGUBayesLearner(Problem((3,), Categorical(2), 1), Settings(**settings), seed=0)
+    y = (torch.arange(100) < 25).long()
+    return learner, Batch(torch.randn(100, 3), y, 0 * y, torch.arange(100))
+
+
+def test_before_the_heads_exist_it_predicts_the_class_frequencies():
+    learner, batch = stepping()
+    learner.step(batch)
+    assert learner.predict(batch.x).parameters.exp().numpy() == pytest.approx(
+        np.tile([0.75, 0.25], (100, 1)), abs=0.01
+    )
+
+
+def test_non_finite_data_and_loss_stop_the_run():
+    learner, batch = stepping(encoder="mlp")
+    learner.ivae.coder.decoder[0].bias.data.fill_(torch.inf)
+    with pytest.raises(InputError, match="loss is not finite"):
+        learner.step(batch)
+    batch.x[3, 1] = torch.nan
+    with pytest.raises(InputError, match="NaN"):
+        learner.step(batch)

@@ -1,0 +1,70 @@
+"""The tensor formulas against naive ones, written row by row from the supplement."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import softmax
+
+from cgu_domainbed.heads.uncertainty import epistemic_uncertainty, head_weights, mix_heads
+from cgu_domainbed.likelihoods import Categorical, Gaussian
+
+seeded = settings(derandomize=True, deadline=None, max_examples=20)
+shapes = given(seed=st.integers(0, 999), members=st.integers(1, 6), size=st.integers(2, 4))
+
+
+def naive_categorical(logits, weights):
+    members = [softmax(row) for row in logits]
+    total = stats.entropy(sum(w * p for w, p in zip(weights, members, strict=True)))
+    return total, sum(w * stats.entropy(p) for w, p in zip(weights, members, strict=True))
+
+
+def naive_gaussian(parameters, weights):
+    total = aleatoric = 0
+    means, log_variances = np.split(parameters, 2, axis=1)
+    for mean, variance in zip(means.T, np.exp(log_variances).T, strict=True):
+        second_moment = weights @ (variance + mean**2)
+        total += stats.norm(scale=np.sqrt(second_moment - (weights @ mean) ** 2)).entropy()
+        aleatoric += weights @ stats.norm(scale=np.sqrt(variance)).entropy()
+    return total, aleatoric
+
+
+@pytest.mark.parametrize(("family", "naive"), [(Categorical, naive_categorical), (Gaussian, naive_gaussian)])
+@seeded
+@shapes
+def test_uncertainties_match_the_naive_formulas(family, naive, seed, members, size):
+    rng, likelihood = np.random.default_rng(seed), family(size)
+    parameters = 2 * rng.normal(size=(3, members, likelihood.n_parameters))
+    weights = rng.dirichlet(np.ones(members), 3)
+    of_one_head = epistemic_uncertainty(likelihood, torch.tensor(parameters))
+    mixture = mix_heads(likelihood, torch.tensor(parameters), torch.tensor(weights), of_one_head)
+    for row in range(3):
+        total, aleatoric = naive(parameters[row], weights[row])
+        found = [mixture.total[row], mixture.aleatoric[row], mixture.epistemic[row]]
+        assert found == pytest.approx([total, aleatoric, total - aleatoric], abs=1e-6)
+        total, aleatoric = naive(parameters[row], np.full(members, 1 / members))
+        assert of_one_head[row] == pytest.approx(total - aleatoric, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("weighting", "expected"),
+    [("exponential", np.exp([-0.2, -0.8])), ("inverse", [10, 2.5]), ("uniform", [1, 1])],
+)
+def test_weights_follow_their_rule_and_skip_a_head_that_knows_nothing(weighting, expected):
+    weights = head_weights(torch.tensor([[0.1, 0.4, 0.0]]), torch.tensor([True, True, False]), weighting, 2)
+    assert weights[0].tolist() == pytest.approx([*(expected / np.sum(expected)), 0])
+
+
+def test_combining_gaussians_is_bayes_rule():
+    # y ~ N(0, 1), a = y + N(0, 1) = 1, b = y + N(0, 1/2) = 2.
+    given_a, given_b = torch.tensor([1 / 2, np.log(1 / 2)]), torch.tensor([4 / 3, np.log(1 / 3)])
+    combined = Gaussian(1).combine(given_a, given_b, torch.zeros(2))
+    assert combined.tolist() == pytest.approx([5 / 4, np.log(1 / 4)])
+
+
+def test_gaussian_density_and_interval_match_scipy():
+    parameters, truth = torch.tensor([3.0, np.log(4.0)]), stats.norm(3, 2)
+    assert Gaussian(1).nll(parameters, torch.tensor([0.5])) == pytest.approx(-truth.logpdf(0.5))
+    assert [end.item() for end in Gaussian(1).interval(parameters, 0.9)] == pytest.approx(truth.interval(0.9))

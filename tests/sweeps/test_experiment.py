@@ -1,0 +1,88 @@
+from dataclasses import replace
+
+import pytest
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.sweeps.experiment import read_experiment
+from cgu_domainbed.sweeps.manifest import Manifest
+from cgu_domainbed.sweeps.plan import plan_jobs
+
+BASE = 'datasets = ["PACS"]\nalgorithms = ["ERM"]\n'
+DOMAINS = {"PACS": ["A", "C", "P", "S"]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", **overrides):
+        (tmp_path / "x.toml").write_bytes(text.encode(encoding))
+        return read_experiment(tmp_path / "x.toml", **overrides)
+
+    return read
+
+
+def plan(experiment):
+    return plan_jobs(experiment, DOMAINS, lambda *args: 0)
+
+
+def test_rows_inherit_and_override(read):
+    text = 'steps = 5\nhparams = {a = 1, b = 2}\n[[rows]]\nalgorithm = "IRM"\nsteps = 9\nhparams = {b = 3}\n'
+    rows = read(BASE + text + "draws = 2", draws=7).rows
+    assert [(row.label, row.steps, row.draws, row.hparams) for row in rows] == [
+        ("ERM", 5, 7, {"a": 1, "b": 2}),
+        ("IRM", 9, 7, {"a": 1, "b": 3}),
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows(read, encoding):
+    text = BASE + 'title = "α"\n'
+    assert read(text.replace("\n", "\r\n"), encoding) == read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("trails = 3", "Did you mean 'trials'"),
+        ("trials = 0", "at least 1"),
+        ("trials = true", "whole number"),
+        ("steps = three", "line 3"),
+        ("format = 2", "Upgrade"),
+        ("holdout_fraction = 1.0", "between 0 and 1"),
+        ("held_out = []", "indices or names"),
+        ("held_out = {VLCS = [0]}", "which datasets lacks"),
+        ("held_out = [4]", "no domain with index 4"),
+        ('held_out = ["s"]', "Did you mean 'S'"),
+        ("hparams = {lr = nan}", "cannot hold"),
+        ('[[rows]]\nlabel = "x"', "names no algorithm"),
+        ('[[rows]]\nalgorithm = "IRM"\ntrials = 2', "Move it above"),
+        ('[[rows]]\nalgorithm = "ERM"\nsteps = 2', "two rows are labelled"),
+        ('[[rows]]\nalgorithm = "ERM"\nlabel = "again"', "same settings"),
+    ],
+)
+def test_mistakes_are_named(read, text, message):
+    with pytest.raises(InputError, match=message):
+        plan(read(BASE + text))
+
+
+def test_pair_jobs_are_only_those_that_the_held_out_domain_needs(read):
+    jobs = plan(read(BASE + 'held_out = ["C", 1]\nleave_one_out = true\ntrials = 1\nfirst_trial = 5'))
+    assert [job.args["test_envs"] for job in jobs] == [[1], [0, 1], [1, 2], [1, 3]]
+    assert {job.args["trial_seed"] for job in jobs} == {5}
+
+
+def test_a_larger_sweep_reuses_folders_and_other_settings_do_not(read):
+    def names(text):
+        return {job.name for job in plan(read(BASE + text))}
+
+    assert names("trials = 1\nheld_out = [0]") < names("trials = 2\ndraws = 2\nsave_models = true")
+    assert not names("") & (names("steps = 9") | names("hparams = {lr = 0.1}"))
+
+
+def test_manifest_keeps_earlier_labels_until_they_are_reused(read, tmp_path):
+    manifest = Manifest()
+    manifest.update("", plan(read(BASE + '[[rows]]\nalgorithm = "IRM"')), DOMAINS)
+    manifest.update("", plan(read(BASE + "steps = 9")), DOMAINS)
+    manifest.update("", [replace(job, label="Renamed") for job in plan(read(BASE + "steps = 9"))], DOMAINS)
+    manifest.write(tmp_path)
+    rows = Manifest.read(tmp_path).rows
+    assert rows == {"Renamed": {"algorithm": "ERM", "steps": 9}, "IRM": {"algorithm": "IRM"}}

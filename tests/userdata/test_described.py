@@ -1,0 +1,111 @@
+"""TOML descriptions as DomainBed datasets."""
+
+import json
+import runpy
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.userdata.description import read_description
+from cgu_domainbed.userdata.standardising import standardised
+
+PATIENTS = 'data = "patients.csv"\ndomain = "site"\nignore = ["id", "balance"]\n'
+
+
+@pytest.fixture
+def describe(domainbed, tmp_path, monkeypatch):
+    from cgu_domainbed.plugin.datasets.described import described_datasets
+
+    def dataset(text):
+        (tmp_path / "Mine.toml").write_text(text)
+        monkeypatch.setenv("CGU_DATASETS", str(tmp_path / "Mine.toml"))
+        (found,) = described_datasets()
+        monkeypatch.setattr(domainbed.datasets, found.__name__, found, raising=False)
+        return found
+
+    return dataset
+
+
+def test_the_stock_sweep_reaches_the_data_in_its_child_job(
+    host, domainbed, describe, patients, tmp_path, monkeypatch
+):
+    # Sites of 30 rows: less than a default batch.
+    patients[:90].to_csv(tmp_path / "patients.csv", index=False)
+    describe(f'target = "outcome"\n{PATIENTS}')
+    for name in ("PATH", "PYTHONPATH"):
+        monkeypatch.setenv(name, host.env[name])
+    launchers = domainbed.command_launchers.REGISTRY
+    monkeypatch.setitem(launchers, "first", lambda commands: launchers["local"](commands[:1]))
+    options = "launch --datasets Mine --algorithms ERM --n_hparams 1 --n_trials 1 --single_test_envs"
+    options += " --steps 40 --data_dir none --output_dir out --command_launcher first --skip_confirmation"
+    monkeypatch.setattr(sys, "argv", ["sweep", *options.split()])
+    monkeypatch.chdir(tmp_path)
+    runpy.run_module("domainbed.scripts.sweep", run_name="__main__")
+    (results,) = tmp_path.glob("out/*/results.jsonl")
+    record = json.loads(results.read_text().splitlines()[-1])
+    assert (record["hparams"]["environments"], record["hparams"]["batch_size"]) == (["007", "010", "020"], 24)
+    assert record[f"env{record['args']['test_envs'][0]}_in_acc"] > 0.9
+
+
+@pytest.mark.parametrize("algorithm", ["ERM", "CORAL", "IRM", "CGUBayes"])
+@pytest.mark.parametrize(
+    ("text", "outputs"),
+    [(f'target = "outcome"\n{PATIENTS}', 2), (f'target = "pressure"\n{PATIENTS}', 1), ('data = "scans"', 2)],
+    ids=["classes", "quantity", "folders"],
+)
+def test_each_algorithm_takes_each_kind_of_data(
+    domainbed, describe, patients, scans, algorithm, text, outputs
+):
+    dataset_type = describe(text)
+    hparams = domainbed.hparams_registry.default_hparams(algorithm, "Mine")
+    dataset = dataset_type(None, [2], hparams)
+    model = domainbed.algorithms.get_algorithm_class(algorithm)(
+        dataset.input_shape, dataset.num_classes, 2, hparams
+    )
+    batches = [next(iter(torch.utils.data.DataLoader(dataset[env], hparams["batch_size"]))) for env in (0, 1)]
+    assert np.isfinite(model.update(batches)["loss"])
+    assert model.predict(batches[0][0]).shape == (hparams["batch_size"], outputs)
+
+
+def test_nothing_is_learnt_from_the_held_out_rows_and_equal_rows_stay_apart():
+    table = pd.DataFrame({"dose": np.tile([10.0, 30.0], 500), "fixed": 1.0})
+    training = np.arange(1000) < 800
+    features, names = standardised(table, training, [])
+    assert names == ["dose", "fixed"]
+    np.testing.assert_allclose(features[:4], [[-1, 0], [1, 0]] * 2, atol=1e-3)
+    assert len(np.unique(features, axis=0)) > 800
+    table[~training] = 1e6
+    np.testing.assert_array_equal(standardised(table, training, [])[0][training], features[training])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('data = "a.csv"\ntraget = "y"', "Did you mean 'target'"),
+        ('data = "a.csv"\ntarget = 3', "a quoted name"),
+        ('data = "a.csv"\ntask = "regresion"', "Did you mean 'regression'"),
+        ('data = "a.csv"\nname = "my data"', "cannot name a dataset"),
+        ('target = "y"', "say where"),
+        ("format = 2\nnovelty = 1", "Upgrade"),
+        ("data = a.csv", "line 1"),
+    ],
+)
+def test_bad_descriptions(tmp_path, text, message):
+    (tmp_path / "Mine.toml").write_text(text)
+    with pytest.raises(InputError, match=rf"Mine\.toml: .*{message}"):
+        read_description(tmp_path / "Mine.toml")
+
+
+def test_data_that_the_host_cannot_use(describe, patients, tmp_path):
+    with pytest.raises(InputError, match="'PACS' is taken"):
+        describe('name = "PACS"\ndata = "patients.csv"')
+    with pytest.raises(InputError, match="two or more domains"):
+        describe('name = "One"\ndata = "patients.csv"\ntarget = "outcome"').description()
+    patients.loc[0, "site"] = "tiny"
+    patients.to_csv(tmp_path / "patients.csv", index=False)
+    with pytest.raises(InputError, match="'tiny' of Mine has 1 row"):
+        describe(f'target = "outcome"\n{PATIENTS}').description()
