@@ -1,0 +1,1 @@
+"""Benchmarks of the graph samplers. `python -m benchmarks.samplers --help` lists them."""
