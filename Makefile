@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles nothing below, so Python must keep what it compiles: torch takes 20 s to import from source.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
