@@ -28,7 +28,7 @@ def forward_seconds(extractor: Extractor, paths: list[Path]) -> float:
     with torch.inference_mode():
         start = time.process_time()
         for batch in images.split(extractor.batch_size):
-            extractor.backbone(batch).cpu()
+            extractor.forward(batch).cpu()
         return time.process_time() - start
 
 

@@ -40,6 +40,22 @@ class Rows:
         return replace(self, **{entry.name: getattr(self, entry.name)[index] for entry in fields(self)})
 
 
+class EpochCounter:
+    """How often the average row has been drawn. Batches come with no word of how many rows there are."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.draws = limit, 0
+        self.seen: set[int] = set()
+
+    def count(self, ids: Tensor) -> float:
+        """The epochs so far, these rows included; 0 once there are too many distinct rows to tell."""
+        if len(self.seen) >= self.limit:
+            return 0.0
+        self.draws += len(ids)
+        self.seen.update(ids.tolist())
+        return self.draws / len(self.seen)
+
+
 class RowStore:
     """Keeps each row once, up to a limit.
 

@@ -8,11 +8,14 @@ from cgu_domainbed.declaration import SettingGroup, setting
 FROZEN_SETTINGS = {
     "steps": 801,
     "batch_size": 32,
+    "lr": 1e-3,
+    "collection_share": 0.5,
     "n_latents": 50,
     "supervision": 1.0,
-    "feature_dropout": 0.5,
+    "feature_dropout": 0.2,
 }
 FINETUNE_SETTINGS = {"encoder": "backbone", "batch_size": 32, "n_latents": 50, "supervision": 1.0}
+GROUPS = ("parents", "children", "spouses")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,12 +39,18 @@ class BaseSettings(SettingGroup):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Settings(BaseSettings):
-    """The staged methods: CGU-Bayes, CGU-Bayes++ and CMBRL."""
+class CausalSettings(BaseSettings):
+    """What the papers' methods share."""
 
     recipe: str = setting(
         "robust", "`paper` runs the method as published, without our departures.", choices=("robust", "paper")
     )
+    head_width: int = setting(64, "Hidden units in each head.", bounds=(2, 4096), search=(48, 96))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings(CausalSettings):
+    """The staged methods: CGU-Bayes, CGU-Bayes++ and CMBRL."""
 
     collection_share: float = setting(
         0.35, "Share of the steps that only gather rows for the later stages.", bounds=(0.01, 0.6)
@@ -58,6 +67,12 @@ class Settings(BaseSettings):
         0.0, "Weight of a term that makes the latents predict y.", paper=0.0, bounds=(0, 1000)
     )
     feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
+    repeat_dropout: float | None = setting(
+        0.4,
+        "Dropout on an `mlp` encoder's inputs, phased in once it has seen each row ten times.",
+        paper=0.0,
+        bounds=(0, 0.95),
+    )
     reconstruct: str = setting(
         "pixels", "What the decoder of a `backbone` encoder gives back.", choices=("pixels", "features")
     )
@@ -83,11 +98,10 @@ class Settings(BaseSettings):
     significance: float = setting(0.01, "Level of CMBRL's independence tests.", bounds=(1e-12, 0.5))
     refine_heads: bool | None = setting(
         True,
-        "Try heads on all stable latents and, on few rows, more noise; held-out training rows decide.",
+        "Try heads on all stable latents, and suit their training noise to the number of rows.",
         paper=False,
     )
 
-    head_width: int = setting(64, "Hidden units in each head.", bounds=(2, 4096), search=(48, 96))
     head_steps: int = setting(2000, "The most steps that the heads train for.", bounds=(1, 10**7))
     n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
     weighting: str = setting(
@@ -108,3 +122,43 @@ class Settings(BaseSettings):
     member_noise: float = setting(
         1.0, "Noise on the features of its other members, in standard deviations.", bounds=(0.001, 10)
     )
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class JointSettings(CausalSettings):
+    """The jointly trained CMBRL."""
+
+    group_size: int = setting(6, "Latents in each of z_p, z_c and z_s.", bounds=(1, 256), search=(5, 10))
+    n_spurious: int = setting(4, "Latents in z_o.", bounds=(1, 256))
+    n_components: int = setting(2, "Components of the prior of z_o: the paper's J.", bounds=(1, 100))
+    constraint_weight: float = setting(1.0, "λ₁, the weight of Eq. 4.", bounds=(0, 1e6), search=(0.5, 2))
+    label_weight: float | None = setting(20.0, "Weight of log p(y | z_cmb).", paper=1.0, bounds=(1e-6, 1e6))
+    decoder: str | None = setting(
+        "gated",
+        "`gated` lets z_o only shift and scale each input value; `mlp` treats all latents alike.",
+        paper="mlp",
+        choices=("gated", "mlp"),
+    )
+    warm_up: float | None = setting(
+        0.15, "Share of the steps in which z_o alone reconstructs.", paper=0.0, bounds=(0, 0.5)
+    )
+    swap_weight: float | None = setting(
+        20.0, "Weight of the label's loss on rows decoded with another row's z_o.", paper=0.0, bounds=(0, 1e6)
+    )
+    input_noise: float | None = setting(
+        1.0, "Noise on the trunk's input in training, in standard deviations.", paper=0.0, bounds=(0, 10)
+    )
+    groups: str = setting(",".join(GROUPS), "The groups to predict from.", kind=list, choices=GROUPS)
+    inference: str = setting(
+        "decoder",
+        "`decoder` searches for the latents that decode to the input (Eq. 6); `encoder` is faster.",
+        choices=("decoder", "encoder"),
+    )
+    inference_steps: int = setting(20, "Steps of that search.", bounds=(1, 10**5))
+    blanket_penalty: float = setting(0.5, "λ₂ of Eq. 6, on ‖z_cmb‖².", bounds=(0, 1e6))
+    spurious_penalty: float = setting(0.5, "λ₃ of Eq. 6, on ‖z_o‖².", bounds=(0, 1e6))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class AllSettings(JointSettings, Settings):
+    """Every method's settings, for the interfaces at which the method is a choice too."""

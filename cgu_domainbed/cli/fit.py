@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.cli.prepare import add_format_arguments, table_format
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.settings import Settings
+from cgu_domainbed.settings import AllSettings
 
 if TYPE_CHECKING:
     from cgu_domainbed.estimators import CGUBayesEstimator
@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = dict(map(_setting, args.set))
-    Settings.from_mapping(settings)
+    AllSettings.from_mapping(settings)
     if not 0 <= args.seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}.")
     data_path, out = args.data.expanduser(), args.out.expanduser()
@@ -88,7 +88,7 @@ def _setting(text: str) -> tuple[str, Any]:
     if not equals:
         raise InputError(f"--set takes NAME=VALUE, such as n_graphs=5, and not {text!r}.")
     name = name.replace("-", "_")
-    rule = Settings.rules().get(name)
+    rule = AllSettings.rules().get(name)
     if rule and rule.kind not in (str, list):
         with suppress(ValueError):
             return name, json.loads(value.lower()) if rule.kind is not float else float(value)
@@ -112,7 +112,8 @@ def _introduce(data: "Labelled", held_out: list[str], inferred: bool) -> None:
 
 
 def _summary(model: "CGUBayesEstimator") -> str:
-    found = model.findings_
+    if not (found := model.findings_):
+        return f"{model.method} is trained."
     trained = f"{model.method} fitted its graphs and heads to {found['rows']:,} rows."
     if found["verdict"] == "too_few_rows":
         return f"{trained} They are too few to look for shortcuts."

@@ -54,6 +54,7 @@ def _add_data_dir(parser: argparse.ArgumentParser) -> None:
 def _add_backbone(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backbone", default="resnet50", help="resnet50 (default), dinov2 or a timm name")
     parser.add_argument("--weights", type=Path, help="a local weights file for the backbone")
+    parser.add_argument("--precision", default="float32", help="float32 (default) or bfloat16")
     parser.add_argument("--cache-dir", type=Path, help="default: cgu_cache beside the images' folder")
 
 
@@ -115,7 +116,14 @@ def _run_photos(args: argparse.Namespace) -> None:
 
     is_benchmark = args.dataset in PHOTO_FOLDERS
     folder = args.data_dir / PHOTO_FOLDERS[args.dataset] if is_benchmark else args.folder
-    found = frozen_features(folder, args.backbone, args.weights, args.cache_dir, allow_truncated=is_benchmark)
+    found = frozen_features(
+        folder,
+        args.backbone,
+        args.weights,
+        args.cache_dir,
+        allow_truncated=is_benchmark,
+        precision=args.precision,
+    )
     print(f"{folder} is ready: {len(found.classes)} classes, {found.features[0].shape[1]} features")
     for domain, labels in zip(found.domains, found.labels, strict=True):
         print(f"  {domain}: {len(labels):,} images")

@@ -1,5 +1,6 @@
-"""Short names of backbones. Kept apart from torch, so that a cached feature file is found without it."""
+"""Names of backbones and precisions. Kept apart from torch, so that a cache is found without it."""
 
+PRECISIONS = ("float32", "bfloat16")
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 SHORT_NAMES = {"resnet50": "resnet50.a1_in1k", "dinov2": DINOV2, "facebook/dinov2-small": DINOV2}
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from cgu_domainbed.data.backbones import IMAGE_SIZE, Backbone
@@ -18,7 +18,8 @@ from cgu_domainbed.data.images import read_images
 class Extractor:
     """A backbone made ready for inference, on a GPU if there is one. It takes the backbone over."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, precision: str = "float32") -> None:
+        self.is_halved = precision == "bfloat16"
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         # On a CPU, small batches keep the activations in cache.
         self.batch_size = 64 if self.device.type == "cuda" else max(8, torch.get_num_threads())
@@ -44,7 +45,11 @@ class Extractor:
     def features(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Features of one batch of pixels (n, channels, 224, 224)."""
         images = self.backbone.normalise(torch.from_numpy(pixels).to(self.device))
-        return self.backbone(images.contiguous(memory_format=torch.channels_last)).cpu().numpy()
+        return self.forward(images.contiguous(memory_format=torch.channels_last)).cpu().numpy()
+
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.is_halved):
+            return self.backbone(images).float()
 
 
 def _fold_batch_norm(model: nn.Module) -> None:

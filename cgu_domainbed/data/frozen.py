@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cgu_domainbed.data.backbone_names import timm_name
+from cgu_domainbed.data.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
 from cgu_domainbed.data.folders import scan_folders
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.files import replacing
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 # Part of the key: reword it whenever images.py or extraction.py would give other numbers.
-PREPROCESSING = "upright RGB over white, bilinear 224x224, the backbone's mean and std, float32"
+PREPROCESSING = "upright RGB over white, bilinear 224x224, the backbone's mean and std"
 PART_SIZE = 256
 
 
@@ -45,6 +45,7 @@ def frozen_features(
     cache_dir: str | Path | None = None,
     *,
     allow_truncated: bool = False,
+    precision: str = "float32",
 ) -> FrozenFeatures:
     """Features of `folder`/domain/class/image. The cache defaults to `cgu_cache` beside `folder`."""
     root = Path(os.path.normpath(Path(folder).expanduser().absolute()))
@@ -57,6 +58,7 @@ def frozen_features(
         backbone,
         weights,
         allow_truncated=allow_truncated,
+        precision=precision,
     )
     ends = np.cumsum([len(labels) for labels in found.labels])
     return FrozenFeatures(found.domains, found.classes, np.split(features, ends[:-1]), found.labels)
@@ -70,12 +72,15 @@ def cached_features(
     weights: str | Path | None = None,
     *,
     allow_truncated: bool = False,
+    precision: str = "float32",
 ) -> NDArray[np.float32]:
     """Features (n, d) of any image files. Names enter the key relative to `root`, so `root` can move."""
     if not paths:
         raise InputError("There are no images to extract features from.")
+    if precision not in PRECISIONS:
+        raise InputError(f"There is no precision {precision!r}. {suggest(precision, PRECISIONS)}")
     name = timm_name(backbone)
-    recipe = [FORMAT_VERSION, name, _weights_digest(weights), PREPROCESSING]
+    recipe = [FORMAT_VERSION, name, _weights_digest(weights), PREPROCESSING, precision]
     stamps = file_stamps(paths, root)
     stem = f"{re.sub(r'[^A-Za-z0-9_.]+', '_', name)}-v{FORMAT_VERSION}-{digest(recipe)}"
     file = Path(cache_dir).expanduser() / f"{stem}-{digest(stamps)}.npy"
@@ -87,7 +92,7 @@ def cached_features(
         from cgu_domainbed.data.backbones import load_backbone
         from cgu_domainbed.data.extraction import Extractor
 
-        return Extractor(load_backbone(name, weights))
+        return Extractor(load_backbone(name, weights), precision)
 
     # Parts are keyed by their own files, so replacing one damaged image keeps the work on the others.
     parts_dir = file.with_name(f"{stem}-{digest(str(root))}.parts")

@@ -26,7 +26,7 @@ from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner, Problem
-from cgu_domainbed.settings import Settings
+from cgu_domainbed.settings import AllSettings
 
 VALUES_A_BATCH = 2**20
 
@@ -61,7 +61,7 @@ def find_device(name: str | None) -> torch.device:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class CGUBayesEstimator(BaseEstimator, Settings):
+class CGUBayesEstimator(BaseEstimator, AllSettings):
     """The arguments are the settings of docs/settings.md, and:
 
     Args:
@@ -101,7 +101,7 @@ class CGUBayesEstimator(BaseEstimator, Settings):
         inputs = self._inputs(X, reset=True)
         likelihood, targets = self._encode_targets(y)
         check_consistent_length(inputs, targets, domains)
-        domain = self._encode_domains(domains, len(targets))
+        domain = self._encode_domains(domains, len(targets), learner_type.uses_domains)
 
         problem = Problem(tuple(inputs.shape[1:]), likelihood, len(self.domains_))
         seed = check_random_state(self.random_state).randint(2**31 - 1)
@@ -171,8 +171,8 @@ class CGUBayesEstimator(BaseEstimator, Settings):
 
     def _settings_for(self, learner_type: type[Learner]) -> dict[str, Any]:
         """The settings that were changed; the method refuses any that it does not have."""
-        defaults = Settings().to_dict()
-        checked = Settings.from_mapping(self.to_dict()).to_dict()
+        defaults = AllSettings().to_dict()
+        checked = AllSettings.from_mapping(self.to_dict()).to_dict()
         return {name: value for name, value in checked.items() if value != defaults[name]}
 
     def _inputs(self, X: Any, reset: bool) -> Any:
@@ -206,7 +206,7 @@ class CGUBayesEstimator(BaseEstimator, Settings):
             raise InputError(f"X has shape {np.shape(X)}, but the model takes {self.n_features_in_} columns.")
         return pd.DataFrame(X, columns=self.feature_names_in_).infer_objects()
 
-    def _encode_domains(self, domains: Any, n_rows: int) -> np.ndarray:
+    def _encode_domains(self, domains: Any, n_rows: int, are_used: bool) -> np.ndarray:
         domains = np.zeros(n_rows, int) if domains is None else np.asarray(domains)
         if domains.size != n_rows:
             raise InputError(f"domains has shape {domains.shape}, but must hold one label a row.")
@@ -215,7 +215,7 @@ class CGUBayesEstimator(BaseEstimator, Settings):
             raise InputError(
                 f"The domain of row {codes.argmin()} is missing. Give it one, or leave the row out."
             )
-        if len(self.domains_) == 1:
+        if len(self.domains_) == 1 and are_used:
             message = (
                 "All rows are treated as one domain. A shortcut shows only as a difference between domains, "
                 "so none will be found or cut. Pass fit(X, y, domains=...) with two or more."

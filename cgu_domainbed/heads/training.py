@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -35,10 +36,26 @@ class Task:
     offsets: Tensor | None = None
     """(rows, heads, parameters): a frozen prediction that joins each head's in training only."""
 
-    def with_offsets(self, parameters: Tensor, rows: Tensor, marginal: Tensor) -> Tensor:
+    @cached_property
+    def marginal(self) -> Tensor:
+        return self.likelihood.marginal(self.y)
+
+    def with_offsets(self, parameters: Tensor, rows: Tensor) -> Tensor:
         if self.offsets is None:
             return parameters
-        return self.likelihood.combine(parameters, self.offsets[rows], marginal)
+        return self.likelihood.combine(parameters, self.offsets[rows], self.marginal)
+
+    def held_out_loss(self, heads: BatchedHeads | None) -> Tensor:
+        """Each head's criterion on the rows that it holds out. None stands for heads that know nothing."""
+        rows = self.held_out.any(1).nonzero()[:MOST_VALIDATION_ROWS, 0]
+        judged = self.held_out[rows]
+        fits = predict_rows(heads, self.inputs[rows]) if heads else self.marginal.expand(*judged.shape, -1)
+        shares = judged / judged.sum(0).clamp_min(1)
+        return self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)
+
+    def gain(self, heads: BatchedHeads) -> float:
+        """What the heads tell of held-out rows beyond the offsets, in nats."""
+        return float((self.held_out_loss(None) - self.held_out_loss(heads)).mean())
 
 
 def held_out_folds(fold: Tensor, n_heads: int, only_first: bool = False) -> Tensor:
@@ -48,36 +65,40 @@ def held_out_folds(fold: Tensor, n_heads: int, only_first: bool = False) -> Tens
     return fold[:, None] % 5 == torch.arange(n_heads) % 5
 
 
+def batch_size(n_rows: int) -> int:
+    """Many rows can teach finer detail than the gradients of a small batch would show."""
+    return min(max(BATCH_SIZE, n_rows // 100), 3 * BATCH_SIZE)
+
+
 @torch.enable_grad()
 def train_heads(
-    task: Task, width: int, steps: int, noise: Noise, patience: int = PATIENCE, rate: float = 1e-2
-) -> tuple[BatchedHeads, float]:
-    """The heads, each a running average of its weights at its best check, and their mean held-out loss."""
+    task: Task,
+    width: int,
+    steps: int,
+    noise: Noise,
+    batch: int = BATCH_SIZE,
+    patience: int = PATIENCE,
+    rate: float = 1e-2,
+) -> BatchedHeads:
+    """The heads, each a running average of its weights at its best check."""
     n_rows, n_inputs = task.inputs.shape
-    marginal = task.likelihood.marginal(task.y)
     with noise.initialising():
-        heads = BatchedHeads(task.masks, width, marginal)
+        heads = BatchedHeads(task.masks, width, task.marginal)
     average, best = copy.deepcopy(heads).requires_grad_(False), copy.deepcopy(heads).requires_grad_(False)
     # Adam moves every weight at the same pace, so wide inputs need a slower one.
     rate *= min(1, (32 / n_inputs) ** 0.5)
     optimiser = torch.optim.AdamW(heads.parameters(), rate, weight_decay=0.05, fused=True)
     pairs = list(zip(average.parameters(), heads.parameters(), strict=True))
     trained = (~task.held_out).float()
-    validation = task.held_out.any(1).nonzero()[:MOST_VALIDATION_ROWS, 0]
-    check_every = min(max(10, n_rows // BATCH_SIZE), 150)
+    check_every = min(max(10, n_rows // batch), 150)
 
-    def held_out_loss() -> Tensor:
-        judged = task.held_out[validation]
-        fits = task.with_offsets(predict_rows(average, task.inputs[validation]), validation, marginal)
-        return task.likelihood.criterion(fits, task.y[validation, None], judged / judged.sum(0).clamp_min(1))
-
-    lowest, last_gain = held_out_loss(), 0
+    lowest, last_gain = task.held_out_loss(average), 0
     lowest_total = float(lowest.mean())
     for step in range(1, steps + 1):
-        rows = noise.integers(n_rows, BATCH_SIZE)
+        rows = noise.integers(n_rows, batch)
         inputs = task.draw(rows) if task.draw else task.inputs[rows]
-        fits = task.with_offsets(heads(inputs), rows, marginal)
-        loss = (task.likelihood.training_loss(fits, task.y[rows, None]) * trained[rows]).sum() / BATCH_SIZE
+        fits = task.with_offsets(heads(inputs), rows)
+        loss = (task.likelihood.training_loss(fits, task.y[rows, None]) * trained[rows]).sum() / batch
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -88,7 +109,7 @@ def train_heads(
             continue
         if not loss.isfinite():
             raise InputError("The heads' loss is not finite. Check the data for extreme values.")
-        current_loss = held_out_loss()
+        current_loss = task.held_out_loss(average)
         # With too few rows for a fold, there is nothing to stop on.
         improved = (current_loss < lowest) | (task.held_out.sum(0) < 2)
         lowest = torch.where(improved, current_loss, lowest)
@@ -98,7 +119,7 @@ def train_heads(
             lowest_total, last_gain = float(lowest.mean()), step
         elif step - last_gain >= patience * check_every:
             break
-    return best, float(lowest.mean())
+    return best
 
 
 @torch.no_grad()
@@ -114,5 +135,5 @@ def cross_predict(
     half = fold % 2
     held_out = (half[:, None] == torch.arange(2)).repeat(1, len(masks))
     task = Task(likelihood, inputs, y, masks.repeat_interleave(2, 0), held_out)
-    heads, _ = train_heads(task, width=48, steps=600, noise=noise, patience=3)
+    heads = train_heads(task, width=48, steps=600, noise=noise, patience=3)
     return predict_rows(heads, inputs).unflatten(1, (-1, 2))[torch.arange(len(y)), :, half]

@@ -1,6 +1,7 @@
 """The NF-iVAE with an encoder q(z | x), trained on the ELBO plus score matching (Eq. 29-31)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,12 @@ from cgu_domainbed.randomness import Noise
 from cgu_domainbed.settings import Settings
 
 COLUMN_NOISE = 0.05
+
+Dropout = Callable[[Tensor], Tensor]
+
+
+def _keep(features: Tensor) -> Tensor:
+    return features
 
 
 class ColumnCoder(nn.Module):
@@ -26,7 +33,7 @@ class ColumnCoder(nn.Module):
         self.log_spread = nn.Parameter(torch.full((n_columns,), math.log(COLUMN_NOISE)))
         self.decoder = nn.Identity()
 
-    def forward(self, x: Tensor, noise: Noise | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         x = self.scaler(x)
         return x, self.log_spread.expand_as(x), x, x
 
@@ -38,7 +45,7 @@ class NetworkCoder(nn.Module):
 
     def __init__(self, kind: str, input_shape: tuple[int, ...], settings: Settings, pretrained: bool) -> None:
         super().__init__()
-        self.kind, self.n_latents, self.dropout = kind, settings.n_latents, settings.feature_dropout
+        self.kind, self.n_latents = kind, settings.n_latents
         self.decodes_features = kind == "backbone" and settings.reconstruct == "features"
         self.scaler = input_scaler(input_shape)
         self.trunk = Trunk(kind, input_shape, settings, pretrained)
@@ -50,14 +57,12 @@ class NetworkCoder(nn.Module):
         else:
             self.decoder = ImageDecoder(self.n_latents, input_shape)
 
-    def forward(self, x: Tensor, noise: Noise | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """q's mean and log spread, the full features, and what the decoder should give back."""
         standardised = self.scaler(x)
         seen = x if self.trunk.is_pretrained else standardised
-        if noise and self.kind == "mlp":
-            seen = noise.drop(seen, self.dropout)
-        hidden = self.trunk(seen)
-        kept = noise.drop(hidden, self.dropout) if noise and self.kind != "mlp" else hidden
+        hidden = self.trunk(drop(seen) if self.kind == "mlp" else seen)
+        kept = hidden if self.kind == "mlp" else drop(hidden)
         mean, log_spread = self.posterior(kept).chunk(2, -1)
         features = standardised.flatten(1) if self.kind == "mlp" else hidden
         # Detached, or the encoder would make its features easy to reconstruct by making them constant.
@@ -94,9 +99,11 @@ class IVAE(nn.Module):
         decoded = self.coder.decoder(z)
         return self.coder.scaler.invert(decoded) if self.decodes_inputs else decoded
 
-    def loss(self, x: Tensor, condition: Tensor, noise: Noise) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def loss(
+        self, x: Tensor, condition: Tensor, noise: Noise, dropout: float = 0.0
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """A loss with the gradient of Eq. 29 (per input value), the sampled latents, and figures to log."""
-        mean, log_spread, _, target = self.coder(x, noise)
+        mean, log_spread, _, target = self.coder(x, lambda features: noise.drop(features, dropout))
         epsilon = noise.normal(mean)
         z = mean + log_spread.exp() * epsilon
         squared_error = (self.coder.decoder(z) - target).square().mean()

@@ -52,6 +52,7 @@ class Learner(nn.Module):
 
     name: ClassVar[str]
     settings_type: ClassVar[type[BaseSettings]] = BaseSettings
+    uses_domains: ClassVar[bool] = True
 
     def __init__(self, problem: Problem, settings: BaseSettings, seed: int, pretrained: bool = True) -> None:
         """`pretrained=False` skips a backbone's download, when saved weights are about to be loaded."""

@@ -1,10 +1,13 @@
 """CGU-Bayes++: predictors on the encoder's full features join the weighted mixture."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from cgu_domainbed.heads.group import HeadGroup
-from cgu_domainbed.heads.training import Task, held_out_folds, train_heads
+from cgu_domainbed.heads.ridge import solve_heads
+from cgu_domainbed.heads.training import Task, batch_size, held_out_folds, train_heads
 from cgu_domainbed.latent.ivae import COLUMN_NOISE
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.methods.staged import Inputs
@@ -14,6 +17,8 @@ from cgu_domainbed.shortcuts.cut import draw_axes, make_cut
 from cgu_domainbed.shortcuts.investigation import Case
 
 HEADS_A_MEMBER = 5
+NARROW = 200  # Features.
+LEAST_GAIN = 0.75  # Of the best member's, on held-out training rows.
 
 
 class CGUBayesPlusPlusLearner(CGUBayesLearner):
@@ -52,7 +57,7 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
 
     def groups(self) -> list[tuple[HeadGroup, Inputs]]:
         graphs = super().groups() if "graphs" in self.member_names else []
-        return graphs + [(group, self._feature_inputs) for group in self._member_groups()]
+        return graphs + [(group, self._feature_inputs) for group in self._member_groups().values()]
 
     def train_groups(self, rows: Rows, case: Case, active: Tensor) -> None:
         if "graphs" in self.member_names:
@@ -79,12 +84,25 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
 
         masks = torch.ones(HEADS_A_MEMBER, features.shape[1])
         task = Task(self.likelihood, features, rows.y, masks, held_out, draw, cut.offsets)
-        for group in self._member_groups():
-            heads, _ = train_heads(task, group.width, self.settings.head_steps, self.noise)
+        # Wide inputs make each step dear, and are fitted in fewer.
+        steps = math.ceil(self.settings.head_steps * min(1, NARROW / features.shape[1]))
+        gains = self.findings.setdefault("gains", {})
+        for name, group in self._member_groups().items():
+            if group.width:
+                heads = train_heads(task, group.width, steps, self.noise, batch_size(len(rows)))
+            else:
+                with self.noise.initialising():
+                    heads = solve_heads(task, self.member_noise)
             self.install(group, self._feature_inputs, heads, rows, cut, held_out)
+            gains[name] = task.gain(heads)
+        # U_e does not say how good a member is: a poor one can be just as sure.
+        best = max(gains.values())
+        for name, group in ({"graphs": self.group} | self._member_groups()).items():
+            if gains.get(name, best) < LEAST_GAIN * best and best > 0:
+                group.informative.fill_(False)
 
-    def _member_groups(self) -> list[HeadGroup]:
-        return [group for group in self.members.values() if isinstance(group, HeadGroup)]
+    def _member_groups(self) -> dict[str, HeadGroup]:
+        return {name: group for name, group in self.members.items() if isinstance(group, HeadGroup)}
 
     def _cleaned(self, z: Tensor, features: Tensor) -> Tensor:
         return (features - self.feature_centre - z @ self.shortcut_patterns) / self.feature_scale

@@ -9,11 +9,18 @@ from torch.nn import functional as F
 
 from cgu_domainbed.heads.group import HeadGroup
 from cgu_domainbed.heads.network import BatchedHeads
-from cgu_domainbed.heads.training import Task, cross_predict, held_out_folds, predict_rows, train_heads
+from cgu_domainbed.heads.training import (
+    Task,
+    batch_size,
+    cross_predict,
+    held_out_folds,
+    predict_rows,
+    train_heads,
+)
 from cgu_domainbed.heads.uncertainty import Prediction, head_weights, mix_heads
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.methods.learner import MOST_ROWS, Learner, stage
-from cgu_domainbed.rows import N_FOLDS, Batch, Rows, RowStore
+from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
 from cgu_domainbed.settings import Settings
 from cgu_domainbed.shortcuts.cut import Cut, draw_axes, make_cut
 from cgu_domainbed.shortcuts.investigation import Case, investigate
@@ -21,7 +28,9 @@ from cgu_domainbed.shortcuts.investigation import Case, investigate
 ACTIVE = 0.02  # A latent's variance between rows, over its variance within one.
 COLUMN_STEPS = 100
 FEW_ROWS = 10_000
-NOISE_SCALES = (1.0, 2.0)  # Of q's spread, in the samples that heads train on.
+# Of q's spread, in the samples that heads train on.
+NOISE_ON_FEW_ROWS, NOISE_ON_MANY_ROWS = (1.0, 2.0), (0.5,)
+MEMORISING_EPOCHS = 10
 CALIBRATION_ROWS = 20_000
 UNCERTAINTY_ROWS = 512
 
@@ -71,7 +80,7 @@ class StagedLearner(Learner):
         self.group = HeadGroup(
             self.likelihood, self.n_heads, n_latents, n_latents, settings.head_width, settings.n_draws
         )
-        self.store = RowStore(MOST_ROWS)
+        self.epochs, self.store = EpochCounter(MOST_ROWS), RowStore(MOST_ROWS)
 
     @property
     def collection_share(self) -> float:
@@ -92,7 +101,7 @@ class StagedLearner(Learner):
         self.totals += batch.y.sum(0)
         self.ivae.coder.scaler.observe(batch.x)
         condition = torch.cat([batch.y, F.one_hot(batch.domain, self.problem.n_domains)], 1)
-        loss, z, log = self.ivae.loss(batch.x, condition, self.noise)
+        loss, z, log = self.ivae.loss(batch.x, condition, self.noise, self._dropout(batch))
         if self.supervision:
             # Zeros for the log variances, if any, make this a squared error.
             fit = F.pad(self.supervisor(z), (0, self.likelihood.n_parameters - self.likelihood.size))
@@ -100,6 +109,13 @@ class StagedLearner(Learner):
             log["supervised"] = (self.likelihood.nll(fit, batch.y) * is_labelled).mean()
             loss = loss + self.supervision * log["supervised"]
         return loss, log
+
+    def _dropout(self, batch: Batch) -> float:
+        """The prior sees y, so an encoder that meets a row often learns its label, and fools the heads."""
+        if self.ivae.kind != "mlp":
+            return self.settings.feature_dropout
+        risk = min(self.epochs.count(batch.ids) / MEMORISING_EPOCHS - 1, 1)
+        return max(self.settings.feature_dropout, risk * self.settings.resolved("repeat_dropout"))
 
     @torch.no_grad()
     def collect(self, batch: Batch) -> None:
@@ -214,13 +230,17 @@ class StagedLearner(Learner):
                 return z[index] + (spread * self.noise.normal(spread)) @ self.transform
 
             task = Task(self.likelihood, z, rows.y, widest if widened else masks, held_out, draw, cut.offsets)
-            return train_heads(task, settings.head_width, settings.head_steps, self.noise)
+            size = batch_size(len(rows))
+            heads = train_heads(task, settings.head_width, settings.head_steps, self.noise, size)
+            return heads, task.gain(heads)
 
-        may_overfit = refine and len(rows) < FEW_ROWS and self.ivae.kind != "columns"
-        attempts = {scale: attempt(scale) for scale in (NOISE_SCALES if may_overfit else NOISE_SCALES[:1])}
-        noise_scale = min(attempts, key=lambda scale: attempts[scale][1])
-        self.findings |= {"widened": widened, "noise_scale": noise_scale}
-        heads = attempts[noise_scale][0]
+        scales: tuple[float, ...] = (1.0,)
+        if refine and self.ivae.kind != "columns":
+            scales = NOISE_ON_FEW_ROWS if len(rows) < FEW_ROWS else NOISE_ON_MANY_ROWS
+        attempts = {scale: attempt(scale) for scale in scales}
+        noise_scale = max(attempts, key=lambda scale: attempts[scale][1])
+        heads, gain = attempts[noise_scale]
+        self.findings |= {"widened": widened, "noise_scale": noise_scale, "gains": {"graphs": gain}}
         self.install(self.group, self._latent_inputs, heads, rows, cut, held_out)
 
     def _predicts_better(self, wide: Tensor, narrow: Tensor, z: Tensor, rows: Rows) -> bool:

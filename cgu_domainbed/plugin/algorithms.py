@@ -65,6 +65,12 @@ class CMBRL(LearnerAlgorithm):
     learner_type = METHODS["CMBRL"]
 
 
+class CMBRLJoint(LearnerAlgorithm):
+    """Causal Markov blanket representation learning, trained jointly and without domain labels."""
+
+    learner_type = METHODS["CMBRLJoint"]
+
+
 ALGORITHMS: dict[str, type[LearnerAlgorithm]] = {
-    algorithm.__name__: algorithm for algorithm in (CGUBayes, CGUBayesPlusPlus, CMBRL)
+    algorithm.__name__: algorithm for algorithm in (CGUBayes, CGUBayesPlusPlus, CMBRL, CMBRLJoint)
 }

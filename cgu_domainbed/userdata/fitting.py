@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, OneDomainWarning
+from cgu_domainbed.estimators.base import find_method
 from cgu_domainbed.userdata.labelled import Labelled
 from cgu_domainbed.userdata.labels import spelt_as
 from cgu_domainbed.userdata.pictures import ImageFiles, absolute
@@ -49,7 +50,9 @@ def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, A
     training = ~pd.Series(domains).isin(held_out).to_numpy()
     _review(data, training)
     estimator_type = CGUBayesClassifier if data.has_classes else CGUBayesRegressor
-    defaults = data.recipe.settings() if data.recipe else {}
+    suited = data.recipe.settings() if data.recipe else {}
+    known = find_method(arguments.get("method", estimator_type.method)).settings_type.rules()
+    defaults = {name: value for name, value in suited.items() if name in known}
     model = estimator_type(categorical=data.source.categorical, **defaults | dict(arguments))
     inputs = data.inputs()
     with warnings.catch_warnings():

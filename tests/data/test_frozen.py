@@ -11,6 +11,7 @@ from torchvision import datasets, transforms
 from cgu_domainbed.cli import main
 from cgu_domainbed.data import backbones, extraction, frozen
 from cgu_domainbed.data.backbones import load_backbone
+from cgu_domainbed.data.backbone_names import PRECISIONS
 from cgu_domainbed.data.frozen import frozen_features
 from cgu_domainbed.errors import InputError
 
@@ -66,6 +67,13 @@ def test_features_are_those_of_plain_timm_on_torchvisions_pipeline(photos, tmp_p
     found = frozen_features(photos, NAME, tmp_path / "w.pth")
     np.testing.assert_allclose(found.features[1], network(torch.stack(images)).detach(), atol=1e-4)
     assert found.labels[1].tolist() == list(labels)
+
+
+def test_half_precision_gives_close_features_in_a_cache_of_its_own(photos, weights):
+    full, half = (frozen_features(photos, NAME, weights, precision=name).features[0] for name in PRECISIONS)
+    assert 0 < np.linalg.norm(half - full) < 0.1 * np.linalg.norm(full)
+    with pytest.raises(InputError, match="Did you mean 'bfloat16'"):
+        frozen_features(photos, NAME, weights, precision="bfloat")
 
 
 def test_the_command_builds_a_cache_that_needs_no_backbone(photos, weights, monkeypatch):

@@ -1,9 +1,12 @@
+import pytest
 import torch
+from sklearn.linear_model import Ridge
 from torch import nn
 
 from cgu_domainbed.heads.network import BatchedHeads
+from cgu_domainbed.heads.ridge import solve_heads
 from cgu_domainbed.heads.training import Task, held_out_folds, train_heads
-from cgu_domainbed.likelihoods import Categorical
+from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
 
 
@@ -44,6 +47,20 @@ def test_an_offset_explains_the_shortcut_away():
     offsets = torch.stack([torch.zeros(4000, 2), shortcut_logits], 1)
     held_out = held_out_folds(torch.arange(4000) % 10, 2)
     task = Task(Categorical(2), x, Categorical(2).features(y), torch.ones(2, 2), held_out, offsets=offsets)
-    heads, _ = train_heads(task, 0, 600, Noise(0))
+    heads = train_heads(task, 0, 600, Noise(0))
     slopes = heads.linear.diff(dim=1)[:, 0]
     torch.testing.assert_close(slopes, torch.tensor([[1.0, 2.0], [1.0, 0.0]]), atol=0.3, rtol=0)
+
+
+@pytest.mark.parametrize("n_inputs", [5, 300], ids=["primal", "dual"])
+def test_solved_heads_point_where_scikit_learns_ridge_does(n_inputs):
+    torch.manual_seed(0)
+    x = torch.randn(200, n_inputs)
+    x -= x.mean(0)
+    y = x[:, :2] + 0.3 * torch.randn(200, 2)
+    held_out = held_out_folds(torch.arange(200) % 10, 2)
+    heads = solve_heads(Task(Gaussian(2), x, y, torch.ones(2, n_inputs), held_out), input_noise=0.5)
+    for head, kept in enumerate(~held_out.T):
+        ridge = Ridge(0.25 * int(kept.sum()), fit_intercept=False).fit(x[kept], (y - y.mean(0))[kept])
+        found, truth = heads.linear[head, :2], torch.tensor(ridge.coef_).float()
+        torch.testing.assert_close(found / found.norm(), truth / truth.norm(), atol=1e-4, rtol=0)

@@ -8,7 +8,7 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import CGUBayesLearner
 from cgu_domainbed.methods.learner import Problem
-from cgu_domainbed.rows import Batch, RowStore
+from cgu_domainbed.rows import Batch, EpochCounter, RowStore
 from cgu_domainbed.settings import Settings
 
 QUICK = {"sampler_effort": 0.1, "head_steps": 200, "n_graphs": 3, "verbose": False, "random_state": 0}
@@ -95,3 +95,17 @@ def test_non_finite_data_and_loss_stop_the_run():
     batch.x[3, 1] = torch.nan
     with pytest.raises(InputError, match="NaN"):
         learner.step(batch)
+
+
+def test_epochs_are_counted_until_there_are_too_many_rows():
+    counter = EpochCounter(limit=4)
+    draws = ([1, 2], [1, 2, 2, 1], [3, 4], [1, 1])
+    assert [counter.count(torch.tensor(ids)) for ids in draws] == [1, 3, 2, 0]
+
+
+def test_a_member_that_cannot_learn_the_target_gets_no_weight():
+    table = simulate_table(0, [], rows=1000, n_noise=0)
+    table.y[:] = table.x[:, 0] * table.x[:, 1] > 0.2 * table.x[:, 2]
+    model = fitted(CGUBayesClassifier, table, method="CGUBayesPlusPlus", members="erm,linear")
+    erm, linear = np.split(model.uncertainty(table.x).weights, 2, axis=1)
+    assert erm.all() and not linear.any()

@@ -25,6 +25,14 @@ def test_three_steps_finish_and_the_saved_model_predicts_the_same(train, tmp_pat
     np.testing.assert_allclose(model.predict_proba(x), script["algorithm"].predict(x).exp(), atol=1e-6)
 
 
+def test_the_joint_cmbrl_runs_under_the_hosts_no_grad(train, tmp_path):
+    _, script = train("CMBRLJoint", "Debug28", "--hparams_seed", 1, encoder_width=16, inference_steps=2)
+    x = torch.randn(5, 3, 28, 28)
+    predicted = script["algorithm"].predict(x).exp()
+    np.testing.assert_allclose(load(tmp_path / "model.pkl").predict_proba(x), predicted, atol=1e-6)
+    assert predicted.std(0).min() > 0
+
+
 def test_the_same_seed_gives_the_same_model(train):
     states = [
         train("CGUBayes", "Debug28", "--checkpoint_freq", 100, steps=6, **QUICK)[1]["algorithm"].state_dict()
@@ -50,6 +58,22 @@ def test_the_digits_follow_the_recipe(domainbed, mnist_dir):
         x, y = domain.tensors
         assert (x[:, 0].any(1).any(1) == y).float().mean() == pytest.approx(agreement, abs=0.01)
         assert ((x.sum((1, 3)).argmax(1) >= 7) == y).float().mean() == pytest.approx(0.75, abs=0.015)
+
+
+def test_maos_digits_follow_the_recipe(domainbed, mnist_dir):
+    first, second, random = domainbed.datasets.CMNISTMao(mnist_dir, [2], {"rows_per_domain": 500})
+
+    def backgrounds(domain, digit):
+        x, y = domain.tensors
+        return {tuple(corner) for corner in x[y == digit][:, :, 0, 0].tolist()}
+
+    assert (backgrounds(first, 0), backgrounds(first, 9)) == ({(1, 1, -1)}, {(-1, 0, -1)})
+    assert (backgrounds(second, 0), backgrounds(second, 4)) == ({(-1, -1, 0)}, {(0, -1, 1)})
+    assert all(len(backgrounds(random, digit)) == 6 + 12 for digit in range(10))
+    x = random.tensors[0]
+    shows_digit = x.amax((2, 3)) > x.amin((2, 3))
+    assert x.shape[1:] == (3, 32, 32) and torch.equal(shows_digit, x[:, :, 0, 0] == -1)
+    assert (shows_digit.sum(1) == 2).float().mean() == pytest.approx(1 / 3, abs=0.02)
 
 
 @pytest.mark.parametrize(

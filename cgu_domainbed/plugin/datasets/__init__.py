@@ -1,12 +1,13 @@
 """The plugin's datasets, as thin classes over `cgu_domainbed.data`."""
 
 from cgu_domainbed.plugin.datasets.base import PluginDataset
-from cgu_domainbed.plugin.datasets.digits import CMNISTArjovsky
+from cgu_domainbed.plugin.datasets.digits import CMNISTArjovsky, CMNISTMao
 from cgu_domainbed.plugin.datasets.frozen import OfficeHomeFrozen, PACSFrozen, VLCSFrozen
 from cgu_domainbed.plugin.datasets.tissue import BLT, BLTSynthetic
 
 DATASETS: list[type[PluginDataset]] = [
     CMNISTArjovsky,
+    CMNISTMao,
     BLT,
     BLTSynthetic,
     PACSFrozen,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from cgu_domainbed.data.backbone_names import PRECISIONS
 from cgu_domainbed.data.frozen import frozen_features
 from cgu_domainbed.declaration import SettingGroup, setting
 from cgu_domainbed.errors import InputError
@@ -15,6 +16,7 @@ from cgu_domainbed.settings import FROZEN_SETTINGS
 class FrozenOptions(SettingGroup):
     backbone: str = setting("resnet50", "`resnet50`, `dinov2` or any timm name.")
     backbone_weights: str = setting("", "A local weights file for it.")
+    precision: str = setting("float32", "Of the extraction.", choices=PRECISIONS)
     cache_dir: str = setting("", "Where the features are kept; by default DATA_DIR/cgu_cache.")
 
 
@@ -31,7 +33,12 @@ class FrozenPhotos(PluginDataset):
         folder = Path(self.data_dir) / self.FOLDER
         weights, cache_dir = options.backbone_weights or None, options.cache_dir or None
         data = frozen_features(
-            folder, options.backbone, weights, cache_dir, allow_truncated=self.ALLOW_TRUNCATED
+            folder,
+            options.backbone,
+            weights,
+            cache_dir,
+            allow_truncated=self.ALLOW_TRUNCATED,
+            precision=options.precision,
         )
         if len(data.domains) != len(self.ENVIRONMENTS):
             raise InputError(

@@ -64,7 +64,12 @@ class BLTSynthetic(PluginDataset):
     LARGEST_BATCH = 32
     OPTIONS = SimulatorOptions
     SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "conv", "batch_size": 12}
-    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {"n_latents": 16, "supervision": 1.0, "collection_share": 0.15}
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
+        "n_latents": 16,
+        "supervision": 1.0,
+        "collection_share": 0.15,
+        "lr": 1e-4,  # A slow encoder stays smooth between the protocols.
+    }
 
     def load(self, options: SimulatorOptions) -> None:
         data = simulate_blt(size=options.image_size, seed=self.trial_seed, frames=options.frames)
