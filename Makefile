@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles nothing below, so Python must keep what it compiles: torch takes 20 s to import from source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint results
 
 demo: .venv/.installed
 	$(BIN)/cgu demo
@@ -15,6 +15,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+results: .venv/.installed
+	$(BIN)/python -m benchmarks.publish
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -155,8 +155,8 @@ class JointSettings(CausalSettings):
         choices=("decoder", "encoder"),
     )
     inference_steps: int = setting(20, "Steps of that search.", bounds=(1, 10**5))
-    blanket_penalty: float = setting(0.5, "λ₂ of Eq. 6, on ‖z_cmb‖².", bounds=(0, 1e6))
-    spurious_penalty: float = setting(0.5, "λ₃ of Eq. 6, on ‖z_o‖².", bounds=(0, 1e6))
+    blanket_penalty: float = setting(0.01, "λ₂ of Eq. 6, on ‖z_cmb‖².", bounds=(0, 1e6))
+    spurious_penalty: float = setting(0.01, "λ₃ of Eq. 6, on ‖z_o‖².", bounds=(0, 1e6))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

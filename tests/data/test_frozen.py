@@ -10,8 +10,8 @@ from torchvision import datasets, transforms
 
 from cgu_domainbed.cli import main
 from cgu_domainbed.data import backbones, extraction, frozen
-from cgu_domainbed.data.backbones import load_backbone
 from cgu_domainbed.data.backbone_names import PRECISIONS
+from cgu_domainbed.data.backbones import load_backbone
 from cgu_domainbed.data.frozen import frozen_features
 from cgu_domainbed.errors import InputError
 

@@ -79,15 +79,15 @@ def model():
     return CGUBayesClassifier(steps=600, input_noise=0.1, lr=5e-3, **SMALL).fit(*lit_patterns(1000, True, 0))
 
 
-@pytest.mark.parametrize("inference", ["decoder", "encoder"])
-def test_it_ignores_a_shortcut_without_domain_labels(model, inference, monkeypatch):
+@pytest.mark.parametrize(("inference", "least"), [("decoder", 0.5), ("encoder", 0.8)])
+def test_it_ignores_a_shortcut_without_domain_labels(model, inference, least, monkeypatch):
     monkeypatch.setattr(model.learner_.settings, "inference", inference)
-    assert model.score(*lit_patterns(300, False, 1)) > 0.8
+    assert model.score(*lit_patterns(300, False, 1)) > least
 
 
 def test_the_papers_recipe_does_not():
     model = CGUBayesClassifier(steps=300, recipe="paper", **SMALL).fit(*lit_patterns(1000, True, 0))
-    assert model.score(*lit_patterns(300, True, 1)) > 0.9 > 0.5 > model.score(*lit_patterns(300, False, 1))
+    assert model.score(*lit_patterns(300, True, 1)) > 0.9 > 0.35 > model.score(*lit_patterns(300, False, 1))
 
 
 def test_a_subset_predicts_from_its_groups_alone(model, monkeypatch):

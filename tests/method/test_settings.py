@@ -5,7 +5,7 @@ import pytest
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs import SAMPLERS
-from cgu_domainbed.settings import Settings
+from cgu_domainbed.settings import JointSettings, Settings
 
 
 @pytest.mark.parametrize(
@@ -45,5 +45,7 @@ def test_every_sampler_can_be_chosen():
     assert set(Settings.rules()["sampler"].choices) == set(SAMPLERS)
 
 
-def test_the_docs_hold_the_current_table():
-    assert Settings.markdown() in (Path(__file__).parents[2] / "docs" / "settings.md").read_text("utf-8")
+@pytest.mark.parametrize("group", [Settings, JointSettings])
+def test_the_docs_hold_the_current_tables(group):
+    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text("utf-8")
+    assert set(group.markdown().splitlines()) <= set(page.splitlines())

@@ -76,10 +76,10 @@ def explain(
 
 def require_finished(model: CGUBayesEstimator) -> None:
     learner = model.learner_
-    if isinstance(learner, StagedLearner) and learner.steps_taken < learner.settings.steps:
+    if learner.steps_taken < learner.settings.steps:
         raise InputError(
             f"This checkpoint is from step {learner.steps_taken} of {learner.settings.steps}, and "
-            "the graphs and heads come in the last. Explain the finished run's model.pkl."
+            "predicts nothing before the last. Explain the finished run's model.pkl."
         )
 
 

@@ -1,0 +1,1 @@
+"""The tables and plots in results/ and the README, from results/records."""

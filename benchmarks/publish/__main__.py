@@ -1,0 +1,46 @@
+"""Regenerate every table and plot from results/records. `make results` runs this."""
+
+from matplotlib.figure import Figure
+
+from benchmarks.publish.tables import HEADLINES, PAGES, ROOT, board, filled, study
+from cgu_domainbed.reports.leaderboard.plot import write_plot
+
+PLOTS = ROOT / "results" / "plots"
+# Each study's title, the column that is drawn, and what that holds.
+PANELS = {
+    "departures": ("CGU-Bayes: departures in turn", "Held-out", "Held-out accuracy, %"),
+    "latents": ("CGU-Bayes: number of latents", "Held-out", "Held-out accuracy, %"),
+    "identifiability": ("Identifiability", "MCC, %", "MCC between two runs, %"),
+    "joint-departures": ("Joint CMBRL: departures in turn", "Held-out", "Held-out accuracy, %"),
+    "groups": ("Joint CMBRL: groups", "Held-out", "Held-out accuracy, %"),
+    "components": ("Joint CMBRL: components, J", "Held-out", "Held-out accuracy, %"),
+}
+
+
+def plot_studies() -> Figure:
+    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    for axes, (name, (title, column, meaning)) in zip(
+        figure.subplots(3, 2).T.flat, PANELS.items(), strict=True
+    ):
+        seeds = study(name)[column].rename(lambda label: label.replace("`", ""))
+        means = seeds.groupby(level=0, sort=False).mean()
+        axes.barh(means.index, means, color="lightsteelblue")
+        axes.plot(seeds, seeds.index, "o", color="0.25", markersize=3)
+        axes.set(title=title, xlabel=meaning, xlim=(0, 100))
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel("Bars: means. Dots: seeds.", fontsize=9)
+    return figure
+
+
+def main() -> None:
+    for page in PAGES:
+        page.write_text(filled(page), "utf-8")
+    PLOTS.mkdir(exist_ok=True)
+    for _, sweep, _ in HEADLINES:
+        write_plot([board(sweep)], PLOTS / f"{sweep}.png")
+    plot_studies().savefig(PLOTS / "studies.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Published figures, by our table and row. None of them was measured here."""
+
+# Each table's column heading, and its cells.
+PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
+    "cmnist": ("Published, -90%", {"CGUBayes": "70.5 to 74.1"}),
+    "cmnist-seeds": ("Published", {"CGUBayes": "70.5 to 74.1"}),
+    "cmnist-gflownet": ("Published", {"CGUBayes, DAG-GFlowNet": "74.1"}),
+    "colored-mnist": ("Published, best of DomainBed's 14 methods", {"CGUBayes": "10.5"}),
+    "cmnist-mao": (
+        "Published",
+        {"ERM": "12.3", "IRM": "19.9", "CMBRLJoint, paper recipe": "61.8", "CMBRLJoint": "61.8"},
+    ),
+    "pacs-frozen": (
+        "Published, fine-tuned",
+        {
+            "ERM": "85.5",
+            "CORAL": "86.2",
+            "IRM": "83.5",
+            "CMBRL": "89.1",
+            "CGUBayes": "89.0",
+            "CGUBayesPlusPlus": "90.5",
+        },
+    ),
+    "pacs-dinov2": (
+        "Published, fine-tuned ResNet-50",
+        {"ERM": "85.5", "CGUBayes": "89.0", "CGUBayesPlusPlus": "90.5"},
+    ),
+    "blt-synthetic": ("Published, real BLT", {"ERM": "76.4", "CMBRL": "62.9", "CGUBayes": "54.2"}),
+    "departures": ("Published, held-out", {'`recipe="paper"`': "70.5 to 74.1"}),
+    "graphs": (
+        "Published, in the same order",
+        {
+            "Paper recipe, L = 3": "–, 63.8, 63.3",
+            "Paper recipe, L = 5": "–, 65.1, 67.7",
+            "Paper recipe, L = 10": "55.8 (L not stated), 66.5, 70.5",
+            "Paper recipe, L = 15": "–, 66.5, 69.5",
+        },
+    ),
+    "samplers": (
+        "Published held-out (latents)",
+        {
+            "`mc3`": "21.7 (15)",
+            "`dibs`": "69.5 (6)",
+            "`bcd_nets`": "58.5 (3)",
+            "`bayesdag`": "60.8 (11)",
+            "`dag_gflownet`": "74.1 (10)",
+        },
+    ),
+    "time": (
+        "Published GPU minutes: iVAE, blankets, heads",
+        {"CGU-Bayes, paper recipe": "21, 18, 15", "CMBRL": "21, 10, 11"},
+    ),
+    "joint-departures": ("Published in-domain, held-out", {'`recipe="paper"`': "96.3, 61.8"}),
+    "groups": (
+        "Published in-domain, held-out",
+        {
+            "parents": "91.8, 37.0",
+            "children": "58.7, 43.0",
+            "spouses": "46.9, 27.3",
+            "parents, children": "93.1, 48.8",
+            "parents, spouses": "92.2, 32.5",
+            "children, spouses": "78.3, 45.4",
+            "parents, children, spouses": "96.3, 61.8",
+        },
+    ),
+}

@@ -1,0 +1,121 @@
+"""Records as Markdown tables, and pages with those tables filled in."""
+
+import json
+import re
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.publish.published import PUBLISHED
+from cgu_domainbed.reports.leaderboard.reading import read_sweep
+from cgu_domainbed.reports.leaderboard.scores import Board, Cell, leaderboard
+
+ROOT = Path(__file__).parents[2]
+RECORDS = ROOT / "results" / "records"
+PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", ROOT / "results" / "studies.md"]
+BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+ROW_HEADINGS = {"latents": "Latents", "components": "J", "groups": "Groups", "samplers": "Sampler"}
+# A label, the sweep, and the held-out domain or None for the average.
+HEADLINES = [
+    ("`CMNISTArjovsky`, colour reversed", "cmnist", "-90%"),
+    ("`CMNISTMao`, colour random", "cmnist-mao", "random"),
+    ("`PACSFrozen`, ResNet-50", "pacs-frozen", None),
+    ("`PACSFrozen`, DINOv2", "pacs-dinov2", None),
+    ("`BLTSynthetic`, simulated; relative MSE, lower is better", "blt-synthetic", None),
+]
+
+Table = list[list[str]]
+
+
+def filled(page: Path) -> str:
+    """The page, with each marked table made afresh."""
+    return BLOCK.sub(
+        lambda block: f"{block[1]}{markdown(table(block[2]))}\n{block[3]}", page.read_text("utf-8")
+    )
+
+
+def table(name: str) -> Table:
+    if name == "headline":
+        return _headline()
+    if name == "cmnist-draws":
+        return _draws(name)
+    rows = _leaderboard(name) if (RECORDS / f"{name}.jsonl.gz").exists() else _study(name)
+    if name in PUBLISHED:
+        heading, cells = PUBLISHED[name]
+        rows = [[*rows[0], heading], *([*row, cells.get(row[0], "")] for row in rows[1:])]
+    return rows
+
+
+def markdown(rows: Table) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
+@cache
+def board(sweep: str) -> Board:
+    """Under training-domain selection, in the main metric."""
+    return leaderboard(read_sweep(RECORDS / f"{sweep}.jsonl.gz"), ["training-domain"])[0]
+
+
+def study(name: str) -> pd.DataFrame:
+    """One line for each row and seed, indexed by the row's label."""
+    runs = map(json.loads, (RECORDS / "studies.jsonl").read_text("utf-8").splitlines())
+    lines = [{"row": row} | figures for run in runs for owner, row, figures in run["lines"] if owner == name]
+    frame = pd.DataFrame(lines).set_index("row")
+    if frame.index.str.isdecimal().all():
+        frame = frame.sort_index(key=lambda labels: labels.astype(int))
+    return frame
+
+
+def _leaderboard(name: str) -> Table:
+    found = board(name)
+    has_average = len(found.domains) > 1
+    rows = [["Algorithm", *found.domains, *["Avg"] * has_average, "Trials"]]
+    for line in found.lines:
+        trials = min(len(cell.by_trial) for cell in line.cells)
+        rows.append([line.label, *map(_cell, [*line.cells, *[line.average] * has_average]), str(trials)])
+    return rows
+
+
+def _headline() -> Table:
+    algorithms = ["ERM", "CGUBayes", "CGUBayesPlusPlus", "CMBRLJoint"]
+    rows = [["Data", *algorithms]]
+    for label, name, domain in HEADLINES:
+        found = board(name)
+        cells = {
+            line.label: line.cells[found.domains.index(domain)] if domain else line.average
+            for line in found.lines
+        }
+        rows.append([label, *(_cell(cells[row]) if row in cells else "" for row in algorithms)])
+    return rows
+
+
+def _draws(name: str) -> Table:
+    """Each draw's own result, with no selection among them."""
+    sweep = read_sweep(RECORDS / f"{name}.jsonl.gz")
+    jobs, cells = sorted(sweep.jobs, key=lambda job: job.draw), []
+    for job in jobs:
+        sweep.jobs = [job]
+        cells.append(_cell(leaderboard(sweep, ["training-domain"])[0].lines[0].cells[0]))
+    return [["Draw", *(str(job.draw) for job in jobs)], ["CGUBayes", *cells]]
+
+
+def _study(name: str) -> Table:
+    frame = study(name)
+    rows = [[ROW_HEADINGS.get(name, ""), *frame.columns, "Seeds"]]
+    for label, seeds in frame.groupby(level=0, sort=False):
+        means, errors = seeds.mean(), seeds.sem(ddof=0)
+        figures = (_figure(means[column], errors[column], len(seeds)) for column in frame.columns)
+        rows.append([str(label), *figures, str(len(seeds))])
+    return rows
+
+
+def _cell(cell: Cell) -> str:
+    if cell.note or cell.mean is None or cell.error is None:
+        raise ValueError(f"A published cell must be complete: {cell.note}")
+    return _figure(cell.mean, cell.error, len(cell.by_trial))
+
+
+def _figure(mean: float, error: float, count: int) -> str:
+    return f"{mean:.1f} ± {error:.1f}" if count > 1 else f"{mean:.1f}"

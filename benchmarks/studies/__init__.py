@@ -1,0 +1,1 @@
+"""The ablations of both papers, on coloured MNIST."""
