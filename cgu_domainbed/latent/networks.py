@@ -100,7 +100,7 @@ class ImageDecoder(nn.Module):
             layers += [nn.ConvTranspose2d(_CHANNELS, _CHANNELS, 2, 2), nn.ReLU()]
         self.layers = nn.Sequential(
             *layers, nn.Conv2d(_CHANNELS, shape[0] * _PATCH**2, 1), nn.PixelShuffle(_PATCH)
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # A quarter faster on a CPU.
+        ).to(memory_format=torch.channels_last)  # A quarter faster on a CPU.
 
     def forward(self, z: Tensor) -> Tensor:
         return self.layers(z)[..., : self.shape[1], : self.shape[2]]

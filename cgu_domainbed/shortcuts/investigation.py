@@ -18,6 +18,7 @@ from cgu_domainbed.shortcuts.trial import Trial
 
 FEWEST_ROWS = 40
 LEAST_CHANCE = 0.1
+PROVEN = 0.9
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def investigate(rows: Rows, likelihood: Likelihood, noise: Noise, *, coordinates
     if len(suspects) > 1 and verdict != "no_confined_shift" and (together > 0 or trial.is_blind()):
         slopes = trial.judge_each()
         # Acquitted suspects go back among the ordinary latents, where they may make the case clearer.
-        guilty = [_chance(*pair) >= LEAST_CHANCE for pair in zip(suspects, slopes, strict=True)]
+        guilty = still_suspected([suspect.kind for suspect in suspects], list(map(_chance, suspects, slopes)))
         if any(guilty) and not all(guilty):
             suspects, slopes = list(compress(suspects, guilty)), list(compress(slopes, guilty))
             trial = Trial(rows, likelihood, cells, suspects, noise)
@@ -78,6 +79,15 @@ def investigate(rows: Rows, likelihood: Likelihood, noise: Noise, *, coordinates
         verdict = verdict if verdict == "no_confined_shift" else "stable_target"
         return Case(unchanged, verdict, evidence=trial.evidence)
     return Case(trial.transform, verdict, axes, trial.needs_offset(), trial.evidence)
+
+
+def still_suspected(kinds: list[str], chances: list[float]) -> list[bool]:
+    """A doubtful clump beside a proven shortcut is mostly a part of it, and would bend that one's axis."""
+    least_for_clumps = PROVEN if max(chances) >= PROVEN else LEAST_CHANCE
+    return [
+        chance >= (least_for_clumps if kind == "clumps" else LEAST_CHANCE)
+        for kind, chance in zip(kinds, chances, strict=True)
+    ]
 
 
 def _chance(suspect: Suspect, slope_log_odds: float) -> float:

@@ -16,7 +16,7 @@ from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.shortcuts.cells import fit_cells, widens_with_link
 from cgu_domainbed.shortcuts.clusters import two_clump_splits
 from cgu_domainbed.shortcuts.cut import draw_axes
-from cgu_domainbed.shortcuts.investigation import Axis, Case, investigate
+from cgu_domainbed.shortcuts.investigation import Axis, Case, investigate, still_suspected
 
 
 def examine(table, classes):
@@ -116,3 +116,9 @@ def test_cmbrls_test_equals_a_regression_t_test():
     errors = np.sqrt(squares / 56 * np.linalg.inv(design.T @ design).diagonal())
     expected = 2 * stats.t.sf(np.abs(coefficients / errors), 56)[1:]
     np.testing.assert_allclose(p_values(z, design[:, :1], np.column_stack([np.ones(60), y])), expected)
+
+
+def test_a_doubtful_clump_is_kept_only_while_nothing_is_proven():
+    kinds = ["clumps", "clumps", "latent"]
+    assert still_suspected(kinds, [1.0, 0.3, 0.3]) == [True, False, True]
+    assert still_suspected(kinds, [0.6, 0.3, 0.05]) == [True, True, False]
