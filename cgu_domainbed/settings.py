@@ -130,7 +130,7 @@ class JointSettings(CausalSettings):
 
     group_size: int = setting(6, "Latents in each of z_p, z_c and z_s.", bounds=(1, 256), search=(5, 10))
     n_spurious: int = setting(4, "Latents in z_o.", bounds=(1, 256))
-    n_components: int = setting(2, "Components of the prior of z_o: the paper's J.", bounds=(1, 100))
+    mixture_size: int = setting(2, "Components of the prior of z_o: the paper's J.", bounds=(1, 100))
     constraint_weight: float = setting(1.0, "λ₁, the weight of Eq. 4.", bounds=(0, 1e6), search=(0.5, 2))
     label_weight: float | None = setting(20.0, "Weight of log p(y | z_cmb).", paper=1.0, bounds=(1e-6, 1e6))
     decoder: str | None = setting(
@@ -154,7 +154,7 @@ class JointSettings(CausalSettings):
         "`decoder` searches for the latents that decode to the input (Eq. 6); `encoder` is faster.",
         choices=("decoder", "encoder"),
     )
-    inference_steps: int = setting(20, "Steps of that search.", bounds=(1, 10**5))
+    inference_steps: int = setting(10, "Steps of that search.", bounds=(1, 10**5))
     blanket_penalty: float = setting(0.01, "λ₂ of Eq. 6, on ‖z_cmb‖².", bounds=(0, 1e6))
     spurious_penalty: float = setting(0.01, "λ₃ of Eq. 6, on ‖z_o‖².", bounds=(0, 1e6))
 

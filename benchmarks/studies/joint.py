@@ -33,7 +33,7 @@ def components(digits: Digits, seed: int) -> Lines:
     """`joint_departures` gives the default J."""
     split = Split.of(mao_domains(digits, seed), seed, SCORED_ROWS)
     for count in (1, 3, 4, 5):
-        yield "components", str(count), split.scores(_fit(split, n_components=count))
+        yield "components", str(count), split.scores(_fit(split, mixture_size=count))
 
 
 def _fit(split: Split, **settings: Any) -> CMBRLJointLearner:

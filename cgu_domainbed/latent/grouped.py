@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cgu_domainbed.latent.networks import Trunk, choose_encoder
 from cgu_domainbed.settings import JointSettings
 
-SEARCH_RATE = 0.05
+SEARCH_RATE = 0.08
 
 
 def widening_decoder(n_latents: int, width: int, n_values: int) -> nn.Sequential:

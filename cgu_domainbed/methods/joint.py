@@ -38,7 +38,7 @@ class CMBRLJointLearner(Learner):
         self.scaler = input_scaler(shape)
         coder_type = GatedCoder if settings.resolved("decoder") == "gated" else GroupedCoder
         self.coder = coder_type(shape, settings, pretrained)
-        self.prior = MixturePrior(settings.n_components, settings.n_spurious)
+        self.prior = MixturePrior(settings.mixture_size, settings.n_spurious)
         masks = torch.tensor([[group in subset for group in GROUPS] for subset in SUBSETS])
         masks, start = masks.repeat_interleave(size, 1), torch.zeros(self.likelihood.n_parameters)
         self.classifiers = BatchedHeads(masks[:2], width, start)
