@@ -66,9 +66,7 @@ def blt(folder: Path) -> Iterator[dict]:
 
     from cgu_domainbed.plugin.datasets.tissue import Frames
 
-    for path in sorted(folder.glob("*/model.pkl")):
-        if "learner._extra_state" not in torch.load(path, weights_only=False)["model_dict"]:
-            continue
+    for path in sorted(folder.glob("*_CGUBayes_*/model.pkl")):
         model = load(path)
         job = model.metadata_["args"]
         data, (held_out,) = simulate_blt(seed=job["trial_seed"]), job["test_envs"]

@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--data-dir", default="data")
     parser.add_argument("--rows", type=int, default=2000, help="training rows a domain")
     parser.add_argument("--pixel-noise", type=float, default=0.0, help="a variance")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[30, 31, 32])
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     digits = read_mnist(args.data_dir)
