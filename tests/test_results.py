@@ -1,29 +1,48 @@
-"""The figures in the docs against the records in results/."""
+"""The figures in the README and results/ against the records."""
 
-import csv
-import io
-from pathlib import Path
+import gzip
+import re
 
+import numpy as np
 import pytest
 
-from cgu_domainbed.cli import main
+from benchmarks.publish.tables import BLOCK, PAGES, RECORDS, ROOT, filled
+from benchmarks.studies.identifiability import mean_correlation
+from cgu_domainbed.reports.leaderboard.reading import read_sweep
+from cgu_domainbed.sweeps.experiment import read_experiment
 
-ROOT = Path(__file__).parents[1]
+SWEEPS = sorted((ROOT / "sweeps").glob("*.toml"))
 
 
-@pytest.mark.parametrize(
-    ("experiment", "algorithm", "pages"),
-    [
-        ("cmnist", "CGUBayes", ["README.md", "docs/results.md"]),
-        ("cmnist-gflownet", "CGUBayes, paper recipe", ["README.md", "docs/results.md"]),
-        ("cmnist-gflownet", "CGUBayes, DAG-GFlowNet", ["docs/results.md"]),
-        ("colored-mnist", "CGUBayes", ["README.md", "docs/results.md"]),
-    ],
-)
-def test_the_docs_quote_the_records(capsys, experiment, algorithm, pages):
-    main(["report", str(ROOT / "results" / f"{experiment}.jsonl.gz"), "--format", "csv"])
-    wanted = {"selection": "training-domain", "algorithm": algorithm, "domain": "-90%"}
-    rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
-    (row,) = [row for row in rows if wanted.items() <= row.items()]
-    for page in pages:
-        assert f"| {float(row['mean']):.1f} " in (ROOT / page).read_text("utf-8")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_tables_are_those_of_the_records(page):
+    text = page.read_text("utf-8")
+    assert BLOCK.search(text)
+    assert filled(page) == text, "run `make results`"
+
+
+@pytest.mark.parametrize("file", SWEEPS, ids=lambda file: file.stem)
+def test_the_records_are_those_of_their_sweep_file(file):
+    experiment, records = read_experiment(file), RECORDS / f"{file.stem}.jsonl.gz"
+    planned = {
+        (row.label, draw, trial)
+        for row in experiment.rows
+        for draw in range(row.draws)
+        for trial in experiment.trials
+    }
+    assert {(job.label, job.draw, job.trial) for job in read_sweep(records).jobs if job.finished} == planned
+    assert not re.search(rb'"/\w', gzip.decompress(records.read_bytes())), "an absolute path"
+
+
+def test_the_sweeps_that_were_not_run_can_be_planned(domainbed):
+    from cgu_domainbed.plugin.sweep import plan
+
+    files = (ROOT / "sweeps" / "not-run").glob("*.toml")
+    jobs = {file.stem: len(plan(read_experiment(file))[0]) for file in files}
+    assert jobs == {"blt": 7 * 90, "pacs": 4 * 90, "vlcs": 4 * 90, "officehome": 4 * 90}
+
+
+def test_the_mcc_ignores_order_sign_and_scale_but_not_mixing():
+    z = np.random.default_rng(0).standard_normal((5000, 2))
+    assert mean_correlation(z, z[:, ::-1] * [-3, 2]) == pytest.approx(1)
+    assert mean_correlation(z, z @ [[1, 1], [1, -1]]) == pytest.approx(0.5**0.5, abs=0.02)
