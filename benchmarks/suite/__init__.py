@@ -1,0 +1,1 @@
+"""The yardstick: real and third-party problems, beside plain models. See docs/benchmarks.md."""
