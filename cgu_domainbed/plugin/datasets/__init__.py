@@ -3,6 +3,7 @@
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.digits import CMNISTArjovsky, CMNISTMao
 from cgu_domainbed.plugin.datasets.frozen import OfficeHomeFrozen, PACSFrozen, VLCSFrozen
+from cgu_domainbed.plugin.datasets.linear import LINEAR_EXAMPLES
 from cgu_domainbed.plugin.datasets.tissue import BLT, BLTSynthetic
 
 DATASETS: list[type[PluginDataset]] = [
@@ -13,4 +14,5 @@ DATASETS: list[type[PluginDataset]] = [
     PACSFrozen,
     VLCSFrozen,
     OfficeHomeFrozen,
+    *LINEAR_EXAMPLES,
 ]
