@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from cgu_domainbed.errors import InputError, suggest
 
+CUSTOM = "custom"  # Stands for the user's own module or function, wherever code cannot be kept.
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -21,13 +23,16 @@ class Rule:
     """Drawn log-uniformly between these."""
     by_recipe: Mapping[str, Any] | None = None
     """What None stands for under each recipe."""
+    custom: str = ""
+    """What a user of Python may pass in place of a choice, in words."""
 
     @property
     def allowed(self) -> str:
         if self.kind is list:
             return f"some of {', '.join(self.choices)}"
         if self.choices:
-            return f"one of {', '.join(self.choices)}"
+            own = f"; in Python, also {self.custom}" if self.custom else ""
+            return f"one of {', '.join(self.choices)}{own}"
         if self.bounds:
             number = "a whole number" if self.kind is int else "a number"
             return f"{number} from {self.bounds[0]:,.10g} to {self.bounds[1]:,.10g}"
@@ -35,6 +40,8 @@ class Rule:
 
     def plain(self, name: str, value: Any) -> Any:
         """`value` as a plain Python object, if the rule allows it."""
+        if self.custom and callable(value):
+            return value
         value = value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value
         if value is None and self.by_recipe:
             return None
@@ -96,6 +103,10 @@ class SettingGroup:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.rules()}
+
+    def to_plain(self) -> dict[str, Any]:
+        """As `to_dict`, in JSON's types."""
+        return {name: CUSTOM if callable(value) else value for name, value in self.to_dict().items()}
 
     def resolved(self, name: str) -> Any:
         """A setting's value, or the recipe's where it is None."""

@@ -12,6 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+MOST_HEDGING = 0.99  # The uniform distribution's share. The rest keeps the order of the classes in float32.
+LEAST_LOG_VARIANCE = -30.0  # In a loss. Far below any real noise; much lower, and the precision overflows.
+
 
 @dataclass(frozen=True)
 class Likelihood(ABC):
@@ -66,6 +69,10 @@ class Likelihood(ABC):
     def calibration(self, parameters: Tensor, y: Tensor) -> Tensor:
         """What to add to the parameters so that they are calibrated on these held-out rows."""
 
+    @abstractmethod
+    def hedge(self, parameters: Tensor, doubt: Tensor) -> Tensor:
+        """The same point prediction with more entropy. `doubt` (rows, 1) is 0 for none, and has no limit."""
+
 
 class Categorical(Likelihood):
     """Parameters are logits."""
@@ -105,6 +112,11 @@ class Categorical(Likelihood):
     def calibration(self, parameters: Tensor, y: Tensor) -> Tensor:
         return torch.zeros(self.size)
 
+    def hedge(self, parameters: Tensor, doubt: Tensor) -> Tensor:
+        """At a doubt of 1, half of the probability is spread evenly."""
+        share = MOST_HEDGING * (1 - 1 / (1 + doubt))
+        return ((1 - share) * self.mean(parameters) + share / self.size).clamp_min(1e-30).log()
+
 
 class Gaussian(Likelihood):
     """Parameters are the means, then the log variances, of independent targets."""
@@ -121,6 +133,7 @@ class Gaussian(Likelihood):
 
     def nll(self, parameters: Tensor, y: Tensor) -> Tensor:
         mean, log_variance = parameters.chunk(2, -1)
+        log_variance = log_variance.clamp_min(LEAST_LOG_VARIANCE)
         return 0.5 * ((y - mean) ** 2 * (-log_variance).exp() + log_variance + math.log(2 * math.pi)).sum(-1)
 
     def training_loss(self, parameters: Tensor, y: Tensor) -> Tensor:
@@ -129,6 +142,7 @@ class Gaussian(Likelihood):
         Under the plain likelihood a head gives up on hard rows by raising their variance.
         """
         mean, log_variance = parameters.chunk(2, -1)
+        log_variance = log_variance.clamp_min(LEAST_LOG_VARIANCE)
         squares = (y - mean) ** 2
         errors = squares.detach()
         # Errors far beyond the predicted spread would swamp the hidden layer that the means share.
@@ -179,6 +193,11 @@ class Gaussian(Likelihood):
         ratio = errors.quantile(self.CALIBRATED_LEVEL, dim=0) / self._half_width(self.CALIBRATED_LEVEL)
         return torch.cat([torch.zeros(self.size), 2 * ratio.clamp(0.1, 10).log()])
 
+    def hedge(self, parameters: Tensor, doubt: Tensor) -> Tensor:
+        """Each unit of doubt adds the standardised target's variance, or the prediction's if that is more."""
+        mean, log_variance = parameters.chunk(2, -1)
+        return torch.cat([mean, log_variance.logaddexp(doubt.log() + log_variance.clamp_min(0))], -1)
+
     def interval(self, parameters: Tensor, level: float) -> tuple[Tensor, Tensor]:
         """The central interval that holds `level` of the probability."""
         half_width = self._half_width(level) * self.variance(parameters).sqrt()
@@ -187,6 +206,13 @@ class Gaussian(Likelihood):
     @staticmethod
     def _half_width(level: float) -> float:
         return float(torch.special.ndtri(torch.tensor(0.5 + level / 2, dtype=torch.float64)))
+
+
+class PlainGaussian(Gaussian):
+    """Heads are trained and compared by the likelihood itself, as in the papers."""
+
+    training_loss = Likelihood.training_loss
+    criterion = Likelihood.criterion
 
 
 def _log_softmax(logits: Tensor) -> Tensor:

@@ -65,7 +65,8 @@ class RowStore:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.seen: set[int] = set()
+        self.seen: dict[int, None] = {}
+        """The rows' ids, in the order of the rows."""
         self.parts: list[Rows] = []
 
     def admit(self, ids: Tensor) -> list[int]:
@@ -73,7 +74,7 @@ class RowStore:
         new = []
         for position, row in enumerate(ids.tolist()):
             if row not in self.seen and len(self.seen) < self.limit:
-                self.seen.add(row)
+                self.seen[row] = None
                 new.append(position)
         return new
 
@@ -81,5 +82,5 @@ class RowStore:
         self.parts.append(rows)
 
     def drain(self) -> Rows:
-        parts, self.parts, self.seen = self.parts, [], set()
+        parts, self.parts, self.seen = self.parts, [], {}
         return Rows(*(torch.cat([getattr(part, entry.name) for part in parts]) for entry in fields(Rows)))

@@ -1,11 +1,16 @@
 """The methods' settings. DomainBed's hparams, the estimators' arguments and the docs follow from them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from cgu_domainbed.declaration import SettingGroup, setting
 
+Choice = str | Callable[..., Any]  # A name, or the user's own module or function.
+
 # What suits photos better than the defaults: through a frozen backbone, and with one that is fine-tuned.
-FROZEN_SETTINGS = {
+FROZEN_SETTINGS: dict[str, Any] = {
+    "encoder": "mlp",  # No single feature of a backbone is a cause or a shortcut.
     "steps": 801,
     "batch_size": 32,
     "lr": 1e-3,
@@ -15,6 +20,9 @@ FROZEN_SETTINGS = {
     "feature_dropout": 0.2,
 }
 FINETUNE_SETTINGS = {"encoder": "backbone", "batch_size": 32, "n_latents": 50, "supervision": 1.0}
+# Datasets and random draws move these. Under the paper's recipe only the user may.
+PAPER_VALUES = {"supervision": 0.0, "feature_dropout": 0.0, "kl_weight": 1.0}
+PACS_SETTINGS = {"mixture_size": 3}  # The joint CMBRL's paper sets J = 3 there.
 GROUPS = ("parents", "children", "spouses")
 
 
@@ -26,11 +34,12 @@ class BaseSettings(SettingGroup):
     batch_size: int = setting(64, "Rows a domain in each step.", bounds=(1, 2**16), search=(48, 96))
     lr: float = setting(2e-3, "Adam's learning rate for the encoder.", bounds=(1e-8, 1), search=(1e-3, 3e-3))
     weight_decay: float = setting(0.0, "Decoupled weight decay for the encoder.", bounds=(0, 10))
-    encoder: str = setting(
+    encoder: Choice = setting(  # noqa: RUF009
         "auto",
-        "`auto` takes `columns` for tables of up to 256 columns, `conv` for images over 32 pixels a side, "
-        "and else `mlp`. `backbone` fine-tunes a pretrained network.",
+        "`auto` takes `columns` for tables of up to 2,048 features under the robust recipe, `conv` for "
+        "images over 32 pixels a side, and else `mlp`. `backbone` fine-tunes a pretrained network.",
         choices=("auto", "columns", "mlp", "conv", "backbone"),
+        custom="an `nn.Module`",
     )
     encoder_width: int = setting(256, "Hidden units in the encoder and the decoder.", bounds=(2, 8192))
     backbone: str = setting("resnet50", "`resnet50`, `dinov2` or any timm name.")
@@ -46,6 +55,13 @@ class CausalSettings(BaseSettings):
         "robust", "`paper` runs the method as published, without our departures.", choices=("robust", "paper")
     )
     head_width: int = setting(64, "Hidden units in each head.", bounds=(2, 4096), search=(48, 96))
+    head_loss: str | None = setting(
+        "squared",
+        "For quantities: `squared` fits the heads' means by squared error, and `likelihood` by the Gaussian "
+        "likelihood, which lets a head give up on hard rows.",
+        paper="likelihood",
+        choices=("squared", "likelihood"),
+    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -85,11 +101,12 @@ class Settings(CausalSettings):
         paper="domain_children",
         choices=("evidence", "domain_children", "none"),
     )
-    sampler: str | None = setting(
+    sampler: Choice | None = setting(  # noqa: RUF009
         "mc3",
         "The graph sampler.",
         paper="dag_gflownet",
         choices=("exact", "mc3", "dag_gflownet", "dibs", "bcd_nets", "bayesdag"),
+        custom="a function",
     )
     sampler_effort: float = setting(
         1.0, "Scales the sampler's iterations: its `effort`.", bounds=(0.001, 1000)

@@ -45,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--domain", metavar="COL", help="where each row comes from, such as its hospital")
     add("--categorical", **_SEVERAL, metavar="COL", help="take these as categories, whatever they hold")
     add("--ignore", **_SEVERAL, metavar="COL", help="leave these out")
+    add("--causes", **_SEVERAL, metavar="COL", help="known causes of the target, which are never cut")
+    add("--shortcuts", **_SEVERAL, metavar="COL", help="known shortcuts, which are always cut")
     add("--image-column", metavar="COL", help="the images' paths (default: detected)")
     add = parser.add_argument_group("images").add_argument
     add("--images", choices=["pixels", "frozen", "finetune"], help="default: pixels if small, else frozen")
@@ -68,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 
     find_method(args.method)
     names = ("target", "domain", "task", "categorical", "ignore", "image_column", "images", "image_size")
-    options = {name: getattr(args, name) for name in names}
+    options = {name: getattr(args, name) for name in (*names, "causes", "shortcuts")}
     source = Source(data=data_path, cache_dir=args.cache_dir, format=table_format(args), **options)
     data = read_labelled(source, settings)
     held_out = find_domains(data, args.holdout)

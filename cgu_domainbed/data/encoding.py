@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cgu_domainbed.data.column_encoders import CategoryColumn, NumberColumn
 from cgu_domainbed.data.screening import reason_to_leave_out
 from cgu_domainbed.data.tables import Kind
-from cgu_domainbed.data.tables.columns import find_columns
+from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.errors import InputError
 
 FORMAT_VERSION = 1
@@ -100,6 +100,15 @@ class TableEncoder:
             column.write(frame, header, matrix[:, start:end])
             start = end
         return matrix
+
+    def refuse_left_out(self, role: str, names: Collection[str]) -> None:
+        """Refuse a column in the argument `role` that is not among the features."""
+        keys = {column_key(name) for name in names if name not in self.kinds}
+        for name in (name for name in self.left_out if column_key(name) in keys):
+            raise InputError(
+                f"{name!r} is left out of the features, as it {self.left_out[name]}. "
+                f"Take it out of `{role}`, or keep it by listing it under `categorical`."
+            )
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted encoder in JSON's types."""

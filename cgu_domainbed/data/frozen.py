@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cgu_domainbed.data.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
 from cgu_domainbed.data.folders import scan_folders
+from cgu_domainbed.encoders.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.files import replacing
 
@@ -89,8 +89,8 @@ def cached_features(
 
     @cache
     def extractor() -> "Extractor":
-        from cgu_domainbed.data.backbones import load_backbone
         from cgu_domainbed.data.extraction import Extractor
+        from cgu_domainbed.encoders.backbones import load_backbone
 
         return Extractor(load_backbone(name, weights), precision)
 

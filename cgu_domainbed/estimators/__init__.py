@@ -1,6 +1,7 @@
 """The scikit-learn face."""
 
-from cgu_domainbed.estimators.base import CGUBayesEstimator, OneDomainWarning, Uncertainty
+from cgu_domainbed.data.wild_cells import WildCellWarning
+from cgu_domainbed.estimators.base import CGUBayesEstimator, OneDomainWarning, OutOfRangeWarning, Uncertainty
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.loading import load
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
@@ -10,6 +11,8 @@ __all__ = [
     "CGUBayesEstimator",
     "CGUBayesRegressor",
     "OneDomainWarning",
+    "OutOfRangeWarning",
     "Uncertainty",
+    "WildCellWarning",
     "load",
 ]

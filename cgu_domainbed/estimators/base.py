@@ -4,7 +4,8 @@ import json
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,19 +21,28 @@ from sklearn.utils.validation import (
 )
 
 from cgu_domainbed.data.encoding import TableEncoder
+from cgu_domainbed.data.tables import locate
 from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
 from cgu_domainbed.files import replacing
+from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.learner import Learner, Problem
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.settings import AllSettings
 
 VALUES_A_BATCH = 2**20
+MOST_NAMED = 8  # Columns in a warning.
 
 
 class OneDomainWarning(UserWarning):
     """There is a single training domain, so no shortcut can be found."""
+
+
+class OutOfRangeWarning(UserWarning):
+    """Rows to predict lie far outside the range of the training rows."""
 
 
 class Uncertainty(NamedTuple):
@@ -67,6 +77,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     Args:
         method: `CGUBayes`, or another of the plugin's algorithms.
         categorical: A DataFrame's columns to take as categories, whatever they hold.
+        causes: Columns that are never cut, by name; for an array, by position or as x0, x1, ...
+        shortcuts: Columns that are always cut, named in the same way.
         random_state: The same seed gives the same model.
         device: Where the encoder runs; by default a GPU if there is one.
         verbose: Show a progress bar for each stage.
@@ -81,6 +93,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     method: str = "CGUBayes"
     categorical: Sequence[str] | None = None
+    causes: Columns = None
+    shortcuts: Columns = None
     random_state: int | np.random.RandomState | None = None
     device: str | None = None
     verbose: bool = True
@@ -103,11 +117,18 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         check_consistent_length(inputs, targets, domains)
         domain = self._encode_domains(domains, len(targets), learner_type.uses_domains)
 
-        problem = Problem(tuple(inputs.shape[1:]), likelihood, len(self.domains_))
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        self.learner_ = (
-            learner_type(problem, settings, seed).to(device).fit(inputs, targets, domain, self.verbose)
+        columns = self.encoder_.source_columns if self.encoder_ else getattr(self, "feature_names_in_", ())
+        causes, shortcuts = (
+            column_names(role, getattr(self, role), tuple(columns), self.encoder_, (y, domains))
+            for role in ("causes", "shortcuts")
         )
+        problem = Problem(
+            tuple(inputs.shape[1:]), likelihood, len(self.domains_), tuple(columns), causes, shortcuts
+        )
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        learner = learner_type(problem, settings, seed).to(device)
+        row_name = partial(locate, X) if self.encoder_ else "row {}".format
+        self.learner_ = learner.fit(inputs, targets, domain, self.verbose, row_name)
         self.metadata_: dict[str, Any] = {}
         return self
 
@@ -124,14 +145,19 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         check_is_fitted(self)
         inputs = self._inputs(X, reset=False)
         size = min(max(VALUES_A_BATCH // math.prod(inputs.shape[1:]), 8), 256)
-        parts = []
+        parts, outside = [], []
         for start in range(0, len(inputs), size):
             rows = np.arange(start, min(start + size, len(inputs)))
             # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
             x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if len(inputs.shape) == 2 else rows]))
-            parts.append(self.learner_.predict(x.to(self.learner_.device), torch.float64))
+            x = x.to(self.learner_.device)
+            parts.append(self.learner_.predict(x, torch.float64))
+            if (parts[-1].excess > FAR).any():
+                outside += self.learner_.columns_outside(x)
         columns = (torch.cat([getattr(p, entry.name).cpu() for p in parts]) for entry in fields(Prediction))
-        return Prediction(*(column[: len(inputs)] for column in columns))
+        prediction = Prediction(*(column[: len(inputs)] for column in columns))
+        _warn_if_far(prediction.excess, list(dict.fromkeys(outside)))
+        return prediction
 
     def save(self, path: str | Path) -> None:
         """Write one file that `load` opens. It holds tensors and JSON, and no code."""
@@ -144,6 +170,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             "domains": self.domains_.tolist(),
             "columns": list(getattr(self, "feature_names_in_", [])),
             "encoder": self.encoder_ and self.encoder_.to_dict(),
+            "causes": plain(self.causes),
+            "shortcuts": plain(self.shortcuts),
             "metadata": self.metadata_,
         }
         state = {f"learner.{name}": value.cpu() for name, value in self.learner_.state_dict().items()}
@@ -154,13 +182,18 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     @classmethod
     def from_learner(cls, learner: Learner, description: dict[str, Any]) -> Self:
         """A fitted estimator around a trained learner; `description` is what `save` writes, or a part."""
-        shared = {name: value for name, value in learner.settings.to_dict().items() if name in cls.rules()}
+        given = learner.settings.to_dict() | learner.as_given
+        shared = {name: value for name, value in given.items() if name in cls.rules()}
+        for role in ("causes", "shortcuts"):
+            shared[role] = description.get(role, list(getattr(learner.problem, role)) or None)
         model = cls(method=learner.name, random_state=description.get("random_state"), **shared)
         model.learner_, model.metadata_ = learner, description.get("metadata", {})
         model.domains_ = np.array(description.get("domains", range(learner.problem.n_domains)))
         model.encoder_ = (
             TableEncoder.from_dict(description["encoder"]) if description.get("encoder") else None
         )
+        if model.encoder_:  # Format 1 kept the columns' names only here.
+            learner.problem = replace(learner.problem, columns=tuple(model.encoder_.source_columns))
         model.categorical = (model.encoder_ and model.encoder_.categorical) or None
         model._set_width(learner.problem.input_shape, description.get("columns"))
         model._restore_targets(description.get("targets", {}))
@@ -181,7 +214,9 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             inputs = self.encoder_.transform(X if isinstance(X, pd.DataFrame) else self._as_frame(X))
         elif len(getattr(X, "shape", ())) == 4:
             # Images may lie on disk, so they are checked a batch at a time.
-            inputs = X.detach().cpu().numpy() if isinstance(X, torch.Tensor) else X
+            inputs = X
+            if isinstance(X, torch.Tensor):  # numpy has no bfloat16.
+                inputs = (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
             if not len(inputs):
                 raise InputError("X holds no images.")
         elif len(getattr(X, "shape", ())) == 3:
@@ -231,3 +266,15 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     def _restore_targets(self, description: dict[str, Any]) -> None:
         raise NotImplementedError
+
+
+def _warn_if_far(excess: torch.Tensor, columns: list[str]) -> None:
+    if count := int((excess > FAR).sum()):
+        names = ", ".join([*map(repr, columns[:MOST_NAMED]), *["..."] * (len(columns) > MOST_NAMED)])
+        warnings.warn(
+            f"{count:,} of {len(excess):,} rows lie over {FAR:g} standard deviations outside the training "
+            f"range{f' of {names}' if names else ''}. Their predictions are extrapolations, and are given "
+            "more uncertainty. Check their units, and any marks for missing cells.",
+            OutOfRangeWarning,
+            stacklevel=4,
+        )

@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
+from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.learner import described_problem, read_description
+from cgu_domainbed.methods.custom_sampler import unsaved_sampler
+from cgu_domainbed.methods.formats import DESCRIPTION_KEY, migrated, read_description
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.problem import Problem
 
 # DomainBed's random hparams can be numpy scalars, which torch's safe loader refuses by default.
 _NUMPY_SCALARS: list[Any] = [
@@ -23,25 +28,22 @@ _NUMPY_SCALARS: list[Any] = [
 ]
 
 
-def load(path: str | Path) -> CGUBayesClassifier | CGUBayesRegressor:
+def load(path: str | Path, encoder: nn.Module | None = None) -> CGUBayesClassifier | CGUBayesRegressor:
     """Open a file from `save`, or a DomainBed `model.pkl` (or its folder), as a fitted estimator on the CPU.
 
-    A DomainBed model's `metadata_` holds the job's `args` and `hparams`.
+    A DomainBed model's `metadata_` holds the job's `args` and `hparams`. A file holds no code, so a model
+    that was fitted with your own module needs one of the same architecture as `encoder`.
     """
     path = Path(path).expanduser()
     path = path / "model.pkl" if path.is_dir() else path
     saved = _read(path)
     state = {name.removeprefix("learner."): value for name, value in saved["model_dict"].items()}
-    if "_extra_state" not in state:
+    if DESCRIPTION_KEY not in state:
         raise InputError(f"{path} is not a model of {', '.join(METHODS)}. Only those can be opened here.")
     try:
-        description = read_description(state["_extra_state"])
-        learner_type = METHODS[description["method"]]
-        settings = learner_type.settings_type.from_mapping(description["settings"])
-        learner = learner_type(described_problem(description), settings, seed=0, pretrained=False)
-        learner.load_state_dict(state)
+        learner = _learner(migrated(state), encoder)
         job = {"metadata": {"args": saved.get("args"), "hparams": saved.get("model_hparams")}}
-        estimator_type = CGUBayesClassifier if description["discrete"] else CGUBayesRegressor
+        estimator_type = CGUBayesClassifier if learner.likelihood.discrete else CGUBayesRegressor
         return estimator_type.from_learner(
             learner, json.loads(saved["estimator"]) if "estimator" in saved else job
         )
@@ -51,6 +53,34 @@ def load(path: str | Path) -> CGUBayesClassifier | CGUBayesRegressor:
         raise InputError(
             f"{path} is damaged: its parts do not fit together. Train or copy it again."
         ) from error
+
+
+def _learner(state: dict[str, torch.Tensor], encoder: nn.Module | None) -> Learner:
+    description = read_description(state[DESCRIPTION_KEY])
+    learner_type, values = METHODS[description["method"]], description["settings"]
+    if values["encoder"] == CUSTOM:
+        if not isinstance(encoder, nn.Module):
+            raise InputError(
+                "This model was fitted with your own encoder, and a file holds its weights but not its code. "
+                "In Python, call load(path, encoder=module) with a module of the same architecture."
+            )
+        values["encoder"] = encoder
+    elif encoder is not None:
+        raise InputError(f"This model has the built-in {values['encoder']} encoder. Leave out `encoder`.")
+    if values.get("sampler") == CUSTOM:
+        values["sampler"] = unsaved_sampler
+    settings = learner_type.settings_type.from_mapping(values)
+    learner = learner_type(Problem.from_dict(description), settings, seed=0, pretrained=False)
+    learner.as_given |= description["as_given"]
+    try:
+        learner.load_state_dict(state)
+    except RuntimeError as error:
+        if encoder is None:
+            raise
+        raise InputError(
+            f"The saved weights do not fit this encoder. Pass the architecture that was fitted. {error}"
+        ) from error
+    return learner
 
 
 def _read(path: Path) -> dict[str, Any]:

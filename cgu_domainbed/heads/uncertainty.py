@@ -1,6 +1,6 @@
 """Uncertainty of one head (Eq. 14 and 18) and of their mixture (Eq. 23-27), and the weights (Eq. 3)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -21,6 +21,8 @@ class Prediction:
     """(rows, heads)."""
     head_epistemic: Tensor
     """(rows, heads): U_e(x | G)."""
+    excess: Tensor = field(default_factory=lambda: torch.zeros(0))
+    """How far the row lies outside the training range of what the heads read, in standard deviations."""
 
 
 def epistemic_uncertainty(likelihood: Likelihood, draws: Tensor) -> Tensor:
@@ -45,4 +47,5 @@ def mix_heads(likelihood: Likelihood, heads: Tensor, weights: Tensor, head_epist
     """Mix the heads' predictions (rows, heads, parameters)."""
     mixture = likelihood.mix(heads, weights)
     total, aleatoric = likelihood.entropy(mixture), (weights * likelihood.entropy(heads)).sum(-1)
-    return Prediction(mixture, total, aleatoric, (total - aleatoric).clamp_min(0), weights, head_epistemic)
+    epistemic = (total - aleatoric).clamp_min(0)
+    return Prediction(mixture, total, aleatoric, epistemic, weights, head_epistemic, torch.zeros_like(total))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from cgu_domainbed.latent.networks import Trunk, choose_encoder
+from cgu_domainbed.encoders.choice import build_network
 from cgu_domainbed.settings import JointSettings
 
 SEARCH_RATE = 0.08
@@ -30,7 +30,7 @@ class GroupedCoder(nn.Module):
         super().__init__()
         self.input_shape, self.n_values = input_shape, math.prod(input_shape)
         self.sizes = [3 * settings.group_size, settings.n_spurious]
-        self.trunk = Trunk(choose_encoder(settings, input_shape), input_shape, settings, pretrained)
+        self.trunk = build_network(settings, input_shape, pretrained)
         self.build(settings.encoder_width)
 
     def build(self, width: int) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from cgu_domainbed.latent.networks import ImageDecoder, Trunk, choose_encoder, input_scaler, mlp_decoder
+from cgu_domainbed.encoders.base import Encoder
+from cgu_domainbed.encoders.choice import choose_encoder
+from cgu_domainbed.encoders.scaling import RunningScaler, input_scaler
+from cgu_domainbed.latent.decoders import ImageDecoder, mlp_decoder
 from cgu_domainbed.latent.prior import build_prior
-from cgu_domainbed.latent.scaling import RunningScaler
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.settings import Settings
 
@@ -21,16 +23,51 @@ def _keep(features: Tensor) -> Tensor:
     return features
 
 
-class ColumnCoder(nn.Module):
-    """Each column is its own latent, so that the graph speaks of columns. Only q's spread is learnt."""
+class Coder(nn.Module):
+    """q(z | x) on an encoder's features, and p(x | z)."""
+
+    noise: float
+    """The standard deviation of p(x | z)."""
+    n_latents: int
+    n_features: int
+    scaler: RunningScaler
+    decoder: nn.Module
+    decodes_features = False
+
+    def __init__(self, trunk: Encoder) -> None:
+        super().__init__()
+        self.trunk = trunk
+
+    @property
+    def kind(self) -> str:
+        """The encoder's name, to show. To decide something, ask for a property."""
+        return self.trunk.name
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether each latent is one of the input's columns."""
+        return self.trunk.names_columns
+
+    @property
+    def features_are_inputs(self) -> bool:
+        """Whether the full features are the standardised inputs, which no training has shaped."""
+        return self.trunk.features_are_inputs
+
+    def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """q's mean and log spread, the full features, and what the decoder should give back."""
+        raise NotImplementedError
+
+
+class ColumnCoder(Coder):
+    """Each column is its own latent. Only q's spread is learnt."""
 
     noise = COLUMN_NOISE
 
-    def __init__(self, n_columns: int) -> None:
-        super().__init__()
-        self.n_latents = self.n_features = n_columns
-        self.scaler = RunningScaler((n_columns,), "column")
-        self.log_spread = nn.Parameter(torch.full((n_columns,), math.log(COLUMN_NOISE)))
+    def __init__(self, trunk: Encoder) -> None:
+        super().__init__(trunk)
+        self.n_latents = self.n_features = trunk.n_outputs
+        self.scaler = RunningScaler((self.n_latents,), "column")
+        self.log_spread = nn.Parameter(torch.full((self.n_latents,), math.log(COLUMN_NOISE)))
         self.decoder = nn.Identity()
 
     def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -38,35 +75,35 @@ class ColumnCoder(nn.Module):
         return x, self.log_spread.expand_as(x), x, x
 
 
-class NetworkCoder(nn.Module):
+class NetworkCoder(Coder):
     """A neural encoder and decoder."""
 
     noise = 1.0
 
-    def __init__(self, kind: str, input_shape: tuple[int, ...], settings: Settings, pretrained: bool) -> None:
-        super().__init__()
-        self.kind, self.n_latents = kind, settings.n_latents
-        self.decodes_features = kind == "backbone" and settings.reconstruct == "features"
+    def __init__(self, trunk: Encoder, input_shape: tuple[int, ...], settings: Settings) -> None:
+        super().__init__(trunk)
+        self.n_latents = settings.n_latents
+        self.decodes_features = trunk.is_pretrained and settings.reconstruct == "features"
         self.scaler = input_scaler(input_shape)
-        self.trunk = Trunk(kind, input_shape, settings, pretrained)
-        self.n_features = math.prod(input_shape) if kind == "mlp" else self.trunk.n_outputs
-        self.posterior = nn.Linear(self.trunk.n_outputs, 2 * self.n_latents)
-        if kind == "mlp" or self.decodes_features:
-            shape = (self.n_features,) if self.decodes_features else input_shape
+        self.n_features = math.prod(input_shape) if trunk.features_are_inputs else trunk.n_outputs
+        self.posterior = nn.Linear(trunk.n_outputs, 2 * self.n_latents)
+        shape = (self.n_features,) if self.decodes_features else input_shape
+        if trunk.features_are_inputs or len(shape) == 1:
             self.decoder = mlp_decoder(self.n_latents, shape, settings.encoder_width)
         else:
-            self.decoder = ImageDecoder(self.n_latents, input_shape)
+            self.decoder = ImageDecoder(self.n_latents, shape)
 
     def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """q's mean and log spread, the full features, and what the decoder should give back."""
         standardised = self.scaler(x)
-        seen = x if self.trunk.is_pretrained else standardised
-        hidden = self.trunk(drop(seen) if self.kind == "mlp" else seen)
-        kept = hidden if self.kind == "mlp" else drop(hidden)
-        mean, log_spread = self.posterior(kept).chunk(2, -1)
-        features = standardised.flatten(1) if self.kind == "mlp" else hidden
+        if self.features_are_inputs:
+            features = standardised.flatten(1)
+            hidden = self.trunk(drop(standardised))
+        else:
+            features = self.trunk(x if self.trunk.is_pretrained else standardised)
+            hidden = drop(features)
+        mean, log_spread = self.posterior(hidden).chunk(2, -1)
         # Detached, or the encoder would make its features easy to reconstruct by making them constant.
-        target = hidden.detach() if self.decodes_features else standardised
+        target = features.detach() if self.decodes_features else standardised
         return mean, (log_spread - 1).clamp(-6, 2), features, target
 
 
@@ -75,12 +112,9 @@ class IVAE(nn.Module):
         self, input_shape: tuple[int, ...], n_conditions: int, settings: Settings, pretrained: bool = True
     ) -> None:
         super().__init__()
-        self.kind = choose_encoder(settings, input_shape, columns=settings.recipe != "paper")
-        self.coder: ColumnCoder | NetworkCoder = (
-            ColumnCoder(input_shape[0])
-            if self.kind == "columns"
-            else NetworkCoder(self.kind, input_shape, settings, pretrained)
-        )
+        trunk = choose_encoder(settings, input_shape, columns=True)(input_shape, settings, pretrained)
+        self.coder = ColumnCoder(trunk) if trunk.names_columns else NetworkCoder(trunk, input_shape, settings)
+        self.kind = self.coder.kind
         self.n_latents = self.coder.n_latents
         self.prior = build_prior(settings.prior, self.n_latents, n_conditions)
         self.kl_weight = settings.resolved("kl_weight")
@@ -92,7 +126,7 @@ class IVAE(nn.Module):
 
     @property
     def decodes_inputs(self) -> bool:
-        return not getattr(self.coder, "decodes_features", False)
+        return not self.coder.decodes_features
 
     def decode(self, z: Tensor) -> Tensor:
         """The mean of p(x | z) in the input's own units, or else the backbone's features."""

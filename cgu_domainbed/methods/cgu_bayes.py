@@ -1,5 +1,7 @@
 """CGU-Bayes: one head for each graph drawn from the posterior."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs import Roles, blanket_roles, graph_uncertainty, infer_posterior
 from cgu_domainbed.graphs.samplers.exact import MAX_NODES
+from cgu_domainbed.methods.custom_sampler import draw_graphs
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cells import fit_cells
@@ -73,16 +76,13 @@ class CGUBayesLearner(StagedLearner):
 
     def _sample(self, data: np.ndarray, n_latents: int) -> Tensor:
         targets = list(range(n_latents, data.shape[1] - 1))
-        posterior = infer_posterior(
-            data,
-            self.settings.resolved("sampler"),
-            self.n_heads,
-            self.noise.seed(),
-            discrete=targets if self.likelihood.discrete else (),
-            targets=targets,
-            domain=data.shape[1] - 1,
-            effort=self.settings.sampler_effort,
-        )
+        sampler, seed = self.settings.resolved("sampler"), self.noise.seed()
+        discrete = targets if self.likelihood.discrete else []
+        roles: dict[str, Any] = {"discrete": discrete, "targets": targets, "domain": data.shape[1] - 1}
+        if callable(sampler):
+            return torch.from_numpy(draw_graphs(sampler, data, self.n_heads, seed, **roles))
+        effort = self.settings.sampler_effort
+        posterior = infer_posterior(data, sampler, self.n_heads, seed, effort=effort, **roles)
         self.findings["sampler"] = posterior.diagnostics
         return torch.from_numpy(posterior.dags).bool()
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cgu_domainbed.encoders.choice import build_network
+from cgu_domainbed.encoders.scaling import input_scaler
 from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
-from cgu_domainbed.latent.networks import Trunk, choose_encoder, input_scaler
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.rows import Batch
 
@@ -18,7 +19,7 @@ class ERMLearner(Learner):
     def build(self, pretrained: bool) -> None:
         shape = self.problem.input_shape
         self.scaler = input_scaler(shape)
-        self.trunk = Trunk(choose_encoder(self.settings, shape), shape, self.settings, pretrained)
+        self.trunk = build_network(self.settings, shape, pretrained)
         self.output = nn.Linear(self.trunk.n_outputs, self.likelihood.size)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,11 +10,11 @@ from itertools import combinations
 import torch
 from torch import Tensor, nn
 
+from cgu_domainbed.encoders.scaling import input_scaler
 from cgu_domainbed.heads.network import BatchedHeads
 from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
 from cgu_domainbed.latent.grouped import GatedCoder, GroupedCoder
 from cgu_domainbed.latent.mixture import MixturePrior
-from cgu_domainbed.latent.networks import input_scaler
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import GROUPS, JointSettings

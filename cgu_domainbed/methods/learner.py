@@ -1,9 +1,8 @@
 """What every method shares. DomainBed's `update` drives `step`, and an estimator drives `fit`."""
 
-import json
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,53 +10,49 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from cgu_domainbed.data.wild_cells import unknown_row
+from cgu_domainbed.declaration import CUSTOM
+from cgu_domainbed.encoders.choice import choose_encoder
+from cgu_domainbed.encoders.scaling import RunningScaler
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.heads.uncertainty import Prediction
-from cgu_domainbed.latent.scaling import RunningScaler
-from cgu_domainbed.likelihoods import Categorical, Gaussian, Likelihood
+from cgu_domainbed.likelihoods import PlainGaussian
+from cgu_domainbed.methods.formats import DESCRIPTION_KEY, migrated, read_description, write_description
+from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import BaseSettings
 
-FORMAT_VERSION = 1
 MOST_ROWS = 60_000  # That the stages after the first look at.
-MOST_CLASSES = 500
-MOST_DOMAINS = 100
-
-
-@dataclass(frozen=True)
-class Problem:
-    input_shape: tuple[int, ...]
-    likelihood: Likelihood
-    n_domains: int
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.n_domains <= MOST_DOMAINS:
-            raise InputError(
-                f"There are {self.n_domains} training domains; there must be 1 to {MOST_DOMAINS}. "
-                "A domain is a source of many rows, such as a site, and not an ID."
-            )
-        if self.likelihood.size > MOST_CLASSES:
-            raise InputError(
-                f"There are {self.likelihood.size} classes or targets; the limit is {MOST_CLASSES}. "
-                "If the target is a quantity, use regression."
-            )
 
 
 class Learner(nn.Module):
     """A method trains a network on batches, may then collect rows, and finishes in the last step.
 
     The whole model is in `state_dict()`, as tensors whose shapes the settings fix.
+
+    Attributes:
+        settings: The values in use: none is left to the recipe, and the encoder is not `auto`.
+        as_given: What the caller gave for those that were settled here.
     """
 
     name: ClassVar[str]
     settings_type: ClassVar[type[BaseSettings]] = BaseSettings
     uses_domains: ClassVar[bool] = True
+    reads_columns: ClassVar[bool] = False
+    """Whether the method can take a table's columns as its latents."""
 
     def __init__(self, problem: Problem, settings: BaseSettings, seed: int, pretrained: bool = True) -> None:
         """`pretrained=False` skips a backbone's download, when saved weights are about to be loaded."""
         super().__init__()
-        self.problem, self.likelihood, self.settings = problem, problem.likelihood, settings
+        self.problem, self.likelihood = problem, problem.likelihood
+        self.settings = self._settled(settings)
+        used = self.settings.to_dict()
+        self.as_given = {name: value for name, value in settings.to_dict().items() if value != used[name]}
+        if used.get("head_loss") == "likelihood" and not self.likelihood.discrete:
+            self.likelihood = PlainGaussian(self.likelihood.size)
+        self.locate: Callable[[int], str | None] = unknown_row
+        """Where the row with this id came from, in words."""
         self.noise = Noise(seed)
         self.targets = RunningScaler((self.likelihood.size,), "column")
         self.findings: dict[str, Any] = {}
@@ -75,7 +70,7 @@ class Learner(nn.Module):
         raise NotImplementedError
 
     def collect(self, batch: Batch) -> None:
-        """See a batch after the networks have stopped training."""
+        """See a batch after the networks have stopped training. `batch.y` is not standardised."""
 
     def finish(self, progress: bool = False) -> None:
         """Complete the model from what was collected."""
@@ -83,6 +78,10 @@ class Learner(nn.Module):
     def infer(self, x: Tensor) -> Prediction:
         """The prediction of standardised targets."""
         raise NotImplementedError
+
+    def columns_outside(self, x: Tensor) -> list[str]:
+        """The columns in which some of these rows lie far outside the training range, if that is known."""
+        return []
 
     @property
     def collection_share(self) -> float:
@@ -103,14 +102,24 @@ class Learner(nn.Module):
         if self.steps_taken < self.training_steps:
             log = self._train(batch)
         elif self.steps_taken < self.settings.steps:
-            self.collect(self._prepared(batch))
+            self.collect(self._checked(batch))
         self.steps_taken += 1
         if self.steps_taken == self.settings.steps:
             self.finish()
         return log
 
-    def fit(self, x: Any, y: np.ndarray, domain: np.ndarray, progress: bool = False) -> Self:
-        """Take the remaining steps on arrays. `x` only needs to give rows for an array of indices."""
+    def fit(
+        self,
+        x: Any,
+        y: np.ndarray,
+        domain: np.ndarray,
+        progress: bool = False,
+        locate: Callable[[int], str] = "row {}".format,
+    ) -> Self:
+        """Take the remaining steps on arrays. `x` only needs to give rows for an array of indices.
+
+        `locate` names the row at a position, for warnings.
+        """
         ids = torch.from_numpy(np.random.default_rng(0).permutation(len(y)))
 
         def batch(rows: Tensor) -> Batch:
@@ -123,9 +132,11 @@ class Learner(nn.Module):
             self.steps_taken += 1
         if self.collection_share:
             for rows in stage(ids.argsort()[:MOST_ROWS].split(size), "encoding", progress):
-                self.collect(self._prepared(batch(rows)))
+                self.collect(self._checked(batch(rows)))
         self.steps_taken = self.settings.steps
+        self.locate = lambda row_id: locate(int(ids.argsort()[row_id]))
         self.finish(progress)
+        self.locate = unknown_row  # A fitted model holds no data, and can be pickled.
         return self
 
     @torch.no_grad()
@@ -146,17 +157,38 @@ class Learner(nn.Module):
             aleatoric=prediction.aleatoric + units,
         )
 
-    def _prepared(self, batch: Batch, observe: bool = False) -> Batch:
+    def _settled(self, settings: BaseSettings) -> BaseSettings:
+        """The settings with nothing left open. They must suit what the user knows of the problem."""
+        used = {name: settings.resolved(name) for name in settings.rules()}
+        encoder = choose_encoder(settings, self.problem.input_shape, self.reads_columns)
+        if (self.problem.causes or self.problem.shortcuts) and not encoder.names_columns:
+            raise InputError(
+                f"`causes` and `shortcuts` name columns, which the {encoder.name} encoder mixes. "
+                "Set encoder='columns', or leave them out."
+                if self.reads_columns
+                else f"{self.name} mixes the columns, so it cannot obey `causes` or `shortcuts`. "
+                "Use CGUBayes, CGUBayesPlusPlus or CMBRL, or leave them out."
+            )
+        if encoder.name != CUSTOM:
+            used["encoder"] = encoder.name
+        return replace(settings, **used)
+
+    def _checked(self, batch: Batch) -> Batch:
+        """With the likelihood's features as targets."""
         _require_finite(batch.x, "inputs")
         _require_finite(batch.y, "targets")
-        y = self.likelihood.features(batch.y)
-        if observe and not self.likelihood.discrete:
+        return replace(batch, y=self.likelihood.features(batch.y))
+
+    def _standardised(self, y: Tensor) -> Tensor:
+        """A training batch's targets, scaled by all those so far."""
+        if not self.likelihood.discrete:
             self.targets.observe(y)
-        return replace(batch, y=self.targets(y))
+        return self.targets(y)
 
     def _train(self, batch: Batch) -> dict[str, float]:
+        batch = self._checked(batch)
         with torch.enable_grad():
-            loss, log = self.loss(self._prepared(batch, observe=True))
+            loss, log = self.loss(replace(batch, y=self._standardised(batch.y)))
         if not loss.isfinite():
             raise InputError(
                 f"The loss is not finite at step {self.steps_taken}. "
@@ -186,38 +218,36 @@ class Learner(nn.Module):
         return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
 
     def get_extra_state(self) -> Tensor:
-        """What it takes to build this model again, and what it found, as the bytes of a JSON object."""
-        description = {
-            "format_version": FORMAT_VERSION,
-            "method": self.name,
-            "input_shape": self.problem.input_shape,
-            "discrete": self.likelihood.discrete,
-            "n_outputs": self.likelihood.size,
-            "n_domains": self.problem.n_domains,
-            "settings": self.settings.to_dict(),
-            "steps_taken": self.steps_taken,
-            "findings": self.findings,
-        }
-        return torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
+        """What it takes to build this model again, and what it found."""
+        return write_description(
+            {
+                "method": self.name,
+                **self.problem.to_dict(),
+                "settings": self.settings.to_plain(),
+                "as_given": self.as_given,
+                "steps_taken": self.steps_taken,
+                "findings": self.findings,
+            }
+        )
 
     def set_extra_state(self, state: Tensor) -> None:
         description = read_description(state)
         self.steps_taken, self.findings = description["steps_taken"], description["findings"]
 
-
-def read_description(state: Tensor) -> dict[str, Any]:
-    description = json.loads(state.cpu().numpy().tobytes())
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"This model has format version {description['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade cgu-domainbed."
-        )
-    return description
-
-
-def described_problem(description: dict[str, Any]) -> Problem:
-    likelihood = (Categorical if description["discrete"] else Gaussian)(description["n_outputs"])
-    return Problem(tuple(description["input_shape"]), likelihood, description["n_domains"])
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # Here, and not only in `load`, since DomainBed's users call `load_state_dict` themselves.
+        if prefix + DESCRIPTION_KEY in state_dict:
+            ours = [name for name in state_dict if name.startswith(prefix)]
+            state = migrated({name.removeprefix(prefix): state_dict.pop(name) for name in ours})
+            state_dict.update({prefix + name: value for name, value in state.items()})
+            saved = read_description(state[DESCRIPTION_KEY])["settings"]["encoder"]
+            if self.as_given.get("encoder") == "auto" and saved not in (self.settings.encoder, CUSTOM):
+                # `auto` chose otherwise when the model was saved.
+                self.settings.encoder = saved
+                with self.noise.initialising():
+                    self.build(pretrained=False)
+                self.to(self.device)
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def stage(work: Iterable[Any], name: str, progress: bool) -> Iterable[Any]:
@@ -226,5 +256,6 @@ def stage(work: Iterable[Any], name: str, progress: bool) -> Iterable[Any]:
 
 
 def _require_finite(values: Tensor, what: str) -> None:
-    if not values.sum().isfinite():
+    # The sum is quick, but can overflow where no value does.
+    if not values.sum().isfinite() and not values.isfinite().all():
         raise InputError(f"The {what} hold NaN or infinity. Remove or fill those values.")

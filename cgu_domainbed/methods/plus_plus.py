@@ -50,7 +50,7 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
                 if name in self.member_names
             }
         )
-        self.member_noise = COLUMN_NOISE if self.ivae.kind == "columns" else settings.member_noise
+        self.member_noise = COLUMN_NOISE if self.ivae.coder.names_columns else settings.member_noise
         self.register_buffer("feature_centre", torch.zeros(n_features))
         self.register_buffer("feature_scale", torch.tensor(1.0))
         self.register_buffer("shortcut_patterns", torch.zeros(n_latents, n_features))
@@ -58,6 +58,11 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
     def groups(self) -> list[tuple[HeadGroup, Inputs]]:
         graphs = super().groups() if "graphs" in self.member_names else []
         return graphs + [(group, self._feature_inputs) for group in self._member_groups().values()]
+
+    def latents_read(self) -> Tensor:
+        read = super().latents_read() & ("graphs" in self.member_names)
+        # The other members read all the features, less the cut axes.
+        return read | ~self.cuts.any(0) if self.members else read
 
     def train_groups(self, rows: Rows, case: Case, active: Tensor) -> None:
         if "graphs" in self.member_names:
@@ -76,7 +81,7 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
 
         features = self._cleaned(z, rows.features)
         # Features from a trained trunk have seen the labels that the supervised term saw.
-        only_first = self.supervision > 0 and self.ivae.kind != "mlp"
+        only_first = self.supervision > 0 and not self.ivae.coder.features_are_inputs
         held_out = held_out_folds(rows.fold, HEADS_A_MEMBER, only_first)
 
         def draw(index: Tensor) -> Tensor:

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cgu_domainbed.data.wild_cells import WildCells, warn_of
+from cgu_domainbed.encoders.scaling import at_least_float32, bounded_spread
+from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
 from cgu_domainbed.heads.group import HeadGroup
 from cgu_domainbed.heads.network import BatchedHeads
 from cgu_domainbed.heads.training import (
@@ -20,6 +23,7 @@ from cgu_domainbed.heads.training import (
 from cgu_domainbed.heads.uncertainty import Prediction, head_weights, mix_heads
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.methods.learner import MOST_ROWS, Learner, stage
+from cgu_domainbed.methods.settling import settle, tamed, target_names
 from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
 from cgu_domainbed.settings import Settings
 from cgu_domainbed.shortcuts.cut import Cut, draw_axes, make_cut
@@ -43,6 +47,7 @@ class StagedLearner(Learner):
 
     settings: Settings
     settings_type = Settings
+    reads_columns = True
     keeps_features = False
 
     totals: Tensor
@@ -71,7 +76,7 @@ class StagedLearner(Learner):
         self.ivae = IVAE(problem.input_shape, self.likelihood.size + problem.n_domains, settings, pretrained)
         n_latents = self.ivae.n_latents
         self.supervisor = nn.Linear(n_latents, self.likelihood.size)
-        self.supervision = 0.0 if self.ivae.kind == "columns" else settings.resolved("supervision")
+        self.supervision = 0.0 if self.ivae.coder.names_columns else settings.resolved("supervision")
         self.register_buffer("totals", torch.zeros(self.likelihood.size, dtype=torch.float64))
         self.register_buffer("centre", torch.zeros(n_latents))
         self.register_buffer("transform", torch.eye(n_latents))
@@ -80,6 +85,7 @@ class StagedLearner(Learner):
         self.group = HeadGroup(
             self.likelihood, self.n_heads, n_latents, n_latents, settings.head_width, settings.n_draws
         )
+        self.range = TrainingRange(n_latents)
         self.epochs, self.store = EpochCounter(MOST_ROWS), RowStore(MOST_ROWS)
 
     @property
@@ -89,7 +95,7 @@ class StagedLearner(Learner):
     @property
     def training_steps(self) -> int:
         steps = super().training_steps
-        return min(steps, COLUMN_STEPS) if self.ivae.kind == "columns" else steps
+        return min(steps, COLUMN_STEPS) if self.ivae.coder.names_columns else steps
 
     def reuse_first_stage(self, other: "StagedLearner") -> None:
         """Start `fit` at the second stage, from the iVAE that `other` trained on the same data."""
@@ -112,30 +118,58 @@ class StagedLearner(Learner):
 
     def _dropout(self, batch: Batch) -> float:
         """The prior sees y, so an encoder that meets a row often learns its label, and fools the heads."""
-        if self.ivae.kind != "mlp":
+        if self.ivae.coder.names_columns or not self.ivae.coder.features_are_inputs:
             return self.settings.feature_dropout
         risk = min(self.epochs.count(batch.ids) / MEMORISING_EPOCHS - 1, 1)
         return max(self.settings.feature_dropout, risk * self.settings.resolved("repeat_dropout"))
 
+    def _standardised(self, y: Tensor) -> Tensor:
+        return super()._standardised(y if self.likelihood.discrete else tamed(y))
+
     @torch.no_grad()
     def collect(self, batch: Batch) -> None:
+        """Columns and quantities stay in their own units and precision, until `_settled_rows`."""
         if new := self.store.admit(batch.ids):
-            mean, spread, features = self.ivae.encode(batch.x[new])
-            features = features if self.keeps_features else torch.zeros(len(new), 0)
-            parts = mean, spread.clone(), features, batch.y[new], batch.domain[new], batch.ids[new] % N_FOLDS
+            x, y, coder = batch.x[new], at_least_float32(batch.y[new]), self.ivae.coder
+            mean, spread, features = self.ivae.encode(x)
+            if coder.names_columns:
+                mean = at_least_float32(x) if x.is_floating_point() else x.double()
+            if coder.names_columns or not self.keeps_features:
+                features = torch.zeros(len(new), 0)
+            parts = mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS
             self.store.add(Rows(*(part.cpu() for part in parts)))
+
+    def _settled_rows(self) -> Rows:
+        """The collected rows, with columns and quantities freed of wild cells and standardised."""
+        ids, problem = list(self.store.seen), self.problem
+        rows = self.store.drain()
+
+        def locate(position: int) -> str | None:
+            return self.locate(ids[position])
+
+        wild: list[WildCells] = []
+        if self.ivae.coder.names_columns:
+            x, wild = settle(self.ivae.coder.scaler, rows.mean, problem.columns, locate, problem.resolution)
+            rows = replace(rows, mean=x, features=x if self.keeps_features else rows.features)
+        if not self.likelihood.discrete:
+            y, wild_targets = settle(self.targets, rows.y, target_names(self.likelihood.size), locate)
+            rows, wild = replace(rows, y=y), wild + wild_targets
+        warn_of(wild)
+        self.findings["wild_cells"] = self.findings.get("wild_cells", []) + wild
+        return rows
 
     def finish(self, progress: bool = False) -> None:
         # These stages are small, and full of steps that a GPU would only wait on.
         device = self.device
         self.cpu()
-        rows = self.store.drain()
+        rows = self._settled_rows()
         for _ in stage([0], "looking for shortcuts", progress):
             case, active = self._align(rows)
         for _ in stage([0], "finding blankets", progress):
             self._choose_blankets(rows, case, active)
         for _ in stage([0], "training the heads", progress):
             self.train_groups(rows, case, active)
+        self.range.fit(self.aligned(rows.mean))
         self.findings |= {
             "rows": len(rows),
             "verdict": case.verdict,
@@ -155,19 +189,40 @@ class StagedLearner(Learner):
         """The heads of the mixture."""
         return [(self.group, self._latent_inputs)]
 
+    def latents_read(self) -> Tensor:
+        """(latents,) bool: the aligned latents that some head of the mixture reads."""
+        return self.group.heads.masks.bool().any(0)
+
+    @torch.no_grad()
+    def columns_outside(self, x: Tensor) -> list[str]:
+        if not self.ivae.coder.names_columns:
+            return []
+        far = (self._excess(self._encoded(x)[0]) > FAR).any(0)
+        return [self.problem.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
+
     def infer(self, x: Tensor) -> Prediction:
         groups, settings = self.groups(), self.settings
         if self.steps_taken < settings.steps:
             return self._frequencies(len(x), sum(group.n_heads for group, _ in groups))
-        mean, spread, features = self.ivae.encode(x)
-        z = self.aligned(mean)
+        z, spread, features = self._encoded(x)
         outputs = [group(*inputs(z, spread, features, group.draws), z) for group, inputs in groups]
         centres, uncertainty = (torch.cat(parts, 1) for parts in zip(*outputs, strict=True))
         typical = torch.cat([group.typical_uncertainty for group, _ in groups])
         informative = torch.cat([group.informative for group, _ in groups])
         relative = uncertainty / typical if settings.resolved("scale_alpha") else uncertainty
         weights = head_weights(relative, informative | ~informative.any(), settings.weighting, settings.alpha)
-        return mix_heads(self.likelihood, centres, weights, uncertainty)
+        mixture = mix_heads(self.likelihood, centres, weights, uncertainty)
+        return hedged(self.likelihood, mixture, self._excess(z).amax(1)) if self.range.is_known else mixture
+
+    def _encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The aligned latents, q's spread and the full features of rows to predict."""
+        if self.range.is_known:  # A model from before ranges were kept predicts as it did, however far out.
+            x = self.ivae.coder.scaler.within_reach(x)
+        mean, spread, features = self.ivae.encode(x)
+        return self.aligned(mean), spread, features
+
+    def _excess(self, z: Tensor) -> Tensor:
+        return self.range(z).where(self.latents_read(), 0.0)
 
     def _frequencies(self, n_rows: int, n_heads: int) -> Prediction:
         # Standardised targets have mean 0 and variance 1, so their parameters are zeros.
@@ -187,11 +242,12 @@ class StagedLearner(Learner):
         variance = rows.mean.var(0, correction=0)
         active = variance > ACTIVE * rows.spread.square().mean(0)
         self.centre = rows.mean.mean(0)
-        standardise = torch.diag(active / variance.sqrt().clamp_min(1e-12))[:, active]
+        scale = bounded_spread(rows.mean) if self.ivae.coder.names_columns else variance.sqrt()
+        standardise = torch.diag(active / scale.clamp_min(1e-12))[:, active]
         case = Case(torch.eye(int(active.sum())), "not_examined")
         if (rotate := settings.resolved("align")) or settings.resolved("cut") == "evidence":
             standardised = replace(rows, mean=(rows.mean - self.centre) @ standardise)
-            coordinates = self.ivae.kind == "columns" or not rotate
+            coordinates = self.ivae.coder.names_columns or not rotate
             case = investigate(
                 standardised, self.likelihood, self.noise, coordinates=coordinates, rotate=rotate
             )
@@ -235,7 +291,7 @@ class StagedLearner(Learner):
             return heads, task.gain(heads)
 
         scales: tuple[float, ...] = (1.0,)
-        if refine and self.ivae.kind != "columns":
+        if refine and not self.ivae.coder.names_columns:
             scales = NOISE_ON_FEW_ROWS if len(rows) < FEW_ROWS else NOISE_ON_MANY_ROWS
         attempts = {scale: attempt(scale) for scale in scales}
         noise_scale = max(attempts, key=lambda scale: attempts[scale][1])

@@ -10,8 +10,11 @@ from torch import Tensor
 
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.learner import Learner, Problem
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.plugin.job import current_job
 from cgu_domainbed.plugin.metric import is_regression
+from cgu_domainbed.plugin.recipes import follow_recipe
 from cgu_domainbed.rows import Batch
 
 
@@ -24,11 +27,24 @@ class LearnerAlgorithm(Algorithm):
         self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: dict[str, Any]
     ):
         super().__init__(input_shape, num_classes, num_domains, hparams)
+        follow_recipe(hparams)
         group = self.learner_type.settings_type
         settings = group.from_mapping({name: hparams[name] for name in group.rules() if name in hparams})
         likelihood = (Gaussian if is_regression(hparams) else Categorical)(num_classes)
-        problem = Problem(tuple(input_shape), likelihood, num_domains)
+        problem = Problem(
+            tuple(input_shape),
+            likelihood,
+            num_domains,
+            columns=tuple(hparams.get("source_columns", ())),
+            causes=tuple(hparams.get("causes", ())),
+            shortcuts=tuple(hparams.get("shortcuts", ())),
+            resolution=hparams.get("input_resolution", 0.0),
+        )
         self.learner = self.learner_type(problem, settings, seed=torch.initial_seed())
+        if wild := hparams.get("wild_cells"):  # The dataset has pulled these in already.
+            self.learner.findings["wild_cells"] = list(wild)
+        if current_job():  # Its records show this dict. Other callers may use theirs again, with changes.
+            hparams.update(self.learner.settings.to_plain())
 
     def update(self, minibatches: list[tuple[Tensor, Tensor]], unlabeled: Any = None) -> dict[str, float]:
         x, y = (torch.cat(parts) for parts in zip(*minibatches, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from cgu_domainbed.latent.networks import Trunk, choose_encoder
+from cgu_domainbed.encoders.choice import build_network
 from cgu_domainbed.settings import BaseSettings
 
 TRUNK_SETTINGS = ("encoder", "encoder_width", "backbone", "backbone_weights")
@@ -18,6 +18,6 @@ def with_our_trunks(host_featurizer: Callable[..., nn.Module]) -> Callable[..., 
         if not hparams.keys() >= {*TRUNK_SETTINGS, "environments"}:
             return host_featurizer(input_shape, hparams)
         settings = BaseSettings.from_mapping({name: hparams[name] for name in TRUNK_SETTINGS})
-        return Trunk(choose_encoder(settings, tuple(input_shape)), tuple(input_shape), settings)
+        return build_network(settings, tuple(input_shape))
 
     return featurizer

@@ -17,7 +17,8 @@ from cgu_domainbed.plugin.datasets import DATASETS
 from cgu_domainbed.plugin.datasets.base import PluginDataset, check_test_envs
 from cgu_domainbed.plugin.featurizer import TRUNK_SETTINGS
 from cgu_domainbed.plugin.job import current_job
-from cgu_domainbed.settings import FINETUNE_SETTINGS, BaseSettings
+from cgu_domainbed.plugin.recipes import with_ours_listed
+from cgu_domainbed.settings import FINETUNE_SETTINGS, PACS_SETTINGS, BaseSettings
 
 Hparams = dict[str, Any]
 FLAT_INPUT_HPARAMS = {"mlp_width": 256, "mlp_depth": 3, "mlp_dropout": 0.0}
@@ -38,7 +39,7 @@ def with_plugin_hparams(host_hparams: Callable[..., Hparams]) -> Callable[..., H
         groups: list[type[SettingGroup]] = [dataset_type.OPTIONS] if is_ours else []
         if algorithm in ALGORITHMS:
             groups.append(ALGORITHMS[algorithm].learner_type.settings_type)
-            hparams |= _method_hparams(groups[-1], dataset_type, seed)
+            hparams |= with_ours_listed(_method_hparams(groups[-1], dataset_type, seed))
         if is_ours:
             hparams = _on_our_dataset(
                 hparams, dataset_type, is_draw=seed is not None, is_host=len(groups) == 1
@@ -70,7 +71,7 @@ def _method_hparams(group: type[SettingGroup], dataset: Any, seed: int | None) -
 def _suited_to(dataset: Any) -> Hparams:
     if dataset is None:
         return {}
-    suited = {"steps": dataset.N_STEPS}
+    suited = {"steps": dataset.N_STEPS} | (PACS_SETTINGS if issubclass(dataset, datasets.PACS) else {})
     if issubclass(dataset, PluginDataset):
         return suited | dataset.SHARED_HPARAMS | dataset.METHOD_HPARAMS
     if issubclass(dataset, datasets.Debug):  # Sixteen rows a domain.

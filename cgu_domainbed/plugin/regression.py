@@ -9,8 +9,8 @@ from domainbed import algorithms
 from torch import Tensor
 from torch.nn import functional as F
 
+from cgu_domainbed.encoders.scaling import RunningScaler
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.latent.scaling import RunningScaler
 from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
 from cgu_domainbed.plugin.metric import is_regression
 

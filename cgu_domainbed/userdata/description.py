@@ -11,7 +11,7 @@ from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.userdata.source import Source
 
 FORMAT_VERSION = 1
-_LISTS = ("target", "categorical", "ignore")
+_LISTS = ("target", "categorical", "ignore", "causes", "shortcuts")
 _WHOLE_NUMBERS = ("format", "image_size", "header_line")
 _PATHS = ("data", "cache_dir", "backbone_weights")
 _SETTINGS = ("backbone", "backbone_weights")

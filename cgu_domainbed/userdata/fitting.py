@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, OneDomainWarning
 from cgu_domainbed.estimators.base import find_method
+from cgu_domainbed.settings import PAPER_VALUES
 from cgu_domainbed.userdata.labelled import Labelled
 from cgu_domainbed.userdata.labels import spelt_as
 from cgu_domainbed.userdata.pictures import ImageFiles, absolute
@@ -53,12 +54,15 @@ def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, A
     suited = data.recipe.settings() if data.recipe else {}
     known = find_method(arguments.get("method", estimator_type.method)).settings_type.rules()
     defaults = {name: value for name, value in suited.items() if name in known}
-    model = estimator_type(categorical=data.source.categorical, **defaults | dict(arguments))
+    if arguments.get("recipe") == "paper":
+        defaults = {name: value for name, value in defaults.items() if name not in PAPER_VALUES}
+    source = data.source
+    defaults |= {"causes": source.causes or None, "shortcuts": source.shortcuts or None}
+    model = estimator_type(categorical=source.categorical, **defaults | dict(arguments))
     inputs = data.inputs()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OneDomainWarning)  # `_review` has said so, in a command's terms.
         model.fit(_rows(inputs, training), data.y[training], domains=domains[training])
-    source = data.source
     model.metadata_["data"] = Provenance(
         kind=data.kind,
         path=str(absolute(source.data)),

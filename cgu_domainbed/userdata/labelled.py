@@ -13,7 +13,7 @@ from cgu_domainbed.data.folders import scan_folders
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.methods.learner import MOST_CLASSES, MOST_DOMAINS
+from cgu_domainbed.methods.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata.labels import class_labels, infer_task, labelled_rows, note_lookalikes, quantities
 from cgu_domainbed.userdata.pictures import ImageRecipe, find_image_column, image_paths
 from cgu_domainbed.userdata.source import Source
@@ -66,6 +66,8 @@ def read_labelled(source: Source, settings: Mapping[str, Any]) -> Labelled:
             f"The target is {data.y[:1].tolist()[0]!r} in every row, so there is nothing to learn."
         )
     if data.paths:
+        if source.causes or source.shortcuts:
+            raise InputError(NOT_FOR_IMAGES)
         return replace(data, recipe=ImageRecipe.choose(data.paths, source, settings))
     if source.images or source.image_size is not None:
         raise InputError(
@@ -113,8 +115,17 @@ def _spelt_out(source: Source) -> Source:
     named = target + domain + image + ignore
     for name in (name for name in named if named.count(name) > 1):
         raise InputError(f"{name!r} can be only one of `target`, `domain`, `image_column` and `ignore`.")
+    causes, shortcuts = find(*source.causes), find(*source.shortcuts)
+    for name in (name for name in causes if name in shortcuts):
+        raise InputError(f"{name!r} is in both `causes` and `shortcuts`. Take it out of one.")
+    for role, known in {"causes": causes, "shortcuts": shortcuts}.items():
+        for other, taken in {"target": target, "domain": domain, "ignore": ignore}.items():
+            for name in (name for name in known if name in taken):
+                raise InputError(f"{name!r} is in `{other}`, so it is not an input. Take it out of `{role}`.")
     return replace(
         source,
+        causes=causes,
+        shortcuts=shortcuts,
         target=target,
         domain=next(iter(domain), None),
         image_column=next(iter(image), None),

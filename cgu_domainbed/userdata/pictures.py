@@ -15,8 +15,8 @@ from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
 from cgu_domainbed.data.frozen import cached_features
 from cgu_domainbed.data.images import IMAGE_SUFFIXES, image_header, read_images
 from cgu_domainbed.data.tables import locate
+from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.latent.networks import LARGEST_MLP_SIDE
 from cgu_domainbed.settings import FINETUNE_SETTINGS, FROZEN_SETTINGS, BaseSettings
 from cgu_domainbed.userdata.source import Source
 
@@ -99,7 +99,7 @@ class ImageRecipe:
                 if self.size > LARGEST_MLP_SIDE
                 else {"encoder": "mlp"}
             )
-        return {"encoder": "mlp", **FROZEN_SETTINGS} if self.mode == "frozen" else dict(FINETUNE_SETTINGS)
+        return dict(FROZEN_SETTINGS if self.mode == "frozen" else FINETUNE_SETTINGS)
 
     def inputs(self, paths: Sequence[Path], data: Path, cache_dir: Path | None = None) -> Any:
         """All the images of the folder or table `data`. Frozen features are cached beside it."""
@@ -116,8 +116,8 @@ class ImageRecipe:
     def batches(self, paths: Sequence[Path]) -> Iterator[np.ndarray]:
         """The same, a few at a time and without a cache."""
         if self.mode == "frozen":
-            from cgu_domainbed.data.backbones import load_backbone
             from cgu_domainbed.data.extraction import Extractor
+            from cgu_domainbed.encoders.backbones import load_backbone
 
             yield from Extractor(load_backbone(self.backbone, self._weights())).batches(paths)
             return

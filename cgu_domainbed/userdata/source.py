@@ -19,6 +19,8 @@ class Source:
     task: str | None = None
     categorical: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)
+    shortcuts: list[str] = field(default_factory=list)
     image_column: str | None = None
     images: str | None = None
     image_size: int | None = None

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.distributions import Normal, kl_divergence
 
+from cgu_domainbed.encoders.scaling import RunningScaler
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.latent.prior import build_prior
-from cgu_domainbed.latent.scaling import RunningScaler
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.settings import Settings
 

@@ -74,8 +74,8 @@ def test_each_algorithm_takes_each_kind_of_data(
 def test_nothing_is_learnt_from_the_held_out_rows_and_equal_rows_stay_apart():
     table = pd.DataFrame({"dose": np.tile([10.0, 30.0], 500), "fixed": 1.0})
     training = np.arange(1000) < 800
-    features, names = standardised(table, training, [])
-    assert names == ["dose", "fixed"]
+    features, encoder, _ = standardised(table, training, [])
+    assert encoder.feature_names == ["dose", "fixed"]
     np.testing.assert_allclose(features[:4], [[-1, 0], [1, 0]] * 2, atol=1e-3)
     assert len(np.unique(features, axis=0)) > 800
     table[~training] = 1e6
@@ -109,3 +109,21 @@ def test_data_that_the_host_cannot_use(describe, patients, tmp_path):
     patients.to_csv(tmp_path / "patients.csv", index=False)
     with pytest.raises(InputError, match="'tiny' of Mine has 1 row"):
         describe(f'target = "outcome"\n{PATIENTS}').description()
+
+
+def test_known_columns_and_wild_cells_reach_our_algorithms(domainbed, describe, patients, tmp_path):
+    patients["flag"] = (patients.index == 3).astype(int)
+    patients.loc[6, "pressure"] = 1e12
+    patients.to_csv(tmp_path / "patients.csv", index=False)
+    dataset_type = describe(f'target = "outcome"\ncauses = "dose_mg"\nshortcuts = ["sex"]\n{PATIENTS}')
+    hparams = domainbed.hparams_registry.default_hparams("CMBRL", "Mine") | {"steps": 3, "head_steps": 5}
+    with pytest.warns(UserWarning, match=r"'pressure' has 1 cell, 1e\+12 \(.*line 8\)"):
+        dataset = dataset_type(None, [2], hparams)
+    model = domainbed.algorithms.CMBRL(dataset.input_shape, 2, 2, json.loads(json.dumps(hparams)))
+    for _ in range(3):
+        model.update([dataset[env].tensors for env in (0, 1)])
+    problem = model.learner.problem
+    assert problem.columns == ("Dose mg", "flag", "pressure", "sex", "sex", "sex")
+    assert (problem.causes, problem.shortcuts) == (("Dose mg",), ("sex",))
+    assert [cells["column"] for cells in model.learner.findings["wild_cells"]] == ["pressure"]
+    assert dataset[1].tensors[0][:, 2].std() > 0.5

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from domainbed import datasets
 
+from cgu_domainbed.data.wild_cells import warn_of
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.tissue import Frames
@@ -21,7 +22,7 @@ from cgu_domainbed.plugin.job import current_job
 from cgu_domainbed.userdata.description import Description, read_description
 from cgu_domainbed.userdata.labelled import Labelled, read_labelled
 from cgu_domainbed.userdata.pictures import ImageFiles
-from cgu_domainbed.userdata.standardising import standardised
+from cgu_domainbed.userdata.standardising import RESOLUTION, standardised
 
 VARIABLE = "CGU_DATASETS"
 FEWEST_ROWS = 5  # With fewer, the host's validation split is empty.
@@ -114,7 +115,7 @@ class DescribedDataset(PluginDataset):
             )
         if data.table is not None:
             training = np.any([mask for env, mask in enumerate(masks) if env not in self.test_envs], axis=0)
-            inputs, self.feature_names = standardised(data.table, training, data.source.categorical)
+            inputs = self._encoded(data.table, training)
         else:
             inputs = data.inputs()
         parts: list[Any] = [
@@ -127,6 +128,20 @@ class DescribedDataset(PluginDataset):
             self.set_domains(parts, [codes[mask] for mask in masks], len(self.classes))
         else:
             self.set_domains(parts, [data.y[mask] for mask in masks])
+
+    def _encoded(self, table: pd.DataFrame, training: np.ndarray) -> np.ndarray:
+        """The table's features. What our algorithms should know of them goes into the hparams."""
+        source = self.data().source
+        features, encoder, wild = standardised(table, training, source.categorical)
+        known = {"causes": source.causes, "shortcuts": source.shortcuts}
+        for role, names in known.items():
+            encoder.refuse_left_out(role, names)
+        warn_of(wild)
+        self.feature_names = encoder.feature_names
+        self.hparams.update(
+            known, source_columns=encoder.source_columns, input_resolution=RESOLUTION, wild_cells=wild
+        )
+        return features
 
 
 def described_datasets() -> list[type[DescribedDataset]]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from cgu_domainbed.data.backbone_names import PRECISIONS
 from cgu_domainbed.data.frozen import frozen_features
 from cgu_domainbed.declaration import SettingGroup, setting
+from cgu_domainbed.encoders.backbone_names import PRECISIONS
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
-from cgu_domainbed.settings import FROZEN_SETTINGS
+from cgu_domainbed.settings import FROZEN_SETTINGS, PACS_SETTINGS
 
 
 @dataclass(kw_only=True)
@@ -50,6 +50,7 @@ class FrozenPhotos(PluginDataset):
 class PACSFrozen(FrozenPhotos):
     FOLDER = "PACS"
     ALLOW_TRUNCATED = False
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = FROZEN_SETTINGS | PACS_SETTINGS
     ENVIRONMENTS: ClassVar[list[str]] = ["A", "C", "P", "S"]
 
 

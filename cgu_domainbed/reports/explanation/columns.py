@@ -53,7 +53,7 @@ def _responses(
     if likelihood.discrete and likelihood.size == 2:
         outputs, label = [1], f"Probability of {shortened(subject.outputs[1], 16)}"
     for axes, latent, rows, curve in zip(panels, chosen, decoded, curves, strict=False):
-        is_column = learner.ivae.kind == "columns" and shares[latent].max() > 0.995
+        is_column = learner.ivae.coder.names_columns and shares[latent].max() > 0.995
         values = rows[..., shares[latent].argmax()].mean(0) if is_column else sweep_values(z, latent, 15)
         lines = axes.plot(values, curve[:, outputs])
         axes.set_xlabel("" if is_column else "standard deviations", fontsize=7)

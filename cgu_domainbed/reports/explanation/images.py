@@ -121,17 +121,12 @@ def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) 
 def _route(examples: list[Split], learner: StagedLearner) -> tuple[Tensor, nn.Module, nn.Module]:
     """Float images, what turns them into the model's inputs, and the network whose maps to look at."""
     if photos := examples[0].photos:
-        from cgu_domainbed.data.backbones import load_backbone
+        from cgu_domainbed.encoders.backbones import load_backbone
 
         backbone = load_backbone(photos.backbone, photos.weights or None).eval()
         return backbone.normalise(torch.cat([_files(split) for split in examples])), backbone, backbone
-    images, trunk = (
-        torch.cat([split.inputs() for split in examples]),
-        learner.ivae.coder.get_submodule("trunk"),
-    )
-    if learner.ivae.kind == "backbone" and images.dtype == torch.uint8:
-        images = trunk.layers.backbone.normalise(images)  # type: ignore[union-attr, operator]
-    return images.float(), nn.Identity(), trunk
+    trunk = learner.ivae.coder.trunk
+    return trunk.as_floats(torch.cat([split.inputs() for split in examples])), nn.Identity(), trunk
 
 
 def _evidence(learner: StagedLearner, z: Tensor) -> Tensor:

@@ -51,7 +51,7 @@ def describe_latents(learner: StagedLearner, columns: Sequence[str] = ()) -> Lat
     """`columns` names a table's features, for an encoder whose latents are columns."""
     transform = learner.transform.numpy()
     names = [f"z{latent}" for latent in range(len(transform))]
-    if learner.ivae.kind == "columns" and columns:
+    if learner.ivae.coder.names_columns and columns:
         names = _column_names(learner, columns)
     roles = {}
     if isinstance(learner, CGUBayesLearner):
@@ -86,7 +86,7 @@ def column_movements(learner: StagedLearner) -> np.ndarray:
 def feature_shares(learner: StagedLearner) -> np.ndarray:
     """[latent, feature]: the feature's share of the squared movement: what the latent stands for."""
     squares = column_movements(learner) ** 2
-    if learner.ivae.kind == "columns":
+    if learner.ivae.coder.names_columns:
         # An axis is its column less what the others predict of it. Holding it drags that column along.
         is_plain = _is_plain(learner)
         squares[is_plain] = np.eye(len(squares))[is_plain]

@@ -18,7 +18,7 @@ MOST_IN_CHART = 50
 
 def structure_blocks(learner: StagedLearner, latents: Latents) -> Iterator[Block]:
     order = latents.ranked(latents.active)
-    noun = "feature" if learner.ivae.kind == "columns" else "latent"
+    noun = "feature" if learner.ivae.coder.names_columns else "latent"
     yield (
         "The target's Markov blanket is its parents, children and spouses: all that bears on it. Of the "
         f"{counted(len(order), noun)} in use, the blanket holds {latents.in_blanket.sum()} after any cut."
@@ -61,7 +61,7 @@ def _posterior(learner: CGUBayesLearner, latents: Latents, n_active: int) -> Ite
     )
     if not learner.findings.get("sampler", {}).get("converged", True):
         yield (
-            f"The sampler, {learner.settings.resolved('sampler')}, did not converge. Read the graphs as good "
+            f"The sampler, {learner.settings.sampler}, did not converge. Read the graphs as good "
             "candidates and the chances as rough, or train again with a higher sampler_effort."
         )
     figure = Figure(figsize=(WIDTH, 4))

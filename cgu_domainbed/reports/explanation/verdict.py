@@ -121,7 +121,7 @@ def _carriers(
             yield f"“{latents.names[latent]}” is carried by {listed(parts, 12) or 'no column in particular'}."
     if alone := list(dict.fromkeys(alone)):
         yield f"This is carried by the column{'s' * (len(alone) > 1)} {listed(alone, 30)}."
-    if learner.ivae.kind != "columns":
+    if not learner.ivae.coder.names_columns:
         yield "The columns are read off the decoder, so they are only as good as its reconstructions."
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 # The plugin's datasets write these into hparams. They describe the data, not a configuration.
-DATA_KEYS = frozenset({"metric", "target_moments", "target_unit", "simulated", "environments"})
+_TABLE_KEYS = {"source_columns", "input_resolution", "wild_cells"}
+DATA_KEYS = frozenset({"metric", "target_moments", "target_unit", "simulated", "environments"} | _TABLE_KEYS)
 
 
 @dataclass

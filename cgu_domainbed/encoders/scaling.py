@@ -6,6 +6,10 @@ import torch
 from torch import Tensor, nn
 
 Spread = Literal["column", "bounded", "shared"]
+# Standard deviations. A flag that is set in one row of 10,000 would lie 100 out, and swamp that row's loss.
+LARGEST_DEVIATION = 10
+FARTHEST = 1e6  # Standard deviations. Squares of this, after a few layers, still fit in float32.
+ROWS_A_PASS = 4096  # Bounds the memory of a copy in float64.
 
 
 class RunningScaler(nn.Module):
@@ -51,9 +55,38 @@ class RunningScaler(nn.Module):
             scale = torch.maximum(scale, (self.high - self.low) / 8)
         self.scale = torch.where(self.high > self.low, scale, 1.0)
 
+    def refit(self, x: Tensor) -> None:
+        """Forget the batches, and take each column's centre and `bounded_spread` from these rows."""
+        self.load_state_dict(RunningScaler(x.shape[1:], self.spread).state_dict())
+        for part in x.split(ROWS_A_PASS):
+            self.observe(part)
+        reach = torch.maximum(self.high - self.centre, self.centre - self.low)
+        self.scale = torch.maximum(self.scale, reach / LARGEST_DEVIATION)
+
+    def within_reach(self, x: Tensor) -> Tensor:
+        """The inputs in their own units, with any that would overflow a network brought nearer."""
+        if not x.is_floating_point():
+            return x
+        x, reach = at_least_float32(x), FARTHEST * self.scale
+        return x.clamp((self.centre - reach).to(x.dtype), (self.centre + reach).to(x.dtype))
+
     def forward(self, x: Tensor) -> Tensor:
-        x = x if x.is_floating_point() else x.float()
+        x = at_least_float32(x)
         return ((x - self.centre.to(x.dtype)) / self.scale.to(x.dtype)).float()
 
     def invert(self, x: Tensor) -> Tensor:
         return x * self.scale.float() + self.centre.float()
+
+
+def input_scaler(input_shape: tuple[int, ...]) -> RunningScaler:
+    return RunningScaler(input_shape, "shared" if len(input_shape) == 3 else "bounded")
+
+
+def bounded_spread(x: Tensor) -> Tensor:
+    """Each column's standard deviation, or more if a value would lie over LARGEST_DEVIATION of them out."""
+    return torch.maximum(x.std(0, correction=0), (x - x.mean(0)).abs().amax(0) / LARGEST_DEVIATION)
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    """Half precision cannot hold a sum, nor even a difference, of its own values."""
+    return x if x.dtype == torch.float64 else x.float()

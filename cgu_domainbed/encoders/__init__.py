@@ -1,0 +1,1 @@
+"""Inputs to features. `choice.choose_encoder` picks one of the peers of `base.Encoder`."""
