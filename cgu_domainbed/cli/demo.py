@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     print(json.dumps(result.accuracies) if args.json else _table(result.accuracies))
     write_overview(result.learner, torch.from_numpy(test_images), args.out)
     if not args.json:
-        cut = "the cut latent" if result.learner.cuts.any() else "two latents (no shortcut was found)"
+        cut = "the cut latent" if result.learner.cuts.any() else "two latents (nothing was cut)"
         print(f"\n{args.out} shows CGU-Bayes's graph, and {cut} swept through the decoder.")
 
 

@@ -114,14 +114,17 @@ def _introduce(data: "Labelled", held_out: list[str], inferred: bool) -> None:
 
 
 def _summary(model: "CGUBayesEstimator") -> str:
-    if not (found := model.findings_):
+    from cgu_domainbed.estimators.structure import Structure
+    from cgu_domainbed.reports.explanation import outcome
+
+    if "verdict" not in (found := model.findings_):
         return f"{model.method} is trained."
+    model.learner_.cpu()  # The mixes' columns are read off the decoder there.
+    structure = Structure(model.learner_, model.encoder_.feature_names if model.encoder_ else ())
+    # A note has already said what one domain means.
+    reason = [] if found["verdict"] == "one_domain" else [outcome.reason(structure)]
     trained = f"{model.method} fitted its graphs and heads to {found['rows']:,} rows."
-    if found["verdict"] == "too_few_rows":
-        return f"{trained} They are too few to look for shortcuts."
-    if found["verdict"] in ("one_domain", "not_examined"):
-        return trained
-    chances = ", ".join(f"{axis['chance']:.0%}" for axis in found["axes"])
-    return f"{trained} " + (
-        f"Shortcuts found, by their chance: {chances}." if chances else "No shortcut was found."
-    )
+    lines = [trained, outcome.headline(structure), *reason, *outcome.consequences(structure)]
+    if model.encoder_:
+        lines += outcome.carriers(structure, model.encoder_.source_columns)
+    return "\n".join(lines)

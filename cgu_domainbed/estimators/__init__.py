@@ -5,6 +5,7 @@ from cgu_domainbed.estimators.base import CGUBayesEstimator, OneDomainWarning, O
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.loading import load
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
+from cgu_domainbed.shortcuts.findings import UndecidedWarning
 
 __all__ = [
     "CGUBayesClassifier",
@@ -13,6 +14,7 @@ __all__ = [
     "OneDomainWarning",
     "OutOfRangeWarning",
     "Uncertainty",
+    "UndecidedWarning",
     "WildCellWarning",
     "load",
 ]

@@ -3,7 +3,7 @@
 import json
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import locate
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
@@ -85,7 +86,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     Attributes:
         learner_: The trained torch module.
-        findings_: What the search for shortcuts found, and the sampler's diagnostics.
+        findings_: The outcome of the invariance tests, their evidence, and the sampler's diagnostics.
         domains_: The training domains' labels.
         encoder_: How a DataFrame's columns became numbers, or None.
         metadata_: Plain JSON values that are saved with the model.
@@ -136,6 +137,39 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     def findings_(self) -> dict[str, Any]:
         return self.learner_.findings
 
+    @property
+    def latent_names_(self) -> list[str]:
+        """A column's feature, `mix 1` for a mix of columns, or `z0` for a learnt latent."""
+        return self._structure().names
+
+    @property
+    def graphs_(self) -> list[pd.DataFrame]:
+        """Each head's graph over the latents, the targets and the domain: a row's edge to a column."""
+        return self._structure().graphs(self.metadata_.get("data") or {})
+
+    @property
+    def blankets_(self) -> pd.DataFrame:
+        """(heads, latents): what each head predicts from."""
+        structure = self._structure()
+        return structure.by_head(structure.blankets)
+
+    @property
+    def cuts_(self) -> pd.DataFrame:
+        """(heads, latents): what each head must not predict from."""
+        structure = self._structure()
+        return structure.by_head(structure.cuts)
+
+    @property
+    def cut_columns_(self) -> list[str]:
+        """The input columns that at least half of the heads are cut off from entirely."""
+        return self._structure().cut_columns()
+
+    def latents(self, X: Any) -> pd.DataFrame:
+        """The aligned latents of each row. Named `transform`, it would make this a transformer."""
+        structure, inputs = self._structure(), self._inputs(X, reset=False)
+        values = np.concatenate([structure.encode(x) for x in self._batches(inputs)])[: len(inputs)]
+        return pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None, structure.names)
+
     def uncertainty(self, X: Any) -> Uncertainty:
         prediction = self.prediction(X)
         return Uncertainty(*(getattr(prediction, name).numpy() for name in Uncertainty._fields))
@@ -144,13 +178,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         """Everything that the mixture says of each row, as tensors, from a single pass."""
         check_is_fitted(self)
         inputs = self._inputs(X, reset=False)
-        size = min(max(VALUES_A_BATCH // math.prod(inputs.shape[1:]), 8), 256)
         parts, outside = [], []
-        for start in range(0, len(inputs), size):
-            rows = np.arange(start, min(start + size, len(inputs)))
-            # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
-            x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if len(inputs.shape) == 2 else rows]))
-            x = x.to(self.learner_.device)
+        for x in self._batches(inputs):
             parts.append(self.learner_.predict(x, torch.float64))
             if (parts[-1].excess > FAR).any():
                 outside += self.learner_.columns_outside(x)
@@ -201,6 +230,19 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "learner_")
+
+    def _structure(self) -> Structure:
+        check_is_fitted(self)
+        return Structure(self.learner_, self.encoder_.feature_names if self.encoder_ else ())
+
+    def _batches(self, inputs: Any) -> Iterator[torch.Tensor]:
+        """The last batch may be padded with repeated rows."""
+        size = min(max(VALUES_A_BATCH // math.prod(inputs.shape[1:]), 8), 256)
+        for start in range(0, len(inputs), size):
+            rows = np.arange(start, min(start + size, len(inputs)))
+            # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
+            x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if len(inputs.shape) == 2 else rows]))
+            yield x.to(self.learner_.device)
 
     def _settings_for(self, learner_type: type[Learner]) -> dict[str, Any]:
         """The settings that were changed; the method refuses any that it does not have."""

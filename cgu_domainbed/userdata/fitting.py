@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.metrics import r2_score, root_mean_squared_error
 
 from cgu_domainbed.errors import InputError, suggest
-from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, OneDomainWarning
+from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, OneDomainWarning, UndecidedWarning
 from cgu_domainbed.estimators.base import find_method
 from cgu_domainbed.settings import PAPER_VALUES
 from cgu_domainbed.userdata.labelled import Labelled
@@ -62,6 +62,7 @@ def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, A
     inputs = data.inputs()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OneDomainWarning)  # `_review` has said so, in a command's terms.
+        warnings.simplefilter("ignore", UndecidedWarning)  # The command's summary gives the outcome.
         model.fit(_rows(inputs, training), data.y[training], domains=domains[training])
     model.metadata_["data"] = Provenance(
         kind=data.kind,

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from cgu_domainbed.reports.explanation.measures import coverage, loss_after_rejecting, reliability
-from cgu_domainbed.reports.explanation.verdict import odds
 
 
 @pytest.mark.parametrize("excess", [0.0, 0.2])
@@ -41,11 +40,3 @@ def test_rejection_is_the_mean_over_the_orders_of_tied_rows(rows):
             np.clip((kept - (uncertainty < u).sum()) / (uncertainty == u).sum(), 0, 1) for u in uncertainty
         ]
         assert value == pytest.approx(losses @ chances / kept)
-
-
-@pytest.mark.parametrize(
-    ("ratio", "words"),
-    [(3, "3 to 1"), (1 / 4, "4 to 1 against"), (12_345, "12,000 to 1"), (np.inf, "over a million to 1")],
-)
-def test_odds_in_words(ratio, words):
-    assert odds(np.log(ratio)) == words

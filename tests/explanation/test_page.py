@@ -10,16 +10,19 @@ from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.synthetic_tables import simulate_table
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods.erm import ERMLearner
 from cgu_domainbed.methods.learner import Problem
+from cgu_domainbed.reports.explanation import outcome
 from cgu_domainbed.reports.explanation.blocks import LeftOut, Picture, Table
-from cgu_domainbed.reports.explanation.graph import edge_chances
+from cgu_domainbed.reports.explanation.graph import edge_shares
 from cgu_domainbed.reports.explanation.page import FIGURES, explain, require_finished
 from cgu_domainbed.reports.explanation.sources import model_splits, split_examples
 from cgu_domainbed.settings import BaseSettings
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.userdata import Examples
+from tests.release.make_models import MODELS
 
 QUICK = {"steps": 9, "head_steps": 60, "n_graphs": 3, "sampler_effort": 0.02, "refine_heads": False}
 SHORTCUT = r"<script>$\oops$"
@@ -75,7 +78,9 @@ def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys
     assert status == 0
     assert "A shortcut was found and cut." in capsys.readouterr().out
     page = (fitted / "page.html").read_text(encoding="utf-8")
-    assert f"carried by the column “{html.escape(SHORTCUT)}”" in page
+    assert f"Cut: “{html.escape(SHORTCUT)}”." in page
+    assert f"<td>Without “{html.escape(SHORTCUT)}”</td>" in page
+    assert not re.search("chance|odds", re.sub('src="[^"]*"', "", page), re.IGNORECASE)
     assert "<script" not in page
     assert "made without data. There is no file" in page
     assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
@@ -134,6 +139,59 @@ def test_an_unfinished_checkpoint_is_refused(fitted):
         require_finished(model)
 
 
+def test_what_is_read_beyond_the_graphs_is_marked_and_gets_no_edge(fitted):
+    model = load(fitted / "m.pt")
+    learner, age = model.learner_, model.latent_names_.index("age")
+    learner.graphs[:, age] = learner.graphs[:, :, age] = False
+    learner.findings |= {"widened": True, "sampler": {"converged": 0.0, "blanket_disagreement": 0.0}}
+    page = explain(model, [], "")
+    assert "beyond their graphs' own: “age”." in words(page)
+    assert "converge" not in words(page)
+    axes = pictures(page)["graph"].figure.axes[0]
+    assert (
+        sum(line.get_markerfacecolor() == "white" and line.get_markersize() < 10 for line in axes.lines) == 1
+    )
+    table = next(block for block in page.blocks if isinstance(block, Table) and "Added" in block.headings)
+    assert next(row for row in table.rows if row[0] == "age")[1:] == [*["0%"] * 4, "100%", "100%", "0%"]
+    learner.findings |= {"widened": False, "sampler": {"converged": 1.0, "blanket_disagreement": 0.9}}
+    assert "did not converge on the target's blanket" in words(explain(model, [], ""))
+
+
+def test_the_evidence_is_what_was_measured(fitted):
+    model = load(fitted / "m.pt")
+    view, everything = model.findings_["views"][0], model.findings_["evidence"]["everything"]
+    everything["target"] |= {"z": 77.7, "errors": 9.0}
+    view |= {"passed": "target", "signal": 0.25, "target": {"z": 4.2, "size": 0.01, "errors": 50.0}}
+    page = explain(model, [], "")
+    whole, cut, *_ = next(block for block in page.blocks if isinstance(block, Table)).rows
+    assert (whole[0], whole[2:4], whole[-1]) == ("All inputs", ["—", "—"], "0")
+    assert (cut[1:4], cut[-2:]) == (["25%", "4.2", "0.010"], ["p(y | set)", str(view["heads"])])
+    assert "A significant shift remains in a stable set (z = 4.2)" in words(page)
+
+
+def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
+    structure = Structure(learner := load(fitted / "m.pt").learner_)
+    told = []
+    for name in ("stable", "unmended", "undecided", "not_examined", "cut"):
+        learner.findings["outcome"] = name
+        told += [outcome.headline(structure), outcome.reason(structure)]
+    assert len(set(told)) == len(told)
+    learner.settings.cut, structure.cuts[:] = "none", False
+    assert "the heads do not follow" in outcome.headline(structure)
+    assert list(outcome.consequences(structure))[:2] == [
+        "With cut='none', nothing is cut on evidence.",
+        f"The best stable set leaves out “{SHORTCUT}”.",
+    ]
+
+
+@pytest.mark.parametrize("name", ["wide", "plus_plus", "paper", "job/model.pkl"])
+def test_a_model_of_the_earlier_release_shows_no_figures_of_its_rules(name):
+    page = explain(load(MODELS / (name if "/" in name else f"{name}/model.cgu")), [], "")
+    assert not any(isinstance(block, Table) for block in next(iter(page.sections.values())))
+    for phrase in ("An earlier release fitted", "may not be the sampler's"):
+        assert (phrase in words(page)) == (name != "paper")
+
+
 def test_a_cut_axis_that_mixes_columns():
     """The axis is planted: it moves c by 0.6 standard deviations and d by 0.8, whatever their units."""
     table = simulate_table(0, (), n_domains=2, rows=100, n_causes=2, n_noise=2)
@@ -147,6 +205,8 @@ def test_a_cut_axis_that_mixes_columns():
     ]
     page = explain(model, [], "")
     assert "“mix 1” is carried by “d” (64%) and “c” (36%)." in words(page)
+    assert model.cut_columns_ == []
+    assert sorted(model.latent_names_) == ["a", "b", "c*", "mix 1"]
     assert "CMBRL finds one blanket" in words(page)
     assert "That needs data" in words(page)
     names = [label.get_text() for label in pictures(page)["traversals"].figure.axes[0].get_yticklabels()]
@@ -174,7 +234,8 @@ def test_images_with_several_targets_from_arrays(regression, tmp_path):
     model, x, y = regression
     np.savez(tmp_path / "d.npz", X=x, y=y)
     page = explain(model, model_splits(model, tmp_path / "d.npz"), "")
-    assert "No shortcut was looked for." in page.sections
+    assert "too few to tell" in next(iter(page.sections))
+    assert "There is one training domain" in words(page)
     assert pictures(page).keys() == {*FIGURES} - {"responses"}
     assert pictures(page)["saliency"].caption.startswith("Grad-CAM")
     low, high = model.predict_interval(x, 0.9)
@@ -188,7 +249,7 @@ def test_several_targets_are_one_node(regression):
     learner.graphs[:, 3, 4] = learner.graphs[2, 5, 1] = True
     expected = np.zeros((5, 5))
     expected[0, 3], expected[4, 1] = 2 / 3, 1 / 3
-    assert edge_chances(learner) == pytest.approx(expected)
+    assert edge_shares(learner) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

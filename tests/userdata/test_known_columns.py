@@ -8,7 +8,10 @@ FIT = "fit patients.csv --target outcome --domain site --ignore balance --method
 
 
 def test_causes_and_shortcuts_reach_the_model(cgu, patients):
-    cgu(f"{FIT} --causes dose_mg,pressure --shortcuts SEX")
+    said = cgu(f"{FIT} --causes dose_mg,pressure --shortcuts SEX")
+    assert "not on evidence, and left out of the tests: “sex”." in said
+    assert "Kept on your word, whatever the evidence: “Dose mg” and “pressure”." in said
+    assert "Cut:" not in said
     problem = load("model").learner_.problem
     assert (problem.causes, problem.shortcuts) == (("Dose mg", "pressure"), ("sex",))
 

@@ -46,10 +46,17 @@ def test_a_shortcut_is_cut(cgu):
     table = simulate_table(0, rows=1500, n_noise=0)
     pd.DataFrame(table.x).add_prefix("x").assign(y=table.y, site=table.domain).to_parquet("data.parquet")
     options = "--target y --domain site --holdout 2 --set align=true cut=evidence --out model"
-    assert "Shortcuts found" in cgu(f"fit data.parquet {options}")
+    said = cgu(f"fit data.parquet {options}")
     data = read_for_model(model := load("model"))
+    assert "Stable after this cut." in said
+    assert f"Cut: “{model.cut_columns_[0]}”." in said
     # The shortcut flips in the last domain, where a model that used it would be worse than chance.
     assert model.score(data.X[data.domains == "2"], data.y[data.domains == "2"]) > 0.7
+
+
+def test_too_few_rows_are_reported_once(cgu, patients):
+    patients[:30].to_csv("patients.csv", index=False)
+    assert cgu(FIT, "--set", "cut=evidence").count("too few to tell") == 1
 
 
 def test_several_targets_in_their_own_units_and_in_many_blocks(cgu, patients, monkeypatch):

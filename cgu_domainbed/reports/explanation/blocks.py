@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from matplotlib.figure import Figure
+if TYPE_CHECKING:  # `cgu fit` shares the wording, and draws nothing.
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Table:
 class Picture:
     name: str
     """The stem of its PDF file."""
-    figure: Figure
+    figure: "Figure"
     caption: str
 
 

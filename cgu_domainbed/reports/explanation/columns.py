@@ -7,6 +7,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import Block, Picture
 from cgu_domainbed.reports.explanation.latents import Latents, column_movements, feature_shares
@@ -28,7 +29,7 @@ def table_blocks(subject: Subject, learner: StagedLearner, latents: Latents) -> 
         f"The model's mean prediction on {rows}, as one latent is swept through the decoder and the others "
         f"are held. A flat line means that the model ignores it. At most {MOST_CURVES} outputs are drawn.",
     )
-    if feature_shares(learner)[chosen].max(1).min() < 0.995:
+    if feature_shares(Structure(learner))[chosen].max(1).min() < 0.995:
         yield Picture(
             "traversals",
             _movements(subject, learner, latents, chosen),
@@ -39,7 +40,7 @@ def table_blocks(subject: Subject, learner: StagedLearner, latents: Latents) -> 
 def _responses(
     subject: Subject, learner: StagedLearner, latents: Latents, chosen: list[int], z: Tensor
 ) -> Figure:
-    likelihood, shares = learner.likelihood, feature_shares(learner)
+    likelihood, shares = learner.likelihood, feature_shares(Structure(learner))
     across = min(4, len(chosen))
     down = -(-len(chosen) // across)
     figure = Figure(figsize=(WIDTH * (across + 1) / 5, 0.3 + 1.5 * down))

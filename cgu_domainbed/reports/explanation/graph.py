@@ -1,6 +1,7 @@
 """The posterior over graphs as one picture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,11 +13,17 @@ from cgu_domainbed.reports.explanation.latents import Latents
 from cgu_domainbed.reports.explanation.style import BLUE, GREY, INK, RED, shortened
 
 MOST_LATENTS = 20
-LEAST_CHANCE_BETWEEN_LATENTS = 0.5
+LEAST_SHARE_BETWEEN_LATENTS = 0.5
 _TARGET, _DOMAIN = -2, -1
+_KINDS = {  # A marker's edge and face.
+    "cut": (RED, RED),
+    "in the blanket": (BLUE, BLUE),
+    "added to the blanket": (BLUE, "white"),
+    "outside it": (GREY, GREY),
+}
 
 
-def edge_chances(learner: CGUBayesLearner) -> np.ndarray:
+def edge_shares(learner: CGUBayesLearner) -> np.ndarray:
     """[i, j] is the share of graphs with i → j, over the latents, then all targets as one node, then U."""
     graphs, first = learner.graphs.numpy(), learner.target_nodes[0]
     starts = [*range(first + 1), learner.domain_node]
@@ -26,13 +33,13 @@ def edge_chances(learner: CGUBayesLearner) -> np.ndarray:
 
 
 def draw_graph(axes: Axes, learner: CGUBayesLearner, latents: Latents) -> None:
-    chances = edge_chances(learner)
+    shares = edge_shares(learner)
     shown = latents.ranked(latents.active)[:MOST_LATENTS]
     places = _places(shown, latents) | {_TARGET: (0.0, -0.1), _DOMAIN: (0.0, 1.22)}
     for start, origin in places.items():
         for end, goal in places.items():
-            chance, is_between_latents = chances[start, end], min(start, end) >= 0
-            if not chance or (is_between_latents and chance < LEAST_CHANCE_BETWEEN_LATENTS):
+            share, is_between_latents = shares[start, end], min(start, end) >= 0
+            if not share or (is_between_latents and share < LEAST_SHARE_BETWEEN_LATENTS):
                 continue
             is_cut = start < 0 <= end and latents.is_cut[end]
             colour = "0.82" if is_between_latents else RED if is_cut else INK if start == _DOMAIN else BLUE
@@ -46,8 +53,8 @@ def draw_graph(axes: Axes, learner: CGUBayesLearner, latents: Latents) -> None:
                 shrinkA=11 if start < 0 else 5,
                 shrinkB=11 if end < 0 else 5,
                 color=colour,
-                linewidth=0.5 if is_between_latents else 0.3 + 1.2 * chance,
-                alpha=0.2 + 0.8 * chance,
+                linewidth=0.5 if is_between_latents else 0.3 + 1.2 * share,
+                alpha=0.2 + 0.8 * share,
                 zorder=1 if is_between_latents else 2,
             )
             axes.add_patch(arrow)
@@ -57,8 +64,7 @@ def draw_graph(axes: Axes, learner: CGUBayesLearner, latents: Latents) -> None:
         axes.plot(x, y, "o", markersize=20, color="white", markeredgecolor=INK, zorder=3)
         axes.text(x, y, letter, ha="center", va="center_baseline", fontsize=10, weight="bold")
     for latent in shown:
-        colour = RED if latents.is_cut[latent] else BLUE if latents.in_blanket[latent] else GREY
-        axes.plot(*places[latent], "o", markersize=7, color=colour, zorder=3)
+        axes.plot(*places[latent], markersize=7, zorder=3, **_marker(_kind(latents, latent)))
         side = 1 if places[latent][0] > 0 else -1
         axes.annotate(
             shortened(latents.names[latent]),
@@ -68,13 +74,31 @@ def draw_graph(axes: Axes, learner: CGUBayesLearner, latents: Latents) -> None:
             ha="left" if side > 0 else "right",
             va="center_baseline",
         )
-    kinds = {"cut": RED, "in the blanket": BLUE, "outside it": GREY}
-    handles = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in kinds.values()]
+    present = {_kind(latents, latent) for latent in shown}
+    kinds = [kind for kind in _KINDS if kind in present]
+    handles = [Line2D([], [], **_marker(kind)) for kind in kinds]
     axes.legend(
-        handles, list(kinds), loc="upper center", bbox_to_anchor=(0.5, 0.02), ncols=3, handletextpad=0
+        handles,
+        kinds,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0.02),
+        ncols=4,
+        handletextpad=0,
+        columnspacing=1,
     )
     axes.set(xlim=(-1.1, 1.1), ylim=(-1.15, 1.4), aspect="equal")
     axes.set_axis_off()
+
+
+def _kind(latents: Latents, latent: int) -> str:
+    if latents.in_blanket[latent]:
+        return "added to the blanket" if latents.is_beyond[latent] else "in the blanket"
+    return "cut" if latents.is_cut[latent] else "outside it"
+
+
+def _marker(kind: str) -> dict[str, Any]:
+    edge, face = _KINDS[kind]
+    return {"marker": "o", "linestyle": "", "markeredgecolor": edge, "markerfacecolor": face}
 
 
 def _places(shown: Sequence[int], latents: Latents) -> dict[int, tuple[float, float]]:

@@ -1,30 +1,31 @@
 """Each latent's name and its part in the model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.methods.staged import StagedLearner
 
 _PROBE_ROWS = 128
-_ONE_COLUMN = 0.9
 
 
 @dataclass(frozen=True)
 class Latents:
-    """Each array has one entry an aligned latent. A chance is a share of the heads, and so of the graphs."""
+    """Each array has one entry an aligned latent. Shares are of the heads, and so of the graphs."""
 
     names: list[str]
     active: np.ndarray
     blanket: np.ndarray
-    """The chance of being in the blanket and not cut."""
+    """The share of the heads that predict from it."""
+    beyond: np.ndarray
+    """The share that do so though it lies outside their graph's own blanket."""
     cut: np.ndarray
     roles: dict[str, np.ndarray]
-    """The chances of being parent, child, spouse and unstable; empty for a method without graphs."""
+    """The shares with it as parent, child, spouse and unstable; empty for a method without graphs."""
     influence: np.ndarray
     """The mean change of the heads' output when this latent alone is redrawn."""
 
@@ -37,6 +38,10 @@ class Latents:
         return (self.blanket >= 0.5) & ~self.is_cut
 
     @property
+    def is_beyond(self) -> np.ndarray:
+        return self.in_blanket & (self.beyond >= 0.5)
+
+    @property
     def spurious(self) -> np.ndarray:
         """The cut latents; where nothing was cut, the active ones outside the blanket."""
         return self.is_cut if self.is_cut.any() else self.active & ~self.in_blanket
@@ -47,13 +52,9 @@ class Latents:
         return [int(latent) for latent in order if among[latent]]
 
 
-def describe_latents(learner: StagedLearner, columns: Sequence[str] = ()) -> Latents:
-    """`columns` names a table's features, for an encoder whose latents are columns."""
-    transform = learner.transform.numpy()
-    names = [f"z{latent}" for latent in range(len(transform))]
-    if learner.ivae.coder.names_columns and columns:
-        names = _column_names(learner, columns)
-    roles = {}
+def describe_latents(structure: Structure) -> Latents:
+    learner, names, read = structure.learner, structure.names, structure.blankets
+    roles, beyond = {}, np.zeros(len(names))
     if isinstance(learner, CGUBayesLearner):
         found = learner.roles()
         members = {
@@ -63,8 +64,9 @@ def describe_latents(learner: StagedLearner, columns: Sequence[str] = ()) -> Lat
             "unstable": found.unstable,
         }
         roles = {role: samples[:, : len(names)].mean(0) for role, samples in members.items()}
-    blanket, cut = ((mask.numpy()).mean(0) for mask in (learner.blankets & ~learner.cuts, learner.cuts))
-    return Latents(names, np.abs(transform).sum(0) > 0, blanket, cut, roles, _influence(learner))
+        beyond = (read & ~found.blanket[:, : len(names)]).mean(0)
+    cut = structure.cuts.mean(0)
+    return Latents(names, structure.active, read.mean(0), beyond, cut, roles, _influence(learner))
 
 
 def typical_latents(learner: StagedLearner, count: int) -> Tensor:
@@ -83,32 +85,14 @@ def column_movements(learner: StagedLearner) -> np.ndarray:
     return (moves / (2 * spread)).where(spread > 0, 0).numpy()
 
 
-def feature_shares(learner: StagedLearner) -> np.ndarray:
+def feature_shares(structure: Structure) -> np.ndarray:
     """[latent, feature]: the feature's share of the squared movement: what the latent stands for."""
-    squares = column_movements(learner) ** 2
-    if learner.ivae.coder.names_columns:
+    squares = column_movements(structure.learner) ** 2
+    if structure.columns:
         # An axis is its column less what the others predict of it. Holding it drags that column along.
-        is_plain = _is_plain(learner)
+        is_plain = structure.is_plain
         squares[is_plain] = np.eye(len(squares))[is_plain]
     return squares / squares.sum(1, keepdims=True).clip(1e-30)
-
-
-def _is_plain(learner: StagedLearner) -> np.ndarray:
-    """Which aligned latents are computed from one column alone."""
-    weights = learner.transform.abs().numpy()
-    return (weights > 0.1 * weights.max(0)).sum(0) <= 1
-
-
-def _column_names(learner: StagedLearner, columns: Sequence[str]) -> list[str]:
-    """A star marks a column from which the alignment took out a shortcut."""
-    names = [
-        name if is_plain else f"{name}*" for name, is_plain in zip(columns, _is_plain(learner), strict=True)
-    ]
-    shares = feature_shares(learner)
-    for number, axis in enumerate(learner.findings["axes"], 1):
-        share = shares[axis["latent"]]
-        names[axis["latent"]] = columns[share.argmax()] if share.max() > _ONE_COLUMN else f"mix {number}"
-    return names
 
 
 @torch.no_grad()

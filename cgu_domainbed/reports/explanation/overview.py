@@ -6,6 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.reports.explanation.graph import MOST_LATENTS, draw_graph
@@ -16,7 +17,7 @@ from cgu_domainbed.reports.explanation.traversals import chosen_latents, draw_tr
 
 @torch.no_grad()
 def write_overview(learner: CGUBayesLearner, images: Tensor, path: Path) -> None:
-    latents = describe_latents(learner)
+    latents = describe_latents(Structure(learner))
     z = learner.aligned(learner.ivae.encode(images)[0])
     swept = chosen_latents(latents, 2)
     with drawing():

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import CGUBayesEstimator
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, counted, listed
@@ -17,11 +18,12 @@ from cgu_domainbed.reports.explanation.columns import table_blocks
 from cgu_domainbed.reports.explanation.confidence import confidence_blocks
 from cgu_domainbed.reports.explanation.images import image_blocks
 from cgu_domainbed.reports.explanation.latents import describe_latents
+from cgu_domainbed.reports.explanation.outcome import headline
 from cgu_domainbed.reports.explanation.splits import Split
 from cgu_domainbed.reports.explanation.structure import structure_blocks
 from cgu_domainbed.reports.explanation.style import drawing, rendered
 from cgu_domainbed.reports.explanation.subject import Subject
-from cgu_domainbed.reports.explanation.verdict import headline, verdict_blocks
+from cgu_domainbed.reports.explanation.verdict import verdict_blocks
 
 FIGURES = (
     "graph",
@@ -61,9 +63,10 @@ def explain(
     sections: dict[str, list[Block]] = {}
     with drawing():
         if isinstance(learner, StagedLearner):
-            latents = describe_latents(learner, subject.features if subject.is_table else ())
-            sections[headline(learner, latents)] = list(verdict_blocks(subject, learner, latents))
-            sections["The graph and the blanket"] = list(structure_blocks(learner, latents))
+            structure = Structure(learner, subject.features)
+            latents = describe_latents(structure)
+            sections[headline(structure)] = list(verdict_blocks(subject, structure))
+            sections["The graph and the blanket"] = list(structure_blocks(structure, latents))
             if latents.active.any():
                 describe = table_blocks if subject.is_table else image_blocks
                 sections["What the latents stand for"] = list(describe(subject, learner, latents))

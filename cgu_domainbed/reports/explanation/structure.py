@@ -5,30 +5,33 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.graphs import graph_uncertainty
+from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation import graph
-from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table, counted
+from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table, counted, listed
 from cgu_domainbed.reports.explanation.latents import Latents
 from cgu_domainbed.reports.explanation.style import WIDTH, shortened
 
 MOST_IN_CHART = 50
 
 
-def structure_blocks(learner: StagedLearner, latents: Latents) -> Iterator[Block]:
-    order = latents.ranked(latents.active)
-    noun = "feature" if learner.ivae.coder.names_columns else "latent"
+def structure_blocks(structure: Structure, latents: Latents) -> Iterator[Block]:
+    learner, order = structure.learner, latents.ranked(latents.active)
+    noun = "feature" if structure.columns else "latent"
     yield (
-        "The target's Markov blanket is its parents, children and spouses: all that bears on it. Of the "
-        f"{counted(len(order), noun)} in use, the blanket holds {latents.in_blanket.sum()} after any cut."
+        "The target's Markov blanket is its parents, children and spouses: all that bears on it. Each head "
+        f"predicts from a blanket, less any cut. Of the {counted(len(order), noun)} in use, "
+        f"at least half of the heads predict from {latents.in_blanket.sum()}."
     )
-    if learner.findings.get("widened"):
-        yield f"The heads see every uncut {noun} anyway, as that predicted held-out training rows better."
-    if any(latents.names[latent].endswith("*") for latent in order) and learner.findings["axes"]:
+    yield from _additions(learner, latents, noun)
+    if not structure.is_plain.all() and any(latents.names[latent].endswith("*") for latent in order):
         yield "A star marks a column from which the shortcut has been taken out."
     if isinstance(learner, CGUBayesLearner):
-        yield from _posterior(learner, latents, len(order))
+        yield from _posterior(learner, structure.blankets, latents, noun)
     else:
         yield LeftOut(
             "the graph and its uncertainty", f"{learner.name} finds one blanket, and draws no graphs."
@@ -40,29 +43,71 @@ def structure_blocks(learner: StagedLearner, latents: Latents) -> Iterator[Block
             f"Some {noun}s look unstable in the graphs, and are kept. On many rows a slight shift is enough "
             "for an edge from the domain, so an edge alone is no ground for a cut."
         )
-    chances = {**latents.roles, "blanket": latents.blanket, "cut": latents.cut}
-    caption = f"Each {noun}'s chance of each role, the most influential first."
+    added = {"added": latents.beyond} if latents.beyond.any() else {}
+    shares = {**latents.roles, "blanket": latents.blanket, **added, "cut": latents.cut}
+    caption = (
+        f"The share of the heads for which each {noun} has each role, the most influential first. "
+        "Blanket means that the head predicts from it."
+    )
+    if added:
+        caption += " Added means that it does so beyond the blanket of its own graph."
     if latents.roles:
         caption += " Unstable means a child of both the target and the domain."
     if len(order) > MOST_IN_CHART:
         caption += f" These are the first {MOST_IN_CHART}."
-    yield Picture("roles", _chart(chances, latents, order[:MOST_IN_CHART]), caption)
-    rows = [[latents.names[j], *(f"{chance[j]:.0%}" for chance in chances.values())] for j in order]
-    yield Table([name.capitalize() for name in (noun, *chances)], rows, "The chances as numbers")
+    yield Picture("roles", _chart(shares, latents, order[:MOST_IN_CHART]), caption)
+    rows = [[latents.names[j], *(f"{share[j]:.0%}" for share in shares.values())] for j in order]
+    yield Table([name.capitalize() for name in (noun, *shares)], rows, "The shares as numbers")
 
 
-def _posterior(learner: CGUBayesLearner, latents: Latents, n_active: int) -> Iterator[Block]:
-    distance = graph_uncertainty((learner.blankets & ~learner.cuts).numpy())
+def _are_settled(learner: StagedLearner) -> bool:
+    return Blankets(
+        learner.blankets, learner.cuts, diagnostics=learner.findings.get("sampler", {})
+    ).are_settled
+
+
+def _additions(learner: StagedLearner, latents: Latents, noun: str) -> Iterator[str]:
+    """What the model reads beyond the blankets that were found, and why."""
+    if learner.findings.get("widened"):
+        why = "that predicted held-out training rows better"
+        if "outcome" in learner.findings and not _are_settled(learner):
+            why = "the sampler's blankets were not settled"
+        yield f"The blankets were widened to every uncut {noun}, as {why}."
+    if learner.problem.causes:
+        yield "Your declared causes are in every blanket, whatever the data say."
+    if names := [f"“{latents.names[latent]}”" for latent in latents.ranked(latents.is_beyond)]:
+        yield f"Added to at least half of the heads' blankets, beyond their graphs' own: {listed(names, 12)}."
+    if isinstance(learner, CGUBayesPlusPlusLearner) and learner.members:
+        yield (
+            f"The mixture's members {listed(list(learner.members))} have no graph. They read all the "
+            "encoder's features, less any cut by evidence or on your word."
+        )
+
+
+def _posterior(learner: CGUBayesLearner, read: np.ndarray, latents: Latents, noun: str) -> Iterator[Block]:
+    findings, n_active = learner.findings, int(latents.active.sum())
     yield (
-        f"The graph uncertainty is {distance:.2f}: two of the {learner.n_heads} graphs' blankets "
-        "differ by that many members on average."
+        f"The graph uncertainty is {graph_uncertainty(read):.2f}: two of the {learner.n_heads} heads differ "
+        f"by that many {noun}s, on average, in what they predict from."
         if learner.n_heads > 1
         else "One graph was drawn, so the graph uncertainty cannot be measured."
     )
-    if not learner.findings.get("sampler", {}).get("converged", True):
+    if not _are_settled(learner):
+        is_measured = "blanket_disagreement" in findings["sampler"]
+        finding = " on the target's blanket" if is_measured else ", so its blankets may not be settled"
+        advice = (
+            "The predictions do not rest on them, as the blankets were widened."
+            if findings.get("widened")
+            else "The predictions rest on them, so consider training again with a higher sampler_effort."
+        )
         yield (
-            f"The sampler, {learner.settings.sampler}, did not converge. Read the graphs as good "
-            "candidates and the chances as rough, or train again with a higher sampler_effort."
+            f"The sampler, {learner.settings.sampler}, did not converge{finding}. Read the graphs as good "
+            f"candidates, not as frequencies. {advice}"
+        )
+    if "outcome" not in findings and findings["axes"] and learner.settings.cut == "evidence":
+        yield (
+            "The release that fitted this model added edges from the target and the domain to a shortcut. "
+            "So in the graph and the roles below, those edges may not be the sampler's."
         )
     figure = Figure(figsize=(WIDTH, 4))
     graph.draw_graph(figure.subplots(), learner, latents)
@@ -71,24 +116,24 @@ def _posterior(learner: CGUBayesLearner, latents: Latents, n_active: int) -> Ite
         "the heavier it is; between latents, only edges in at least half are drawn. Data often cannot tell "
         "which way an edge points."
     )
-    if learner.findings["axes"] and learner.settings.resolved("cut") == "evidence":
-        caption += " A shortcut's edges come from the test above, not from the sampler."
+    if latents.is_beyond.any():
+        caption += " A hollow latent is read by the heads, though half or more of the graphs leave it out."
     if n_active > graph.MOST_LATENTS:
         caption += f" The {n_active - graph.MOST_LATENTS} latents that matter least are not shown."
     yield Picture("graph", figure, caption)
 
 
-def _chart(chances: dict[str, np.ndarray], latents: Latents, order: list[int]) -> Figure:
+def _chart(shares: dict[str, np.ndarray], latents: Latents, order: list[int]) -> Figure:
     names = [shortened(latents.names[latent]) for latent in order]
-    height = 0.3 + 0.2 * len(chances) + 0.065 * max(map(len, names))
+    height = 0.3 + 0.2 * len(shares) + 0.065 * max(map(len, names))
     figure = Figure(figsize=(min(WIDTH, 2 + 0.3 * len(order)), height))
     axes = figure.subplots()
-    values = np.array(list(chances.values()))[:, order]
+    values = np.array(list(shares.values()))[:, order]
     cells = axes.pcolormesh(values, cmap="Blues", vmin=0, vmax=1, edgecolor="white", linewidth=0.5)
     axes.set_xticks(np.arange(len(order)) + 0.5, names, rotation=90, fontsize=7)
-    axes.set_yticks(np.arange(len(chances)) + 0.5, list(chances))
+    axes.set_yticks(np.arange(len(shares)) + 0.5, list(shares))
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    figure.colorbar(cells, ticks=[0, 1], format="{x:.0%}", aspect=2 * len(chances), pad=0.02)
+    figure.colorbar(cells, ticks=[0, 1], format="{x:.0%}", aspect=2 * len(shares), pad=0.02)
     return figure

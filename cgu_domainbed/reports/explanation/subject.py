@@ -43,7 +43,7 @@ class Subject:
             return self.model.encoder_.feature_names
         if self.splits and self.splits[0].features:
             return list(self.splits[0].features)
-        return [f"x{column}" for column in range(self.input_shape[0])]
+        return list(self.model.learner_.problem.columns)
 
     @property
     def source_columns(self) -> list[str]:

@@ -1,0 +1,123 @@
+"""What a staged learner knows, with names: its latents, graphs, blankets and cuts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
+from cgu_domainbed.methods.staged import StagedLearner
+
+ROUNDING = 1e-6  # Of a latent's largest weight.
+
+
+class Structure:
+    """`features` names the flat inputs, for an encoder whose latents are columns."""
+
+    def __init__(self, learner: Learner, features: Sequence[str] = ()) -> None:
+        if not isinstance(learner, StagedLearner):
+            raise AttributeError(
+                f"{learner.name} has no aligned latents, graphs, blankets or cuts. "
+                "Use CGUBayes or CGUBayesPlusPlus, or CMBRL for all but the graphs."
+            )
+        if learner.steps_taken < learner.settings.steps:
+            raise AttributeError("This checkpoint is from before the last step, which aligns the latents.")
+        self.learner = learner
+        self.columns = learner.problem.columns if learner.ivae.coder.names_columns else ()
+        """The source column of each latent; empty if the latents are learnt."""
+        self.transform, self.cuts = learner.transform.cpu().numpy(), learner.cuts.cpu().numpy()
+        self.names = _distinct(self._names(features or self.columns))
+
+    @property
+    def active(self) -> np.ndarray:
+        return np.abs(self.transform).sum(0) > 0
+
+    @property
+    def is_plain(self) -> np.ndarray:
+        """Which aligned latents are computed from one column alone."""
+        weights = np.abs(self.transform)
+        return (weights > 0.1 * weights.max(0)).sum(0) <= 1
+
+    @property
+    def declared_cuts(self) -> np.ndarray:
+        """The latents that are cut on the user's word."""
+        return np.isin(self.columns or [""] * len(self.names), self.learner.problem.shortcuts)
+
+    @property
+    def blankets(self) -> np.ndarray:
+        """(heads, latents): what each head predicts from."""
+        learner = self.learner
+        if isinstance(learner, CGUBayesPlusPlusLearner) and "graphs" not in learner.member_names:
+            return self.active & ~self.cuts
+        # The heads' own masks, since earlier releases saved `blankets` as they were before widening.
+        return learner.group.heads.masks.bool().cpu().numpy() & ~self.cuts
+
+    def by_head(self, masks: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(masks, columns=self.names, copy=True).rename_axis("head")
+
+    def graphs(self, provenance: Mapping[str, Any]) -> list[pd.DataFrame]:
+        """`provenance` is what `cgu fit` recorded, which names the targets and the domain."""
+        if not isinstance(self.learner, CGUBayesLearner):
+            raise AttributeError(f"{self.learner.name} draws no graphs. Its one blanket is in `blankets_`.")
+        count = len(self.learner.target_nodes)
+        unnamed = ["target"] if count == 1 else [f"target {number}" for number in range(count)]
+        targets, domain = provenance.get("targets") or unnamed, provenance.get("domain") or "domain"
+        nodes = _distinct([*self.names, *targets, domain])
+        return [pd.DataFrame(graph, nodes, nodes, copy=True) for graph in self.learner.graphs.cpu().numpy()]
+
+    def columns_behind(self, cut: np.ndarray) -> list[str]:
+        """The source columns that reach no latent but those of this `cut`."""
+        if not self.columns:
+            return []
+        weights, columns = np.abs(self.transform), np.array(self.columns)
+        leaks = (weights > ROUNDING * weights.max(0))[:, ~cut].any(1)
+        return list(dict.fromkeys(columns[cut & ~np.isin(columns, columns[leaks])].tolist()))
+
+    def cut_columns(self) -> list[str]:
+        if self.learner.findings["offset"]:  # The heads see what is explained away.
+            return []
+        behind = [set(self.columns_behind(cut)) for cut in self.cuts]
+        columns = dict.fromkeys(self.columns)
+        return [name for name in columns if 2 * sum(name in each for each in behind) >= len(behind)]
+
+    @torch.no_grad()
+    def encode(self, x: Tensor) -> np.ndarray:
+        learner, shape = self.learner, self.learner.problem.input_shape
+        if x.shape[1:].numel() != np.prod(shape):
+            raise InputError(f"The inputs have shape {tuple(x.shape[1:])}, but the model takes {shape}.")
+        if not x.isfinite().all():
+            raise InputError("The inputs hold NaN or infinity. Remove or fill those values.")
+        x = x.reshape(len(x), *shape)
+        if learner.range.is_known:  # As in prediction.
+            x = learner.ivae.coder.scaler.within_reach(x)
+        return learner.aligned(learner.ivae.encode(x)[0]).double().cpu().numpy()
+
+    def _names(self, features: Sequence[str]) -> list[str]:
+        """A star marks a column from which the alignment took out a mix."""
+        if not self.columns:
+            return [f"z{latent}" for latent in range(len(self.transform))]
+        names = [name if plain else f"{name}*" for name, plain in zip(features, self.is_plain, strict=True)]
+        n_mixes = 0
+        for axis in self.learner.findings["axes"]:
+            is_mix = axis["kind"] != "latent"
+            n_mixes += is_mix
+            names[axis["latent"]] = f"mix {n_mixes}" if is_mix else features[axis["latent"]]
+        return names
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """A user's column may be called "target" or "mix 1", and a frame's labels must not repeat."""
+    taken: dict[str, None] = {}
+    for name in names:
+        label, number = name, 1
+        while label in taken:
+            number += 1
+            label = f"{name} ({number})"
+        taken[label] = None
+    return list(taken)

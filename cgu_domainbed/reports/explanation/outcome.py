@@ -1,0 +1,178 @@
+"""The outcome of the invariance tests in plain words, for both `cgu fit` and the page."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cgu_domainbed.estimators.structure import Structure
+from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
+from cgu_domainbed.reports.explanation.blocks import listed
+from cgu_domainbed.reports.explanation.latents import feature_shares
+from cgu_domainbed.shortcuts.judge import FEWEST_ERRORS, SIGNIFICANT
+
+MOST_NAMED = 30
+LEAST_SHARE = 0.05
+
+_HEADLINES = {
+    "stable": "Stable as it is: no shortcut was found.",
+    "cut": "Stable after this cut. A shortcut was found and cut.",
+    "unmended": "It shifts, but no cut mends it.",
+    "undecided": "The data are too few to tell whether there is a shortcut.",
+    "not_examined": "No shortcut was looked for.",
+}
+_REASONS = {
+    "stable": (
+        "The invariance tests find that the link between the inputs and the target is the same in all "
+        "training domains. A shortcut that works equally well in all of them cannot be seen."
+    ),
+    "cut": (
+        "The link between the inputs and the target differs between the training domains. Leaving some out "
+        "gives a stable set, which passes an invariance test and still predicts the target."
+    ),
+    "unmended": (
+        "The link between the inputs and the target differs between the training domains, and no set that "
+        "still predicts the target passes an invariance test. A cause may be unmeasured, or act differently "
+        "by domain. Check the model on labelled rows of a new domain before you rely on it there."
+    ),
+    "undecided": (
+        "The invariance tests can neither show a shift nor rule one out: a domain is small, lacks a class, "
+        "or is predicted almost without error. Add rows or domains, or name a table's known shortcuts in "
+        "`shortcuts`."
+    ),
+    "not_examined": "The settings turned off the invariance tests.",
+}
+_ONE_DOMAIN = "There is one training domain, and a shortcut shows only as a difference between domains."
+_LABEL_SHIFT = (
+    "Given the target, the inputs are distributed alike in all training domains, so there is nothing to cut. "
+    "The target's own distribution differs, as in label shift, so check the calibration in a new domain."
+)
+_EARLIER_RELEASE = (
+    "An earlier release fitted this model, and looked for shortcuts by other rules. Fit it again to learn "
+    "whether what it reads passes the invariance tests."
+)
+_UNTESTED = {"one_domain": "undecided", "too_few_rows": "undecided", "not_examined": "not_examined"}
+
+
+def headline(structure: Structure) -> str:
+    findings, follows = structure.learner.findings, structure.learner.settings.cut == "evidence"
+    outcome = _outcome(findings)
+    if outcome == "cut" and not follows:
+        return "Stable only after a cut, which the heads do not follow."
+    if outcome:
+        return _HEADLINES[outcome]
+    if not findings["axes"]:
+        return "No shortcut was found."
+    if follows and (structure.cuts.mean(0) >= 0.5).any():
+        return "A shortcut was found and cut."
+    return "A possible shortcut was found."
+
+
+def reason(structure: Structure) -> str:
+    """What the headline rests on, and what to do about it."""
+    findings = structure.learner.findings
+    if findings["verdict"] == "one_domain":
+        return _ONE_DOMAIN
+    if not (outcome := _outcome(findings)):
+        return _EARLIER_RELEASE
+    if outcome == "stable" and _is_significant(findings["evidence"]["everything"]["target"]):
+        return _LABEL_SHIFT
+    return _REASONS[outcome]
+
+
+def consequences(structure: Structure) -> Iterator[str]:
+    """What the heads are cut off from, and on what grounds."""
+    learner, views = structure.learner, views_in_use(structure)
+    if learner.settings.cut == "none":
+        yield "With cut='none', nothing is cut on evidence."
+    elif learner.settings.cut == "domain_children":
+        has_members = isinstance(learner, CGUBayesPlusPlusLearner) and bool(learner.members)
+        yield (
+            "With cut='domain_children', as published, each head leaves out the children of the domain, "
+            "whatever the tests say, so causes that merely shift go too."
+            + " The members that read the full features take no such cut."
+            * has_members
+        )
+    if views and learner.settings.cut != "evidence":
+        yield f"The best stable set leaves out {left_out(structure, views[0])}."
+    yield from _cuts(structure)
+    if remnants := [view[view["passed"]]["z"] for view in views if _is_significant(view[view["passed"]])]:
+        yield (
+            f"A significant shift remains in a stable set (z = {max(remnants):.1f}). The set was accepted "
+            "because its cut removes nearly all of the shift."
+        )
+    if shortcuts := learner.problem.shortcuts:
+        yield f"Cut on your word, not on evidence, and left out of the tests: {_quoted(list(shortcuts))}."
+    if causes := learner.problem.causes:
+        yield f"Kept on your word, whatever the evidence: {_quoted(list(causes))}."
+
+
+def carriers(structure: Structure, source_columns: Sequence[str]) -> Iterator[str]:
+    """The columns behind each shortcut or cut latent that is not itself a column."""
+    axes = structure.learner.findings["axes"]
+    if structure.columns:
+        mixes = [axis["latent"] for axis in axes if axis["kind"] != "latent"]
+    else:
+        is_cut = structure.cuts.mean(0) >= 0.5
+        mixes = list(dict.fromkeys([*(axis["latent"] for axis in axes), *is_cut.nonzero()[0].tolist()]))
+    if not mixes:
+        return
+    columns = pd.DataFrame(feature_shares(structure).T).groupby(list(source_columns), sort=False).sum()
+    for latent in mixes:
+        shares = columns[latent].sort_values(ascending=False)
+        main = shares.iloc[: max(3, (shares >= LEAST_SHARE).sum())]
+        parts = [f"“{name}” ({share:.0%})" for name, share in main.items() if share >= 0.005]
+        yield f"“{structure.names[latent]}” is carried by {listed(parts, 12) or 'no column in particular'}."
+    if not structure.columns:
+        yield "The columns are read off the decoder, so they are only as good as its reconstructions."
+
+
+def views_in_use(structure: Structure) -> list[Mapping[str, Any]]:
+    """The stable sets that have heads; the best one, if the heads do not follow the tests."""
+    views = structure.learner.findings.get("views", [])
+    return (
+        [view for view in views if view["heads"]]
+        if structure.learner.settings.cut == "evidence"
+        else views[:1]
+    )
+
+
+def left_out(structure: Structure, view: Mapping[str, Any], most: int = MOST_NAMED) -> str:
+    return _quoted(_cut_names(structure, np.isin(range(len(structure.names)), view["cut"])), most)
+
+
+def is_informative(test: Mapping[str, float]) -> bool:
+    return test["errors"] >= FEWEST_ERRORS
+
+
+def _is_significant(test: Mapping[str, float]) -> bool:
+    return is_informative(test) and test["z"] >= SIGNIFICANT
+
+
+def _outcome(findings: Mapping[str, Any]) -> str | None:
+    """None if an earlier release looked for shortcuts, since it ran no invariance tests."""
+    return findings.get("outcome") or _UNTESTED.get(findings["verdict"])
+
+
+def _cuts(structure: Structure) -> Iterator[str]:
+    cuts = structure.cuts & ~structure.declared_cuts
+    counts = Counter(name for cut in cuts for name in _cut_names(structure, cut))
+    groups: dict[str, list[str]] = {}
+    for name, count in counts.most_common():
+        share = "at least half of" if 2 * count >= len(cuts) else "under half of"
+        groups.setdefault("Cut" if count == len(cuts) else f"Cut for {share} the heads", []).append(name)
+    for label, names in groups.items():
+        yield f"{label}: {_quoted(names)}."
+
+
+def _cut_names(structure: Structure, cut: np.ndarray) -> list[str]:
+    """Whole columns by their own names, and then the other latents."""
+    columns = structure.columns_behind(cut)
+    others = [j for j in np.flatnonzero(cut) if not columns or structure.columns[j] not in columns]
+    return [*columns, *(structure.names[j] for j in others)]
+
+
+def _quoted(names: list[str], most: int = MOST_NAMED) -> str:
+    return listed([f"“{name}”" for name in names], most)
