@@ -14,11 +14,11 @@ from pathlib import Path
 
 import torch
 
-from cgu_domainbed.data.backbones import load_backbone
 from cgu_domainbed.data.extraction import Extractor
 from cgu_domainbed.data.folders import scan_folders
 from cgu_domainbed.data.frozen import cached_features
 from cgu_domainbed.data.images import read_images
+from cgu_domainbed.encoders.backbones import load_backbone
 
 
 def forward_seconds(extractor: Extractor, paths: list[Path]) -> float:

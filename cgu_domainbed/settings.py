@@ -17,9 +17,16 @@ FROZEN_SETTINGS: dict[str, Any] = {
     "collection_share": 0.5,
     "n_latents": 50,
     "supervision": 1.0,
+    "kl_weight": 0.5,
     "feature_dropout": 0.2,
 }
-FINETUNE_SETTINGS = {"encoder": "backbone", "batch_size": 32, "n_latents": 50, "supervision": 1.0}
+FINETUNE_SETTINGS = {
+    "encoder": "backbone",
+    "batch_size": 32,
+    "n_latents": 50,
+    "supervision": 1.0,
+    "kl_weight": 0.5,
+}
 # Datasets and random draws move these. Under the paper's recipe only the user may.
 PAPER_VALUES = {"supervision": 0.0, "feature_dropout": 0.0, "kl_weight": 1.0}
 PACS_SETTINGS = {"mixture_size": 3}  # The joint CMBRL's paper sets J = 3 there.
@@ -77,7 +84,7 @@ class Settings(CausalSettings):
         "nonfactorised", "The prior p(z | y, u).", choices=("nonfactorised", "factorised", "standard")
     )
     kl_weight: float | None = setting(
-        0.5, "Weight of the ELBO's KL term.", paper=1.0, bounds=(1e-4, 100), search=(0.3, 0.8)
+        0.1, "Weight of the ELBO's KL term.", paper=1.0, bounds=(1e-4, 100), search=(0.06, 0.16)
     )
     supervision: float | None = setting(
         0.0, "Weight of a term that makes the latents predict y.", paper=0.0, bounds=(0, 1000)
@@ -110,6 +117,12 @@ class Settings(CausalSettings):
     )
     sampler_effort: float = setting(
         1.0, "Scales the sampler's iterations: its `effort`.", bounds=(0.001, 1000)
+    )
+    graph_rows: int | None = setting(
+        4000,
+        "The most rows that score the graphs. On many more, any slight dependence becomes a certain edge.",
+        paper=60_000,
+        bounds=(10, 60_000),
     )
     n_graphs: int = setting(10, "Graphs drawn, and so heads trained: the paper's L.", bounds=(1, 100))
     significance: float = setting(0.01, "Level of CMBRL's independence tests.", bounds=(1e-12, 0.5))

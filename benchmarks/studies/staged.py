@@ -17,15 +17,16 @@ PAPER = {"recipe": "paper"}
 LATER_DEPARTURES = {
     "align": True,
     "sampler": "mc3",
+    "graph_rows": 4000,
     "cut": "evidence",
     "scale_alpha": True,
     "refine_heads": True,
 }
 STAGES = {
     "collect": "Encoding",
-    "_align": "Shortcuts",
-    "_choose_blankets": "Blankets",
-    "train_groups": "Heads",
+    "judge_stability": "Shortcuts",
+    "find_blankets": "Blankets",
+    "fit_heads": "Heads",
 }
 
 
@@ -41,7 +42,7 @@ def departures(digits: Digits, seed: int) -> Lines:
         yield "departures", f"+ `{name}={value!r}`", split.scores(_later_stages(split, paper, **settings))
     ours = split.learner(CGUBayesLearner)
     yield "time", "CGU-Bayes", _timed_fit(split, ours)
-    yield "departures", "+ `kl_weight=0.5`: the default", split.scores(ours)
+    yield "departures", "+ `kl_weight=0.1`: the default", split.scores(ours)
     yield "latents", "32", _with_active(split, ours)
     yield "time", "CMBRL", _timed_fit(split, split.learner(CMBRLLearner))
     for name, first, recipe in (("Paper recipe", paper, PAPER), ("Default", ours, {})):

@@ -6,7 +6,7 @@ import numpy as np
 def disagreement(runs: np.ndarray) -> float:
     """The largest standard error of an edge's probability, judged by the spread between runs.
 
-    `runs` is (runs, draws, d, d).
+    `runs` is (runs, draws, d, d), or (runs, draws, d) for the nodes of a blanket.
     """
     marginals = runs.mean(axis=1)
     return float(marginals.std(axis=0, ddof=1).max() / np.sqrt(len(runs)))

@@ -1,5 +1,7 @@
 """Trained heads, with what it takes to weigh them against others."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,9 @@ from cgu_domainbed.heads.uncertainty import epistemic_uncertainty
 from cgu_domainbed.likelihoods import Likelihood
 
 KNOWS_NOTHING = 1e-3  # Nats that a head's predictions tell of y.
+
+# From (aligned latents, q's spread, full features, noise draws) to a group's inputs and their deviations.
+Inputs = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class HeadGroup(nn.Module):

@@ -11,20 +11,23 @@ GAINS = 2 ** torch.arange(-1, 6, 0.25)
 
 
 @torch.no_grad()
-def solve_heads(task: Task, input_noise: float) -> BatchedHeads:
-    """Heads without a hidden layer, on all the inputs, which must be centred.
+def solve_heads(task: Task, input_noise: float, width: int = 0) -> BatchedHeads:
+    """Heads whose hidden layer, if they have one, is unused. The inputs must be centred.
 
     Each regresses what the offsets leave of y, and takes the gain that suits its held-out rows best.
     """
     likelihood, x, marginal = task.likelihood, task.inputs, task.marginal
-    heads = BatchedHeads(task.masks, 0, marginal)
-    gram = (x.T @ x).double() if x.shape[1] <= len(x) else None
+    heads = BatchedHeads(task.masks, width, marginal)
+    gram = x.double().T @ x.double() if x.shape[1] <= len(x) else None
     for head, is_held_out in enumerate(task.held_out.T):
         if is_held_out.all():
             is_held_out = ~is_held_out
         start = marginal.expand(len(x), -1) if task.offsets is None else task.offsets[:, head]
-        weight = _ridge(x, task.y - likelihood.mean(start), is_held_out, input_noise**2, gram)
-        heads.linear[head, : likelihood.size] = weight.T
+        seen, left = task.masks[head].bool(), task.y - likelihood.mean(start)
+        weight = _ridge(
+            x[:, seen], left, is_held_out, input_noise**2, gram if gram is None else gram[seen][:, seen]
+        )
+        heads.linear[head, : likelihood.size, seen] = weight.T
         fits = marginal + GAINS[:, None] * (x[is_held_out] @ heads.linear[head].T)[:, None]
         fits = likelihood.combine(fits, start[is_held_out, None], marginal)
         if len(fits) >= 2:
@@ -41,7 +44,7 @@ def _ridge(x: Tensor, y: Tensor, left_out: Tensor, variance: float, gram: Tensor
     if gram is None:
         system, right = (kept @ kept.T).double(), y
     else:
-        system, right = gram - x[left_out].T @ x[left_out], kept.T @ y
+        system, right = gram - x[left_out].double().T @ x[left_out].double(), kept.T @ y
     system.diagonal().add_(variance * len(kept))
     solution = torch.linalg.solve(system, right.double()).float()
     return kept.T @ solution if gram is None else solution

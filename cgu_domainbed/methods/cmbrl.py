@@ -5,7 +5,9 @@ import torch
 from scipy import linalg, stats
 from torch import Tensor
 
+from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 
 
@@ -18,9 +20,7 @@ class CMBRLLearner(StagedLearner):
     def n_heads(self) -> int:
         return 1
 
-    def find_blankets(
-        self, z: Tensor, rows: Rows, candidates: Tensor, settled: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
         latents, y = z[:, candidates].double().numpy(), rows.y.double().numpy()
         u = np.eye(self.problem.n_domains)[rows.domain]
         y_by_u = np.hstack([u, (y[:, :, None] * u[:, None, :]).reshape(len(y), -1)])
@@ -30,7 +30,7 @@ class CMBRLLearner(StagedLearner):
             found[0, candidates] = torch.from_numpy(
                 p_values(latents, given, y_by_u) < self.settings.significance
             )
-        return blanket, domain_children
+        return Blankets(blanket, domain_children)
 
 
 def p_values(z: np.ndarray, given: np.ndarray, extended: np.ndarray) -> np.ndarray:

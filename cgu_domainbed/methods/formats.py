@@ -69,6 +69,8 @@ def _describe_as_2(description: dict[str, Any]) -> None:
         used["encoder"] = _auto_encoder_1(description, is_paper)
     if "recipe" in settings:
         used["head_loss"] = "squared"
+    if description["method"] in _STAGED_1:
+        used["graph_rows"] = 60_000
     description |= {
         "settings": settings | used,
         "as_given": {name: settings.get(name) for name in used},

@@ -1,20 +1,24 @@
 """CGU-Bayes++: predictors on the encoder's full features join the weighted mixture."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from cgu_domainbed.heads.group import HeadGroup
+from cgu_domainbed.heads.fitting import install
+from cgu_domainbed.heads.group import HeadGroup, Inputs
+from cgu_domainbed.heads.intervention import training_rows
 from cgu_domainbed.heads.ridge import solve_heads
-from cgu_domainbed.heads.training import Task, batch_size, held_out_folds, train_heads
+from cgu_domainbed.heads.training import Task, batch_size, train_heads
+from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import COLUMN_NOISE
+from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
-from cgu_domainbed.methods.staged import Inputs
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.cut import draw_axes, make_cut
-from cgu_domainbed.shortcuts.investigation import Case
+from cgu_domainbed.shortcuts.cut import Cut
+from cgu_domainbed.shortcuts.search import Knowledge
 
 HEADS_A_MEMBER = 5
 NARROW = 200  # Features.
@@ -64,31 +68,34 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
         # The other members read all the features, less the cut axes.
         return read | ~self.cuts.any(0) if self.members else read
 
-    def train_groups(self, rows: Rows, case: Case, active: Tensor) -> None:
+    def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
         if "graphs" in self.member_names:
-            super().train_groups(rows, case, active)
-        z = self.aligned(rows.mean)
-        axes = draw_axes(case, 1) if self.settings.resolved("cut") == "evidence" else self.cuts[:1] & False
-        cut = make_cut(case, axes.expand(HEADS_A_MEMBER, -1), self.likelihood, z, rows.y, rows.domain)
+            super().fit_heads(rows, basis, blankets, cut, known)
+        else:
+            self.blankets = basis.active.expand_as(self.blankets).clone()
+            self.keep_graphs(blankets)
+        if self.settings.cut != "evidence":
+            cut = Cut(torch.zeros_like(cut.axes)).obeying(known)
+        # The members cannot differ in their inputs, so they all take the cut of the middle head.
+        cut = replace(cut, axes=cut.axes[self.n_heads // 2].expand(HEADS_A_MEMBER, -1))
         self.feature_centre = rows.features.mean(0)
         self.feature_scale = rows.features.var(0, correction=0).mean().sqrt().clamp_min(1e-6)
-        if axes.any() and cut.offsets is None:
-            cells = fit_cells(z[:, axes[0]].double().numpy(), rows.y.double().numpy(), rows.domain.numpy())
-            within = torch.from_numpy(cells.residuals).float()
-            self.shortcut_patterns[axes[0]] = torch.linalg.pinv(within) @ (
-                rows.features - self.feature_centre
-            )
+        masks = torch.ones(HEADS_A_MEMBER, rows.features.shape[1], dtype=torch.bool)
+        if cut.axes.any() and not cut.explains_away:
+            self.shortcut_patterns[cut.axes[0]] = self._patterns(rows, basis, cut.axes[0])
+        if self.ivae.coder.names_columns:
+            masks &= ~known.shortcuts & ~(cut.axes[0] & ((basis.transform != 0).sum(1) == 1))
 
-        features = self._cleaned(z, rows.features)
         # Features from a trained trunk have seen the labels that the supervised term saw.
         only_first = self.supervision > 0 and not self.ivae.coder.features_are_inputs
-        held_out = held_out_folds(rows.fold, HEADS_A_MEMBER, only_first)
+        training = training_rows(self.likelihood, rows, basis, cut, self.noise, only_first)
+        rows = training.rows
+        features = self._cleaned(basis.of(rows.mean), rows.features)
 
         def draw(index: Tensor) -> Tensor:
             return features[index].add_(self.noise.normal(features[index]), alpha=self.member_noise)
 
-        masks = torch.ones(HEADS_A_MEMBER, features.shape[1])
-        task = Task(self.likelihood, features, rows.y, masks, held_out, draw, cut.offsets)
+        task = Task(self.likelihood, features, rows.y, masks, training.held_out, draw, training.offsets)
         # Wide inputs make each step dear, and are fitted in fewer.
         steps = math.ceil(self.settings.head_steps * min(1, NARROW / features.shape[1]))
         gains = self.findings.setdefault("gains", {})
@@ -98,13 +105,20 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
             else:
                 with self.noise.initialising():
                     heads = solve_heads(task, self.member_noise)
-            self.install(group, self._feature_inputs, heads, rows, cut, held_out)
+            install(group, heads, self._feature_inputs, training)
             gains[name] = task.gain(heads)
         # U_e does not say how good a member is: a poor one can be just as sure.
         best = max(gains.values())
         for name, group in ({"graphs": self.group} | self._member_groups()).items():
             if gains.get(name, best) < LEAST_GAIN * best and best > 0:
                 group.informative.fill_(False)
+
+    def _patterns(self, rows: Rows, basis: Basis, axes: Tensor) -> Tensor:
+        if self.ivae.coder.names_columns:
+            return torch.linalg.pinv(basis.transform.double())[axes].float()
+        z = basis.of(rows.mean)[:, axes].double().numpy()
+        within = torch.from_numpy(fit_cells(z, rows.y.double().numpy(), rows.domain.numpy()).residuals)
+        return torch.linalg.pinv(within.float()) @ (rows.features - self.feature_centre)
 
     def _member_groups(self) -> dict[str, HeadGroup]:
         return {name: group for name, group in self.members.items() if isinstance(group, HeadGroup)}

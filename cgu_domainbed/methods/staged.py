@@ -1,45 +1,35 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import cache
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from cgu_domainbed.data.wild_cells import WildCells, warn_of
-from cgu_domainbed.encoders.scaling import at_least_float32, bounded_spread
+from cgu_domainbed.encoders.scaling import at_least_float32
 from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
-from cgu_domainbed.heads.group import HeadGroup
-from cgu_domainbed.heads.network import BatchedHeads
-from cgu_domainbed.heads.training import (
-    Task,
-    batch_size,
-    cross_predict,
-    held_out_folds,
-    predict_rows,
-    train_heads,
-)
+from cgu_domainbed.heads.fitting import fit_graph_heads, install, needs_more
+from cgu_domainbed.heads.group import HeadGroup, Inputs
+from cgu_domainbed.heads.intervention import training_rows
 from cgu_domainbed.heads.uncertainty import Prediction, head_weights, mix_heads
+from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE
+from cgu_domainbed.latent.supervision import Supervisor
+from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.learner import MOST_ROWS, Learner, stage
 from cgu_domainbed.methods.settling import settle, tamed, target_names
+from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
 from cgu_domainbed.settings import Settings
-from cgu_domainbed.shortcuts.cut import Cut, draw_axes, make_cut
-from cgu_domainbed.shortcuts.investigation import Case, investigate
+from cgu_domainbed.shortcuts.cut import RULES, Cut
+from cgu_domainbed.shortcuts.findings import report
+from cgu_domainbed.shortcuts.search import Decision, Knowledge, search
 
-ACTIVE = 0.02  # A latent's variance between rows, over its variance within one.
 COLUMN_STEPS = 100
-FEW_ROWS = 10_000
-# Of q's spread, in the samples that heads train on.
-NOISE_ON_FEW_ROWS, NOISE_ON_MANY_ROWS = (1.0, 2.0), (0.5,)
 MEMORISING_EPOCHS = 10
-CALIBRATION_ROWS = 20_000
-UNCERTAINTY_ROWS = 512
-
-# From (aligned latents, q's spread, full features, noise draws) to a group's inputs and their deviations.
-Inputs = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class StagedLearner(Learner):
@@ -55,28 +45,89 @@ class StagedLearner(Learner):
     transform: Tensor
     """Aligned latents are (z − centre) @ transform. Inactive latents have zero rows and columns."""
     blankets: Tensor
-    """(heads, latents), before any cut or widening."""
+    """(heads, latents): with `~cuts`, what each head predicts from."""
     cuts: Tensor
 
     @property
     def n_heads(self) -> int:
         raise NotImplementedError
 
-    def find_blankets(
-        self, z: Tensor, rows: Rows, candidates: Tensor, settled: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each head's blanket, and the children of U, among the candidate latents: both (heads, latents).
-
-        The `settled` latents are known to be children of Y, and of U where `self.cuts` says so.
-        """
+    def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
+        """Stage 2: each head's Markov blanket among the candidate latents, from samples `z` of them."""
         raise NotImplementedError
+
+    def finish(self, progress: bool = False) -> None:
+        """Everything after the iVAE's training. docs/method.md says which setting replaces which step."""
+        # These stages are small, and full of steps that a GPU would only wait on.
+        device, seed = self.device, self.noise.seed()
+        self.cpu()
+        rows = self._settled_rows()
+        known = Knowledge.of(self.problem.columns, self.problem.causes, self.problem.shortcuts, self.ivae)
+
+        @cache
+        def blankets_in(basis: Basis) -> Blankets:
+            noise = Noise(seed)
+            return self.find_blankets(basis.draw(rows, noise), rows, basis.active, noise)
+
+        for _ in stage([0], "judging stability", progress):
+            decision = self.judge_stability(rows, known, blankets_in, seed)
+            if self.supervision_waits and not decision.cuts:
+                rows = self._supervised(rows)
+                decision = replace(decision, basis=Basis.standardising(rows, bounded=False))
+            self.centre, self.transform = decision.basis.centre, decision.basis.transform
+        for _ in stage([0], "finding blankets", progress):
+            blankets = blankets_in(decision.basis)
+        for _ in stage([0], "training the heads", progress):
+            cut = RULES[self.settings.resolved("cut")](decision, blankets.domain_children).obeying(known)
+            self.cuts = cut.axes
+            self.fit_heads(rows, decision.basis, blankets, cut, known)
+        self.range.fit(self.aligned(rows.mean))
+        self.findings |= {"rows": len(rows), **report(decision, cut, known)}
+        self.to(device)
+
+    def judge_stability(
+        self, rows: Rows, known: Knowledge, blankets_in: Callable[[Basis], Blankets], seed: int
+    ) -> Decision:
+        """Our step between stages 1 and 2. The paper's recipe only standardises the latents."""
+        basis = Basis.standardising(rows, bounded=self.ivae.coder.names_columns)
+        if not self.settings.align and self.settings.cut != "evidence":
+            return Decision("not_examined", basis)
+        return search(
+            rows,
+            basis,
+            self.likelihood,
+            known,
+            seed,
+            rotate=bool(self.settings.align),
+            suggestions=lambda: blankets_in(basis).domain_children,
+            among=self.supervisor.unmemorised(rows) if self.is_supervised else rows.fold >= 0,
+        )
+
+    def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
+        """Stage 3: one head on each blanket, less the cut."""
+        self.blankets = blankets.members | known.causes
+        # A blanket can miss a cause: a shortcut masks it, the sampler is stuck, or the score is too linear.
+        widened = bool(self.settings.refine_heads) and (
+            cut.explains_away
+            or not blankets.are_settled
+            or needs_more(self.likelihood, rows, basis, cut.visible(self.blankets), cut, self.noise)
+        )
+        if widened:
+            self.blankets = self.blankets | basis.active
+        training = training_rows(self.likelihood, rows, basis, cut, self.noise, self.is_supervised)
+        masks, are_columns = cut.visible(self.blankets), self.ivae.coder.names_columns
+        heads, found = fit_graph_heads(training, masks, self.settings, self.noise, are_columns)
+        install(self.group, heads, self._latent_inputs, training)
+        self.findings |= {"widened": widened, **found}
 
     def build(self, pretrained: bool) -> None:
         problem, settings = self.problem, self.settings
         self.ivae = IVAE(problem.input_shape, self.likelihood.size + problem.n_domains, settings, pretrained)
         n_latents = self.ivae.n_latents
-        self.supervisor = nn.Linear(n_latents, self.likelihood.size)
+        self.supervisor = Supervisor(n_latents, self.likelihood)
         self.supervision = 0.0 if self.ivae.coder.names_columns else settings.resolved("supervision")
+        self.supervision_waits = self.supervision > 0 and self.ivae.coder.features_are_inputs
+        self.is_supervised = self.supervision > 0 and not self.supervision_waits
         self.register_buffer("totals", torch.zeros(self.likelihood.size, dtype=torch.float64))
         self.register_buffer("centre", torch.zeros(n_latents))
         self.register_buffer("transform", torch.eye(n_latents))
@@ -100,6 +151,8 @@ class StagedLearner(Learner):
     def reuse_first_stage(self, other: "StagedLearner") -> None:
         """Start `fit` at the second stage, from the iVAE that `other` trained on the same data."""
         self.ivae.load_state_dict(other.ivae.state_dict())
+        self.supervisor.load_state_dict(other.supervisor.state_dict())
+        self.is_supervised = other.is_supervised
         self.targets.load_state_dict(other.targets.state_dict())
         self.steps_taken = self.training_steps
 
@@ -108,11 +161,8 @@ class StagedLearner(Learner):
         self.ivae.coder.scaler.observe(batch.x)
         condition = torch.cat([batch.y, F.one_hot(batch.domain, self.problem.n_domains)], 1)
         loss, z, log = self.ivae.loss(batch.x, condition, self.noise, self._dropout(batch))
-        if self.supervision:
-            # Zeros for the log variances, if any, make this a squared error.
-            fit = F.pad(self.supervisor(z), (0, self.likelihood.n_parameters - self.likelihood.size))
-            is_labelled = (batch.ids % N_FOLDS != 0).to(z.device)
-            log["supervised"] = (self.likelihood.nll(fit, batch.y) * is_labelled).mean()
+        if self.is_supervised:
+            log["supervised"] = self.supervisor.loss(z, batch.y, batch.ids % N_FOLDS)
             loss = loss + self.supervision * log["supervised"]
         return loss, log
 
@@ -134,7 +184,7 @@ class StagedLearner(Learner):
             mean, spread, features = self.ivae.encode(x)
             if coder.names_columns:
                 mean = at_least_float32(x) if x.is_floating_point() else x.double()
-            if coder.names_columns or not self.keeps_features:
+            if coder.names_columns or not (self.keeps_features or self.supervision_waits):
                 features = torch.zeros(len(new), 0)
             parts = mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS
             self.store.add(Rows(*(part.cpu() for part in parts)))
@@ -158,26 +208,17 @@ class StagedLearner(Learner):
         self.findings["wild_cells"] = self.findings.get("wild_cells", []) + wild
         return rows
 
-    def finish(self, progress: bool = False) -> None:
-        # These stages are small, and full of steps that a GPU would only wait on.
-        device = self.device
-        self.cpu()
-        rows = self._settled_rows()
-        for _ in stage([0], "looking for shortcuts", progress):
-            case, active = self._align(rows)
-        for _ in stage([0], "finding blankets", progress):
-            self._choose_blankets(rows, case, active)
-        for _ in stage([0], "training the heads", progress):
-            self.train_groups(rows, case, active)
-        self.range.fit(self.aligned(rows.mean))
-        self.findings |= {
-            "rows": len(rows),
-            "verdict": case.verdict,
-            "axes": [asdict(axis) for axis in case.axes],
-            "offset": case.use_offset,
-            "evidence": case.evidence,
-        }
-        self.to(device)
+    def _supervised(self, rows: Rows) -> Rows:
+        self.is_supervised, problem = True, self.problem
+        return self.supervisor.train_further(
+            self.ivae,
+            rows,
+            problem.input_shape,
+            problem.n_domains,
+            self.training_steps,
+            self.settings,
+            self.noise,
+        )
 
     def aligned(self, z: Tensor) -> Tensor:
         return (z - self.centre) @ self.transform
@@ -236,91 +277,3 @@ class StagedLearner(Learner):
         self, z: Tensor, spread: Tensor, features: Tensor, draws: Tensor
     ) -> tuple[Tensor, Tensor]:
         return z, (spread[:, None] * draws) @ self.transform
-
-    def _align(self, rows: Rows) -> tuple[Case, Tensor]:
-        settings = self.settings
-        variance = rows.mean.var(0, correction=0)
-        active = variance > ACTIVE * rows.spread.square().mean(0)
-        self.centre = rows.mean.mean(0)
-        scale = bounded_spread(rows.mean) if self.ivae.coder.names_columns else variance.sqrt()
-        standardise = torch.diag(active / scale.clamp_min(1e-12))[:, active]
-        case = Case(torch.eye(int(active.sum())), "not_examined")
-        if (rotate := settings.resolved("align")) or settings.resolved("cut") == "evidence":
-            standardised = replace(rows, mean=(rows.mean - self.centre) @ standardise)
-            coordinates = self.ivae.coder.names_columns or not rotate
-            case = investigate(
-                standardised, self.likelihood, self.noise, coordinates=coordinates, rotate=rotate
-            )
-        self.transform = torch.zeros_like(self.transform)
-        self.transform[:, active] = standardise @ case.transform
-        numbers = active.nonzero()[:, 0].tolist()
-        axes = [replace(axis, latent=numbers[axis.latent]) for axis in case.axes]
-        return replace(case, transform=self.transform, axes=axes), active
-
-    def _choose_blankets(self, rows: Rows, case: Case, active: Tensor) -> None:
-        rule = self.settings.resolved("cut")
-        # An axis is made to be independent of the other latents given (y, u), so it needs no search.
-        settled = torch.zeros_like(active)
-        if rule == "evidence":
-            settled[[axis.latent for axis in case.axes]] = True
-            self.cuts = draw_axes(case, self.n_heads)
-        z = self.aligned(rows.mean + rows.spread * self.noise.normal(rows.mean))
-        blankets, domain_children = self.find_blankets(z, rows, active & ~settled, settled)
-        self.blankets = blankets | settled
-        if rule == "domain_children":
-            self.cuts = domain_children
-
-    def train_groups(self, rows: Rows, case: Case, active: Tensor) -> None:
-        z, settings = self.aligned(rows.mean), self.settings
-        cut = make_cut(case, self.cuts, self.likelihood, z, rows.y, rows.domain)
-        held_out = held_out_folds(rows.fold, self.n_heads, only_first=self.supervision > 0)
-
-        refine = settings.resolved("refine_heads")
-        masks, widest = cut.visible(self.blankets), cut.visible(active.expand_as(self.blankets))
-        # The graph score is linear, so a blanket can miss a cause.
-        widened = refine and self._predicts_better(widest.all(0), masks.float().mean(0) > 0.5, z, rows)
-
-        def attempt(noise_scale: float) -> tuple[BatchedHeads, float]:
-            def draw(index: Tensor) -> Tensor:
-                spread = noise_scale * rows.spread[index]
-                return z[index] + (spread * self.noise.normal(spread)) @ self.transform
-
-            task = Task(self.likelihood, z, rows.y, widest if widened else masks, held_out, draw, cut.offsets)
-            size = batch_size(len(rows))
-            heads = train_heads(task, settings.head_width, settings.head_steps, self.noise, size)
-            return heads, task.gain(heads)
-
-        scales: tuple[float, ...] = (1.0,)
-        if refine and not self.ivae.coder.names_columns:
-            scales = NOISE_ON_FEW_ROWS if len(rows) < FEW_ROWS else NOISE_ON_MANY_ROWS
-        attempts = {scale: attempt(scale) for scale in scales}
-        noise_scale = max(attempts, key=lambda scale: attempts[scale][1])
-        heads, gain = attempts[noise_scale]
-        self.findings |= {"widened": widened, "noise_scale": noise_scale, "gains": {"graphs": gain}}
-        self.install(self.group, self._latent_inputs, heads, rows, cut, held_out)
-
-    def _predicts_better(self, wide: Tensor, narrow: Tensor, z: Tensor, rows: Rows) -> bool:
-        if not (wide & ~narrow).any():
-            return False
-        fits = cross_predict(self.likelihood, z, rows.y, torch.stack([wide, narrow]), rows.fold, self.noise)
-        wide_loss, narrow_loss = self.likelihood.criterion(
-            fits, rows.y[:, None], torch.full((len(z), 2), 1 / len(z))
-        )
-        return bool(wide_loss < narrow_loss)
-
-    @torch.no_grad()
-    def install(
-        self, group: HeadGroup, inputs: Inputs, heads: BatchedHeads, rows: Rows, cut: Cut, held_out: Tensor
-    ) -> None:
-        """Put trained heads into their group, and adjust them on the rows that each held out."""
-        group.heads.load_state_dict(heads.state_dict())
-        rows, held_out = rows[:CALIBRATION_ROWS], held_out[:CALIBRATION_ROWS]
-        z = self.aligned(rows.mean)
-        centres = inputs(z, rows.spread, rows.features, group.draws[:0])[0]
-        if cut.offsets is not None:
-            fits = predict_rows(heads, centres)
-            for axes in cut.axes.unique(dim=0):
-                group.rebalance((cut.axes == axes).all(1), axes, z, rows.y, held_out, fits)
-        few = slice(UNCERTAINTY_ROWS)
-        _, uncertainty = group(*inputs(z[few], rows.spread[few], rows.features[few], group.draws), z[few])
-        group.calibrate(rows.y, held_out, group.centres(centres, z), uncertainty)

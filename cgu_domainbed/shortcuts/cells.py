@@ -20,9 +20,6 @@ class CellModel:
     degrees: int
     target_chi_square: np.ndarray
     """Each latent's dependence on y within the domains."""
-    target_degrees: int
-    domain_share: np.ndarray
-    """The share of each latent's variance that the domain explains."""
 
 
 def fit_cells(z: np.ndarray, y: np.ndarray, domain: np.ndarray) -> CellModel:
@@ -46,8 +43,6 @@ def fit_cells(z: np.ndarray, y: np.ndarray, domain: np.ndarray) -> CellModel:
         interaction=(additive - residuals).T @ (additive - residuals),
         degrees=full_rank - additive_rank,
         target_chi_square=(within_domains - np.square(residuals).sum(0)) / covariance.diagonal(),
-        target_degrees=full_rank,
-        domain_share=1 - within_domains / np.maximum(len(z) * z.var(0), 1e-12),
     )
 
 
@@ -56,19 +51,6 @@ def between_domains(values: np.ndarray, domain: np.ndarray) -> np.ndarray:
     groups = [values[domain == level] for level in np.unique(domain)]
     between = sum(len(group) * (group.mean(0) - values.mean(0)) ** 2 for group in groups)
     return between / (values.var(0) + RIDGE)
-
-
-def widens_with_link(z: np.ndarray, residuals: np.ndarray, domain: np.ndarray) -> np.ndarray:
-    """Does each column's spread given y grow where its link to y does?
-
-    A cause that is stretched gains both. A shortcut that is strengthened gains only the link.
-    """
-    groups = [domain == level for level in np.unique(domain)]
-    noise = np.log([residuals[rows].var(0) + RIDGE for rows in groups])
-    link = np.log([(z - residuals)[rows].var(0) + RIDGE for rows in groups])
-    link -= link.mean(0)
-    growth = (link * noise).sum(0) / (np.square(link).sum(0) + 1e-12)
-    return (growth > 0.2) & (growth < 3)
 
 
 def _regress(z: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, int]:

@@ -1,54 +1,60 @@
-"""Which mechanisms each head is cut off from, and how."""
+"""Which latents each head is cut off from. The papers' rule and ours are peers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cgu_domainbed.likelihoods import Likelihood
-from cgu_domainbed.shortcuts.investigation import Case
-from cgu_domainbed.shortcuts.mechanism import fit_mechanism
+from cgu_domainbed.shortcuts.search import Decision, Knowledge
 
 
 @dataclass(frozen=True)
 class Cut:
     axes: Tensor
-    """(heads, latents): the shortcuts that each head must not use."""
-    offsets: Tensor | None
-    """(rows, heads, parameters): p(y | z_o, u), to explain them away in training; None to drop them."""
+    """(heads, latents): what each head must not predict from."""
+    explains_away: bool = False
+    """Train beside a fixed model of what the axes say of y, since hiding them would not be enough."""
+    levels: Tensor | None = None
+    """(rows,): each row's clump, if the axes stand for a factor with a few values."""
 
     def visible(self, masks: Tensor) -> Tensor:
         """A head may see an axis that is explained away: it tells how to read the other latents."""
-        return masks & ~self.axes if self.offsets is None else masks | self.axes
+        return masks | self.axes if self.explains_away else masks & ~self.axes
+
+    def obeying(self, known: Knowledge) -> Self:
+        return replace(self, axes=(self.axes | known.shortcuts) & ~known.causes)
 
 
-def draw_axes(case: Case, n_heads: int) -> Tensor:
-    """Each axis is cut for the share of the heads that its chance says; for one head, if it is likely."""
-    quantiles = (torch.arange(n_heads) + 0.5) / n_heads
-    axes = torch.zeros(n_heads, len(case.transform), dtype=torch.bool)
-    for axis in case.axes:
-        axes[:, axis.latent] = quantiles < axis.chance
-    return axes
+def by_evidence(decision: Decision, domain_children: Tensor) -> Cut:
+    """Ours: each stable view gets the share of the heads that its support says; one head, the median view."""
+    if not decision.judgement or not decision.cuts:
+        return nothing(decision, domain_children)
+    stable, n_heads = decision.judgement.stable, len(domain_children)
+    views = np.searchsorted(
+        np.cumsum([each.support for each in stable]), (np.arange(n_heads) + 0.5) / n_heads
+    )
+    levels = stable[views[n_heads // 2]].view.levels
+    return Cut(
+        torch.stack(decision.cuts)[views],
+        decision.explains_away,
+        None if levels is None else torch.from_numpy(levels),
+    )
 
 
-def make_cut(case: Case, axes: Tensor, likelihood: Likelihood, z: Tensor, y: Tensor, domain: Tensor) -> Cut:
-    if not case.use_offset or not axes.any():
-        return Cut(axes, None)
-    coarse = z.clone()
-    for axis in case.axes:
-        if axis.kind == "clumps":
-            coarse[:, axis.latent] = _sides(z[:, axis.latent])
-    distinct, choice = axes.unique(dim=0, return_inverse=True)
-    nothing = likelihood.marginal(y).expand(len(y), -1)
-    fits = [
-        fit_mechanism(likelihood, coarse[:, cut], y, domain) if cut.any() else nothing for cut in distinct
-    ]
-    return Cut(axes, torch.stack(fits, 1)[:, choice])
+def by_graph(decision: Decision, domain_children: Tensor) -> Cut:
+    """The papers', by Assumption 1(c): whatever the domain is a parent of."""
+    return Cut(domain_children)
 
 
-def _sides(values: Tensor) -> Tensor:
-    """±1 by the nearer of two means."""
-    threshold = values.mean()
-    for _ in range(10):
-        threshold = (values[values > threshold].mean() + values[values <= threshold].mean()) / 2
-    return torch.where(values > threshold, 1.0, -1.0)
+def nothing(decision: Decision, domain_children: Tensor) -> Cut:
+    return Cut(torch.zeros_like(domain_children))
+
+
+RULES: dict[str, Callable[[Decision, Tensor], Cut]] = {
+    "evidence": by_evidence,
+    "domain_children": by_graph,
+    "none": nothing,
+}

@@ -95,7 +95,7 @@ class ImageRecipe:
         """The methods' defaults on such inputs."""
         if self.mode == "pixels":
             return (
-                {"encoder": "conv", "supervision": 1.0}
+                {"encoder": "conv", "supervision": 1.0, "kl_weight": 0.5}
                 if self.size > LARGEST_MLP_SIDE
                 else {"encoder": "mlp"}
             )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ..blankets import blanket_roles
 from ..diagnostics import disagreement, effective_sample_size
 from ..posterior import Draws
 from ..problem import Problem
@@ -58,6 +59,11 @@ def sample(
         "mean_log_score": np.mean(traces),
         "sweeps": sweeps,
     }
+    if problem.targets:
+        blankets = blanket_roles(
+            graphs.reshape(-1, *graphs.shape[2:]), problem.targets, problem.domain
+        ).blanket
+        diagnostics["blanket_disagreement"] = disagreement(blankets.reshape(*graphs.shape[:3]))
     complaint = None
     if spread > MAX_DISAGREEMENT or effective < MIN_EFFECTIVE_SAMPLES:
         complaint = (

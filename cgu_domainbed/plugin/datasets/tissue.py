@@ -38,7 +38,12 @@ class BLT(PluginDataset):
     TARGET_UNIT = "kPa"
     TUNED_LIKE = "PACS"
     SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "backbone"}
-    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {"n_latents": 50, "batch_size": 16, "supervision": 1.0}
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
+        "n_latents": 50,
+        "batch_size": 16,
+        "supervision": 1.0,
+        "kl_weight": 0.5,
+    }
 
     def load(self, options: Any) -> None:
         data = open_blt(self.data_dir)
@@ -67,6 +72,7 @@ class BLTSynthetic(PluginDataset):
     METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
         "n_latents": 16,
         "supervision": 1.0,
+        "kl_weight": 0.5,
         "collection_share": 0.15,
         "lr": 1e-4,  # A slow encoder stays smooth between the protocols.
     }

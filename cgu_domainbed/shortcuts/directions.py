@@ -1,0 +1,48 @@
+"""Proposing directions along which the latents' link to y differs between the domains."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.sample import Sample, one_hot, orthonormal, whitener, without
+from cgu_domainbed.shortcuts.views import View
+
+MOST_DIRECTIONS = 12
+
+
+def direction_views(sample: Sample) -> Iterator[list[View]]:
+    """Paths of views without the first k directions, for each k."""
+    for patterns in [_of_interaction(sample), *([] if sample.discrete else [_of_slopes(sample)])]:
+        patterns = patterns[: min(MOST_DIRECTIONS, sample.z.shape[1] - 1)]
+        yield [View("fitted", patterns[: count + 1]) for count in range(len(patterns))]
+
+
+def _of_interaction(sample: Sample) -> np.ndarray:
+    """Where the latents depend on y differently: the whitened Y×U interaction (Wang et al., 2022)."""
+    cells = fit_cells(sample.z, sample.y, sample.domain)
+    filters = linalg.eigh(cells.interaction, cells.covariance)[1][:, ::-1]
+    return (cells.covariance @ filters).T[: cells.degrees]
+
+
+def _of_slopes(sample: Sample) -> np.ndarray:
+    """Where y depends on the latents differently: each time, the way that the domains pull a common fit.
+
+    An effect of y can have one mechanism everywhere, and still deserve less trust where y is less noisy.
+    """
+    domains = one_hot(sample.domain)
+    means = orthonormal(domains)
+    z, y = without(sample.z, means), without(sample.y, means)
+    white = z @ whitener(z)
+    patterns: list[np.ndarray] = []
+    while white.shape[1] > 1 and len(patterns) < MOST_DIRECTIONS:
+        residuals = without(y, white)
+        pulls = []
+        for rows in domains.T.astype(bool):
+            noise = np.sqrt(np.square(white[rows] * residuals[rows, :1]).sum())
+            pulls.append(residuals[rows].T @ white[rows] / max(noise, 1e-12))
+        turned = linalg.svd(np.concatenate(pulls))[2]
+        patterns.append(z.T @ white @ turned[0])
+        white = white @ turned[1:].T
+    return np.array(patterns).reshape(-1, z.shape[1])

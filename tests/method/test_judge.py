@@ -1,0 +1,144 @@
+"""The search for a stable view, on problems whose graph is known."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from cgu_domainbed.data.linear_unit_tests import linear_unit_test
+from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.latent.basis import Basis
+from cgu_domainbed.likelihoods import Categorical, Gaussian
+from cgu_domainbed.randomness import Noise
+from cgu_domainbed.rows import Rows
+from cgu_domainbed.shortcuts.cut import by_evidence
+from cgu_domainbed.shortcuts.search import Knowledge, search
+
+
+def decide(x, y, domain, causes=(), columns=None):
+    likelihood = Gaussian(1) if y.dtype.kind == "f" else Categorical(int(y.max()) + 1)
+    targets = likelihood.features(torch.tensor(y if likelihood.discrete else stats.zscore(y))).float()
+    z, nothing = torch.tensor(stats.zscore(x)).float(), torch.zeros(x.shape[1], dtype=torch.bool)
+    rows = Rows(z, 0 * z + 0.05, z[:, :0], targets, torch.tensor(domain), torch.arange(len(z)) % 10)
+    is_cause = torch.tensor([column in causes for column in range(x.shape[1])])
+    known = Knowledge(columns or tuple(map(str, range(x.shape[1]))), is_cause, nothing)
+    options = {"rotate": True, "suggestions": lambda: nothing[None], "among": rows.fold >= 0}
+    return search(rows, Basis.standardising(rows, True), likelihood, known, Noise(0).seed(), **options)
+
+
+def simulated(shortcuts, seed=1, **options):
+    table = simulate_table(seed, shortcuts, n_domains=len(shortcuts[0]) if shortcuts else 2, **options)
+    return table.x, table.y, table.domain
+
+
+def leading(decision):
+    return decision.judgement.stable[0].view.kind, decision.cuts[0].nonzero()[:, 0].tolist()
+
+
+def environments(problem):
+    x, y = map(np.concatenate, zip(*problem.training, strict=True))
+    return x, y, np.arange(len(y)) // len(problem.training[0][1])
+
+
+@pytest.mark.parametrize(
+    ("shortcuts", "options"),
+    [
+        ([(2, 1), (0.5, 1.2)], {}),
+        ([(5, 3)], {}),
+        ([(2, 1)], {"cause_shift": 1}),
+        ([(2, 1)], {"label_shift": 2}),
+        ([(2, 1)], {"n_classes": 3}),
+        ([(2, 1), (0.5, 1.2)], {"n_classes": None}),
+    ],
+)
+def test_exactly_the_shortcuts_are_cut_and_by_name(shortcuts, options):
+    assert leading(decide(*simulated(shortcuts, **options))) == ("latent", [4, 5][: len(shortcuts)])
+
+
+@pytest.mark.parametrize("classes", [2, None])
+@pytest.mark.parametrize("options", [{}, {"cause_shift": 1}, {"label_shift": 0.5}])
+def test_shifting_causes_and_label_shift_are_stable(classes, options):
+    assert decide(*simulated([], n_classes=classes, **options)).outcome == "stable"
+
+
+def test_a_mechanism_that_changes_as_a_whole_is_not_mended():
+    rng, domain = np.random.default_rng(0), np.arange(3000) % 3
+    x = rng.normal(size=(3000, 4))
+    assert decide(x, x.sum(1) * (1 + domain) + rng.normal(size=3000), domain).outcome == "unmended"
+
+
+def test_a_shortcut_is_cut_from_data_that_also_drift_a_little():
+    x, y, domain = simulated([], n_classes=None, rows=5000)
+    y = y + 0.12 * domain
+    shortcut = y * (1.5 - domain) + np.random.default_rng(0).normal(size=len(y))
+    decision = decide(np.column_stack([x, shortcut]), y, domain)
+    assert leading(decision) == ("latent", [8])
+    assert decision.judgement.stable[0].evidence.target.is_significant
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_drift_is_not_mended_by_drowning_it_in_noise(seed):
+    table = simulate_table(seed, [], n_domains=5, n_classes=None, rows=1500)
+    assert decide(table.x, table.y + 0.04 * table.domain, table.domain).outcome != "cut"
+
+
+def test_a_mixed_shortcut_costs_one_axis_and_spares_a_named_cause():
+    x, y, domain = simulated([(2, 1)], n_classes=None, mixed=True)
+    kind, axes = leading(decide(x, y, domain))
+    assert (kind, len(axes)) == ("fitted", 1)
+    cause = np.random.default_rng(0).normal(size=len(y))
+    decision = decide(np.column_stack([x, cause]), y + 0.1 * cause, domain, causes=[9])
+    assert decision.outcome == "cut"
+    assert decision.basis.transform[:, 9].nonzero()[:, 0].tolist() == [9]
+
+
+def test_columns_beat_a_mix_that_only_cancels_in_the_training_domains():
+    decision = decide(*environments(linear_unit_test("3", 0, rows=1500)))
+    assert leading(decision) == ("latent", [5, 6, 7, 8, 9])
+
+
+def test_a_rotated_effect_of_a_target_whose_noise_changes_is_cut():
+    problem = linear_unit_test("1s", 0, rows=3000)
+    x, y, domain = environments(problem)
+    decision = decide(x, y, domain)
+    view = decision.basis.transform[:, ~decision.cuts[0]].numpy() / x.std(0)[:, None]
+    fresh, truth = map(np.concatenate, zip(*problem.shuffled, strict=True))
+
+    def error(columns):
+        return np.mean((fresh @ columns @ np.linalg.lstsq(x @ columns, y)[0] - truth) ** 2)
+
+    assert error(view) < 1.05 * error(problem.unmixing[:, :5]) < 0.9 * error(np.eye(10))
+
+
+def test_the_features_of_one_column_are_cut_together():
+    assert leading(decide(*simulated([(2, 1)]), columns=tuple("abcdsfgsh")))[1] == [4, 7]
+
+
+def test_one_wild_cell_or_heavy_tails_do_not_hide_a_shortcut():
+    x, y, domain = simulated([(2, 1)])
+    assert leading(decide(np.exp(x), y, domain))[1] == [4]
+    x[7, 4] = 999
+    assert leading(decide(x, y, domain))[1] == [4]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tiny_domains_are_never_called_stable(seed):
+    x, y, domain = simulated([(2, 1, 0.5)], seed, rows=8000)
+    kept = np.arange(len(y)) % 8000 < np.array([8000, 60, 25])[domain]
+    decision = decide(x[kept], y[kept], domain[kept])
+    assert decision.outcome == "undecided" or decision.cuts[0][4]
+
+
+@pytest.mark.parametrize(("classes", "outcome"), [(2, "undecided"), (3, "cut")])
+def test_a_class_that_one_of_two_domains_lacks(classes, outcome):
+    x, y, domain = simulated([(2, 1)], n_classes=classes)
+    kept = (domain == 0) | (y < classes - 1)
+    assert decide(x[kept], y[kept], domain[kept]).outcome == outcome
+
+
+def test_doubt_shows_as_heads_that_differ():
+    decision = decide(*simulated([(0.6, 0.3), (0.2, 0.6), (0.7, 0.3)], seed=0))
+    axes = by_evidence(decision, torch.zeros(100, 11, dtype=torch.bool)).axes
+    shares = [float((axes == cut).all(1).float().mean()) for cut in decision.cuts]
+    assert shares == pytest.approx([each.support for each in decision.judgement.stable], abs=0.011)
+    assert sum(share > 0.2 for share in shares) == 2
