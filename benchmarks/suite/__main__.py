@@ -34,13 +34,15 @@ def main() -> None:
     ):
         # Read anew each time, so that two processes can share the file.
         runs = map(json.loads, args.out.read_text().splitlines())
-        done = {run["model"] for run in runs if (run["problem"], run["seed"]) == (name, seed)}
+        done = {run["model"]: run for run in runs if (run["problem"], run["seed"]) == (name, seed)}
         if not (models := [model for model in args.models if model not in done]):
             continue
         split = PROBLEMS[name](args.data_dir, seed)
         for model in models:
+            if model == "uncut" and done.get("ours", {}).get("cut") is False:
+                continue  # It would be the same model.
             start = time.process_time()
-            figures = MODELS[model](split, seed)
+            figures = done[model] = MODELS[model](split, seed)
             seconds = round(time.process_time() - start, 1)
             line = json.dumps({"problem": name, "seed": seed, "model": model, **figures, "seconds": seconds})
             print(line, flush=True)

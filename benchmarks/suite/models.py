@@ -61,4 +61,4 @@ def uncut(split: Split, seed: int) -> dict[str, Any]:
     return ours(split, seed, cut="none", align=False)
 
 
-MODELS = {model.__name__: model for model in (linear, boosting, reference, uncut, ours)}
+MODELS = {model.__name__: model for model in (linear, boosting, reference, ours, uncut)}

@@ -10,6 +10,7 @@ from cgu_domainbed.heads.intervention import Training
 from cgu_domainbed.heads.network import BatchedHeads
 from cgu_domainbed.heads.ridge import solve_heads
 from cgu_domainbed.heads.training import (
+    RATE,
     Task,
     batch_size,
     cross_predict,
@@ -24,8 +25,9 @@ from cgu_domainbed.settings import Settings
 from cgu_domainbed.shortcuts.cut import Cut
 
 FEW_ROWS = 10_000
-# Of q's spread, in the samples that heads train on.
-NOISE_ON_FEW_ROWS = (1.0, 2.0, 4.0)
+# Of q's spread under a KL weight of 1, in the samples that heads train on. Few rows may need more.
+NOISE_SCALES = (0.7, 1.4)
+RATE_ON_MANY_ROWS = 2e-2  # There the steps run out before the heads overfit.
 LINEAR_NOISE = 1e-3  # Standard deviations: only enough to keep least squares well posed.
 CALIBRATION_ROWS = 20_000
 UNCERTAINTY_ROWS = 512
@@ -53,9 +55,11 @@ def fit_graph_heads(
 ) -> tuple[BatchedHeads, dict[str, Any]]:
     """Heads on these masks, trained in whichever way suits their held-out rows best, and what was chosen."""
     likelihood, basis, n_rows = training.likelihood, training.basis, training.n_distinct
-    scales: tuple[float, ...] = (1.0,)
-    if settings.refine_heads and not are_columns and n_rows < FEW_ROWS:
-        scales = NOISE_ON_FEW_ROWS
+    scales, rate = [1.0], RATE
+    if settings.refine_heads and not are_columns:
+        # A lighter KL term narrows q by its square root.
+        scales = [scale / settings.resolved("kl_weight") ** 0.5 for scale in NOISE_SCALES]
+        scales, rate = (scales, RATE) if n_rows < FEW_ROWS else (scales[:1], RATE_ON_MANY_ROWS)
     z, spread = basis.of(training.rows.mean), training.rows.spread
 
     def task(noise_scale: float) -> Task:
@@ -66,7 +70,10 @@ def fit_graph_heads(
         return Task(likelihood, z, training.rows.y, masks, training.held_out, draw, training.offsets)
 
     width, size = settings.head_width, batch_size(n_rows)
-    attempts = {scale: train_heads(task(scale), width, settings.head_steps, noise, size) for scale in scales}
+    attempts = {
+        scale: train_heads(task(scale), width, settings.head_steps, noise, size, rate=rate)
+        for scale in scales
+    }
     if settings.refine_heads and are_columns:
         # Least squares finds a faint signal between correlated columns, which gradient steps never reach.
         with noise.initialising():

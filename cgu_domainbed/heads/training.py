@@ -14,6 +14,7 @@ from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.randomness import Noise
 
 BATCH_SIZE = 128
+RATE = 1e-2
 MOST_VALIDATION_ROWS = 8192
 PATIENCE = 4  # Checks without a worthwhile gain.
 WORTHWHILE = 5e-4  # Nats a row.
@@ -78,7 +79,7 @@ def train_heads(
     noise: Noise,
     batch: int = BATCH_SIZE,
     patience: int = PATIENCE,
-    rate: float = 1e-2,
+    rate: float = RATE,
 ) -> BatchedHeads:
     """The heads, each a running average of its weights at its best check."""
     n_rows, n_inputs = task.inputs.shape

@@ -46,7 +46,8 @@ def preferred(stable: list[Stable]) -> tuple[Stable, ...]:
     if not stable:
         return ()
     stable = sorted(stable, key=lambda each: -each.merit)
-    leaders = {each.view.kind: each for each in reversed(stable)}
+    clear = [each for each in stable if each.support > 0.5]
+    leaders = {each.view.kind: each for each in reversed(clear or stable)}
     best = _plainest([leaders[kind] for kind in KINDS if kind in leaders])
     stable = [each for each in stable if each.view.shares_a_basis_with(best.view)]
     supports = np.array([each.support for each in stable])
