@@ -1,0 +1,53 @@
+"""CPU seconds of default fits on simulated tables, by rows, columns and classes."""
+
+import argparse
+import time
+import warnings
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from cgu_domainbed import CGUBayesClassifier
+from cgu_domainbed.data.synthetic_tables import simulate_table
+
+
+def table(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two domains with a shortcut, so that the whole search runs."""
+    simulated = simulate_table(0, [(2, 1)], n_domains=2, rows=rows // 2, n_noise=columns - 5)
+    return simulated.x, simulated.y, simulated.domain
+
+
+def features(classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """20,000 rows of 512 features in five domains, each of which moves the classes its own way."""
+    rng = np.random.default_rng(0)
+    y, domain = rng.integers(classes, size=20_000), rng.integers(5, size=20_000)
+    means = 0.2 * rng.normal(size=(classes, 512)) + 0.1 * rng.normal(size=(5, classes, 512))
+    return (means[domain, y] + rng.normal(size=(20_000, 512))).astype(np.float32), y, domain
+
+
+CASES = {
+    "10,000 rows, 10 columns": lambda: table(10_000, 10),
+    "100,000 rows, 10 columns": lambda: table(100_000, 10),
+    "10,000 rows, 300 columns": lambda: table(10_000, 300),
+    "35 classes": lambda: features(35),
+    "345 classes": lambda: features(345),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="run the cases whose name holds this")
+    only = parser.parse_args().only
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    CGUBayesClassifier(verbose=False).fit(*table(200, 6))  # Imports and compiles.
+    for name in (name for name in CASES if only in name):
+        data, start = CASES[name](), time.process_time()
+        CGUBayesClassifier(random_state=0, verbose=False).fit(*data)
+        print(f"| {name} | {time.process_time() - start:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
