@@ -86,11 +86,11 @@ def main() -> None:
         runs = [compare(scenario, args.classes or None, args.rows, seed) for seed in args.seeds]
         scores = np.array([run[0] for run in runs])
         gap = (scores[:, 0] - scores[:, 2 if name.startswith("none") else 1]).min()
-        cuts = sum(any(axis["chance"] > 0.5 for axis in found["axes"]) for _, found in runs)
+        cuts = sum(found["outcome"] == "cut" for _, found in runs)
         cells = " | ".join(f"{value:.3f}" for value in (*scores.mean(0), gap))
         print(f"| {name} | {cells} | {cuts} | {(time.process_time() - start) / len(runs):.0f} |", flush=True)
         for _, found in runs if args.findings else []:
-            print("   ", found["verdict"], found["axes"], found["evidence"])
+            print("   ", found["outcome"], found["views"])
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The yardstick: real and third-party problems, beside plain models. See docs/benchmarks.md."""
+"""The yardstick: real and third-party problems, beside plain models. See results/suite.md."""

@@ -1,1 +1,1 @@
-"""Finding and cutting shortcuts: our departure from the papers, described in docs/method.md."""
+"""Propose views, judge them, cut: our departure from the papers, described in docs/stability.md."""

@@ -104,7 +104,7 @@ def _axis(judgement: Judgement, z: np.ndarray, latent: int, chance: float) -> di
 
 
 def _of_the_cut(judgement: Judgement, axes: np.ndarray) -> dict[str, Any]:
-    """What the leading view's cut takes and leaves. The decision does not rest on these."""
+    """What the leading view's cut takes and leaves. Programs read these keys; the decision does not."""
     everything, rest = judgement.everything, judgement.stable[0].evidence
     sample, pooled = everything.sample, np.ones((len(axes), 1))
     gains = (np.square(centred(sample.y)) - np.square(rest.target_fit.residuals)).sum(1)

@@ -73,7 +73,9 @@ def sampler_of(edges, value=1, missing=0):
 
 
 def test_the_users_sampler_gives_the_blankets_and_is_not_needed_to_load(tmp_path):
-    model = clone(CGUBayesClassifier(sampler=sampler_of([(2, 4)]), **STAGED)).fit(X, Y, DOMAINS)
+    model = clone(CGUBayesClassifier(sampler=sampler_of([(2, 4)]), **STAGED | {"refine_heads": False})).fit(
+        X, Y, DOMAINS
+    )
     assert model.learner_.blankets.any(0).tolist() == [False, False, True, False]
     model.save(tmp_path / "model")
     load(tmp_path / "model").save(tmp_path / "again")

@@ -23,7 +23,7 @@ def fitted(x, **settings):
 def as_format_1(state):
     description = read_description(state["_extra_state"])
     description["settings"] |= description.pop("as_given") | {"encoder": "auto"}
-    del description["settings"]["head_loss"]
+    del description["settings"]["head_loss"], description["settings"]["graph_rows"]
     for name in ("columns", "causes", "shortcuts", "resolution"):
         del description[name]
     text = json.dumps(description | {"format_version": 1}).encode()
@@ -36,7 +36,7 @@ def test_a_file_holds_the_values_used_and_the_estimator_the_arguments(tmp_path):
     model.save(tmp_path / "model")
     saved = read_description(torch.load(tmp_path / "model")["model_dict"]["learner._extra_state"])
     assert saved["format_version"] == FORMAT_VERSION and None not in saved["settings"].values()
-    assert (saved["settings"]["encoder"], saved["settings"]["kl_weight"]) == ("columns", 0.5)
+    assert (saved["settings"]["encoder"], saved["settings"]["kl_weight"]) == ("columns", 0.1)
     assert load(tmp_path / "model").get_params() == model.get_params() | {"verbose": True}
 
 

@@ -100,3 +100,16 @@ def test_an_intervention_repeats_the_rare_rows_and_frees_the_latents_of_the_leve
     redrawn = training.with_levels_redrawn(training.rows.mean, torch.arange(4800), noise)
     links = np.corrcoef(redrawn.T, training.rows.y[:, 1])[2, :2]
     assert links == pytest.approx([0, 0.98], abs=0.04)
+
+
+@pytest.mark.parametrize("has_shortcut", [True, False])
+def test_supervision_waits_until_nothing_is_cut(has_shortcut):
+    table = simulate_table(0, [(1.6, 0.6)] * has_shortcut, n_domains=2, two_valued=True)
+    settings = {"encoder": "mlp", "encoder_width": 32, "n_latents": 9, "steps": 400, "supervision": 1.0}
+    model = CGUBayesClassifier(**QUICK | settings, method="CMBRL", lr=0.01).fit(
+        table.x, table.y, table.domain
+    )
+    learner = model.learner_
+    guesses = learner.supervisor(learner.ivae.encode(torch.tensor(table.x))[0]).argmax(1).numpy()
+    assert (model.findings_["outcome"] == "cut") == has_shortcut
+    assert (np.mean(guesses == table.y) > 0.8) != has_shortcut
