@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import stats
 
 # Limits on the cost of a test. The cap on rows also keeps a trifling shift from counting as one.
 MOST_ROWS = 12_000
@@ -67,7 +67,7 @@ def rank_scores(values: np.ndarray) -> np.ndarray:
 
 def whitener(values: np.ndarray) -> np.ndarray:
     """W such that `values @ W` has orthonormal columns. Directions lost in rounding are left out."""
-    squares, vectors = linalg.eigh(values.T @ values)
+    squares, vectors = np.linalg.eigh(values.T @ values)
     kept = squares > 1e-9 * max(squares.max(initial=0), 1)
     return vectors[:, kept] / np.sqrt(squares[kept])
 

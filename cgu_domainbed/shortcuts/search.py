@@ -98,7 +98,8 @@ def search(
                     yield [View.without_columns(is_cut)]
         if rotate and len(columns):
             for path in [*factor_views(sample, not known.columns), *direction_views(sample)]:
-                yield [view.sparing(causes[seen]) for view in path[: (~causes[seen]).sum()]]
+                spared = (view.sparing(causes[seen]) for view in path)
+                yield [view for view in spared if np.linalg.matrix_rank(view.patterns) == len(view.patterns)]
 
     judgement = judge(sample, tested, paths(), lambda view: restorations(view, columns))
     views = [stable.view for stable in judgement.stable]
