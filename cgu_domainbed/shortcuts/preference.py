@@ -31,12 +31,6 @@ class Stable:
         return self.evidence.signal
 
     @property
-    def merit(self) -> float:
-        """A signal beside factors that are explained away rests on few rows, so there the fewest win."""
-        n_cuts = len(self.view.patterns)
-        return 1 / n_cuts if self.view.explains_away else self.signal * (1 - PRICE_OF_A_CUT) ** n_cuts
-
-    @property
     def passes_both(self) -> bool:
         return self.view.explains_away or not self.evidence.inputs.is_significant
 
@@ -45,7 +39,7 @@ def preferred(stable: list[Stable]) -> tuple[Stable, ...]:
     """Views of one kind. Each, from the best predictor down, takes its support's share of what is left."""
     if not stable:
         return ()
-    stable = sorted(stable, key=lambda each: -each.merit)
+    stable = sorted(stable, key=lambda each: (-_merit(each, stable), len(each.view.patterns)))
     clear = [each for each in stable if each.support > 0.5]
     leaders = {each.view.kind: each for each in reversed(clear or stable)}
     best = _plainest([leaders[kind] for kind in KINDS if kind in leaders])
@@ -54,6 +48,17 @@ def preferred(stable: list[Stable]) -> tuple[Stable, ...]:
     shares = supports * np.cumprod(np.append(1, 1 - supports))[:-1]
     shares /= shares.sum()
     return tuple(replace(each, support=share) for each, share in zip(stable, shares, strict=True))
+
+
+def _merit(stable: Stable, others: list[Stable]) -> float:
+    n_cuts, signal = len(stable.view.patterns), stable.signal
+    if stable.view.explains_away:
+        return 1 / n_cuts  # Its signal rests on few rows, so the fewest factors win.
+    if stable.view.kind == "latent":
+        # More columns never hold less signal, whatever luck the probe's random features had.
+        named = (each for each in others if each.view.kind == "latent")
+        signal = max(each.signal for each in named if (each.view.is_cut >= stable.view.is_cut).all())
+    return signal * (1 - PRICE_OF_A_CUT) ** n_cuts
 
 
 def _plainest(leaders: list[Stable]) -> Stable:

@@ -49,6 +49,7 @@ def environments(problem):
         ([(2, 1)], {"label_shift": 2}),
         ([(2, 1)], {"n_classes": 3}),
         ([(2, 1), (0.5, 1.2)], {"n_classes": None}),
+        ([(2, 1)], {"n_classes": None, "nonlinear": True}),
     ],
 )
 def test_exactly_the_shortcuts_are_cut_and_by_name(shortcuts, options):
