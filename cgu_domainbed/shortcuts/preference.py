@@ -77,6 +77,8 @@ def _plainest(leaders: list[Stable]) -> Stable:
                 len(each.view.patterns) <= len(factor.patterns) or shares[each.view.is_cut].sum() > NEARLY_ALL
             )
         ]
-    enough = NEARLY_ALL * max(each.signal for each in leaders)
+    most = max(each.signal for each in leaders)
+    # A view that leaves out most of the columns is no plainer than a mix, and must win on its signal.
+    leaders = [each for each in leaders if each.view.is_sparse or each.signal == most]
     beyond_doubt = [each for each in leaders[:-1] if each.passes_both and each.view.is_sparse]
-    return (beyond_doubt or [each for each in leaders if each.signal >= enough])[0]
+    return (beyond_doubt or [each for each in leaders if each.signal >= NEARLY_ALL * most])[0]

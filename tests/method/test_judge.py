@@ -93,6 +93,12 @@ def test_a_mixed_shortcut_costs_one_axis_and_spares_a_named_cause():
     assert decision.basis.transform[:, 9].nonzero()[:, 0].tolist() == [9]
 
 
+def test_a_mix_beats_leaving_out_most_of_the_columns():
+    x, y, domain = simulated([(2, 1)], seed=700, n_classes=None, mixed=True, rows=5000)
+    kept = np.arange(len(y)) % 5000 < 2000
+    assert leading(decide(x[kept], y[kept], domain[kept]))[0] == "fitted"
+
+
 def test_columns_beat_a_mix_that_only_cancels_in_the_training_domains():
     decision = decide(*environments(linear_unit_test("3", 0, rows=1500)))
     assert leading(decision) == ("latent", [5, 6, 7, 8, 9])
