@@ -93,10 +93,7 @@ class Structure:
             raise InputError(f"The inputs have shape {tuple(x.shape[1:])}, but the model takes {shape}.")
         if not x.isfinite().all():
             raise InputError("The inputs hold NaN or infinity. Remove or fill those values.")
-        x = x.reshape(len(x), *shape)
-        if learner.range.is_known:  # As in prediction.
-            x = learner.ivae.coder.scaler.within_reach(x)
-        return learner.aligned(learner.ivae.encode(x)[0]).double().cpu().numpy()
+        return learner.encoded(x.reshape(len(x), *shape))[0].double().cpu().numpy()
 
     def _names(self, features: Sequence[str]) -> list[str]:
         """A star marks a column from which the alignment took out a mix."""

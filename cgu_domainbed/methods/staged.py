@@ -238,14 +238,14 @@ class StagedLearner(Learner):
     def columns_outside(self, x: Tensor) -> list[str]:
         if not self.ivae.coder.names_columns:
             return []
-        far = (self._excess(self._encoded(x)[0]) > FAR).any(0)
+        far = (self._excess(self.encoded(x)[0]) > FAR).any(0)
         return [self.problem.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
 
     def infer(self, x: Tensor) -> Prediction:
         groups, settings = self.groups(), self.settings
         if self.steps_taken < settings.steps:
             return self._frequencies(len(x), sum(group.n_heads for group, _ in groups))
-        z, spread, features = self._encoded(x)
+        z, spread, features = self.encoded(x)
         outputs = [group(*inputs(z, spread, features, group.draws), z) for group, inputs in groups]
         centres, uncertainty = (torch.cat(parts, 1) for parts in zip(*outputs, strict=True))
         typical = torch.cat([group.typical_uncertainty for group, _ in groups])
@@ -255,7 +255,7 @@ class StagedLearner(Learner):
         mixture = mix_heads(self.likelihood, centres, weights, uncertainty)
         return hedged(self.likelihood, mixture, self._excess(z).amax(1)) if self.range.is_known else mixture
 
-    def _encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The aligned latents, q's spread and the full features of rows to predict."""
         if self.range.is_known:  # A model from before ranges were kept predicts as it did, however far out.
             x = self.ivae.coder.scaler.within_reach(x)
