@@ -61,7 +61,7 @@ class CausalSettings(BaseSettings):
     recipe: str = setting(
         "robust", "`paper` runs the method as published, without our departures.", choices=("robust", "paper")
     )
-    head_width: int = setting(64, "Hidden units in each head.", bounds=(2, 4096), search=(48, 96))
+    head_width: int = setting(128, "Hidden units in each head.", bounds=(2, 4096), search=(96, 160))
     head_loss: str | None = setting(
         "squared",
         "For quantities: `squared` fits the heads' means by squared error, and `likelihood` by the Gaussian "

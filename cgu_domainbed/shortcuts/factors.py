@@ -18,19 +18,28 @@ MOST_FACTORS = 4
 LEAST_SEPARATION = 0.85
 
 
-def factor_views(sample: Sample, explain_away: bool) -> Iterator[list[View]]:
-    """Paths of views without ever more factors, those whose link to y shifts most going first."""
+def factor_views(sample: Sample, columns: np.ndarray | None) -> Iterator[list[View]]:
+    """Paths of views without ever more factors, those whose link to y shifts most going first.
+
+    `columns` is (columns, latents), or None for learnt latents. A factor that is a column is not proposed.
+    """
     if len(sample) < 8 * sample.z.shape[1]:  # Any few rows can be split in many dimensions.
         return
+    explain_away = columns is None
+
+    def is_a_mix(levels: np.ndarray) -> bool:
+        return columns is None or all(
+            _separations(levels, sample.z[:, column]).mean() <= LEAST_SEPARATION for column in columns
+        )
+
     white = centred(sample.z) @ whitener(centred(sample.z)) * len(sample) ** 0.5
-    splits = sorted(two_valued(white, sample.y), key=lambda side: -_shift(side, sample))[:MOST_FACTORS]
-    views = [_view(splits[: count + 1], sample, explain_away) for count in range(len(splits))]
+    splits = filter(is_a_mix, two_valued(white, sample.y))
+    factors = sorted(splits, key=lambda side: -_shift(side, sample))[:MOST_FACTORS]
+    views = [_view(factors[: count + 1], sample, explain_away) for count in range(len(factors))]
     yield [view for view in views if 0 < len(view.patterns) < white.shape[1]]
     if sample.discrete and 2 < sample.y.shape[1] <= white.shape[1]:
         levels = one_for_each_class(white, sample.y)
-        members = orthonormal(one_hot(levels))
-        separations = np.linalg.svd(members.T @ white, compute_uv=False) ** 2 / len(white)
-        if np.sum(separations > LEAST_SEPARATION) >= 2:
+        if np.sum(_separations(levels, white) > LEAST_SEPARATION) >= 2 and is_a_mix(levels):
             # Judged by hiding it: most of its cells are too empty to fit a model within each.
             view = _view([levels], sample, explain_away=False)
             yield [view] if len(view.patterns) else []
@@ -77,6 +86,13 @@ def _two_means(white: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.nda
     share = sides.mean(0)
     covariance = (values * sides).mean(0) - values.mean(0) * share
     return directions, thresholds, covariance**2 / (values.var(0) * share * (1 - share) + 1e-12)
+
+
+def _separations(levels: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """For each contrast of the levels, the share of its variance that `z` explains."""
+    contrasts = orthonormal(centred(one_hot(levels)))
+    products = contrasts.T @ orthonormal(centred(z))
+    return np.linalg.eigvalsh(products @ products.T)
 
 
 def _shift(side: np.ndarray, sample: Sample) -> float:

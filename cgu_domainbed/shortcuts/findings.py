@@ -81,7 +81,8 @@ def _measures(evidence: Evidence) -> dict[str, Any]:
             "errors": shift.errors,
         }
 
-    return {"signal": evidence.signal, "target": plain(evidence.target), "inputs": plain(evidence.inputs)}
+    tests = ("target", "inputs", "interaction")
+    return {"signal": evidence.signal, **{test: plain(getattr(evidence, test)) for test in tests}}
 
 
 def _log_odds(chi_square: float, degrees: int) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.probe import Fit, Probe
 from cgu_domainbed.shortcuts.sample import (
     Sample,
@@ -21,6 +22,8 @@ from cgu_domainbed.shortcuts.sample import (
 
 SIGNIFICANT = 3.0
 """Standard deviations. Many views are tried, so one false alarm in twenty would be too many."""
+FEWEST_ERRORS = 10
+"""With fewer, a test of p(y | view) mostly measures the probe's own misfit."""
 # The coordinates most linked to y that are tested for a change of slope, and that the probe bends.
 N_TESTED, N_BENT = 8, 32
 N_BINS = 4  # Of a quantity, within each of which the view may depend on it linearly.
@@ -57,6 +60,10 @@ class Shift:
     @property
     def is_significant(self) -> bool:
         return self.z() >= SIGNIFICANT
+
+    @property
+    def is_detected(self) -> bool:
+        return self.is_significant and self.errors >= FEWEST_ERRORS
 
     @property
     def size(self) -> float:
@@ -137,6 +144,13 @@ class Evidence:
             chi_square += np.square(view.T @ domain).sum() * (len(given) - given.shape[1])
             degrees += view.shape[1] * domain.shape[1]
         return Shift(ChiSquare(float(chi_square), degrees), float(ERROR_OF_A_ROW * rows))
+
+    @cached_property
+    def interaction(self) -> Shift:
+        """The part of that shift which a shortcut brings: in how far the view's means move with y."""
+        cells = fit_cells(self.values, self.sample.y, self.sample.domain)
+        chi_square = float(np.linalg.solve(cells.covariance, cells.interaction).trace())
+        return Shift(ChiSquare(chi_square, cells.degrees * self.values.shape[1]), self.inputs.errors)
 
     def _probe(self, strata: np.ndarray) -> Probe:
         values = self.values

@@ -87,8 +87,8 @@ def search(
     sample, causes = replace(whole, z=z[:, seen]), known.causes.numpy()
     # The levels of a category, and a column's missing flag, are cut together.
     column_of = codes(np.array(known.columns or range(len(free))))
-    columns = one_hot(column_of[seen]).T.astype(bool)
-    columns = columns[~(columns & causes[seen]).any(1)]
+    all_columns = one_hot(column_of[seen]).T.astype(bool)
+    columns = all_columns[~(all_columns & causes[seen]).any(1)]
 
     def paths() -> Iterator[list[View]]:
         if (known.columns or not rotate) and len(columns):
@@ -97,7 +97,8 @@ def search(
                 if (is_cut := columns[(columns & suggested).any(1)].any(0)).any() and not is_cut.all():
                     yield [View.without_columns(is_cut)]
         if rotate and len(columns):
-            for path in [*factor_views(sample, not known.columns), *direction_views(sample)]:
+            factors = factor_views(sample, all_columns if known.columns else None)
+            for path in [*factors, *direction_views(sample)]:
                 spared = (view.sparing(causes[seen]) for view in path)
                 yield [view for view in spared if np.linalg.matrix_rank(view.patterns) == len(view.patterns)]
 

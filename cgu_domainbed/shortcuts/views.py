@@ -32,6 +32,11 @@ class View:
         """Whether it leaves out no more than it keeps. Mixed columns pass too, once most are gone."""
         return 2 * len(self.patterns) <= self.patterns.shape[1]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it had few ways to fit the training domains, in which some mix of shortcuts may cancel."""
+        return self.is_sparse and self.kind != "fitted"
+
     def of(self, z: np.ndarray) -> np.ndarray:
         """Coordinates that do not move with any pattern."""
         if self.kind == "latent":

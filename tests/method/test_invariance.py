@@ -70,6 +70,18 @@ def test_each_test_sees_its_own_kind_of_shift():
     assert significant(noise + (y * (2 - 1.5 * domain))[:, None]) == [True, True, True]
 
 
+def test_the_interaction_is_the_f_statistic_of_a_slope_for_each_domain():
+    rng, domain = np.random.default_rng(0), np.arange(600) % 3
+    y = rng.normal(size=600)
+    z = y * (1 + 0.2 * domain) + 0.5 * domain + rng.normal(size=600)
+    levels = one_hot(domain)
+    common, own = (
+        np.linalg.lstsq(np.column_stack([levels, slopes]), z)[1].item() for slopes in (y, levels * y[:, None])
+    )
+    found = evidence(z[:, None], y, domain).interaction.broad
+    assert found == pytest.approx(((common - own) / (own / 594), 2), rel=0.01)
+
+
 @pytest.mark.parametrize("rows", [4000, 12_000])
 def test_the_size_of_a_shift_does_not_grow_with_the_rows(rows):
     # Slopes of 1 ± 0.2 under unit noise: χ² is rows · 0.04 / 1.12, and the errors are rows / 8.

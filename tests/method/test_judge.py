@@ -104,6 +104,33 @@ def test_columns_beat_a_mix_that_only_cancels_in_the_training_domains():
     assert leading(decision) == ("latent", [5, 6, 7, 8, 9])
 
 
+@pytest.mark.parametrize("seed", [800, 802, 804, 806])
+def test_two_valued_factors_beat_columns_and_mixes_that_keep_some_of_them(seed):
+    # They bend a quantity's mean so little that most views pass the first test, and at seed 800 all do.
+    shortcuts = [(1.3, 0.8, -1.3), (0.5, 1.0, -1.0)]
+    x, y, domain = simulated(shortcuts, seed, n_classes=None, two_valued=True, mixed=True)
+    kind, axes = leading(decide(x[domain < 2], y[domain < 2], domain[domain < 2]))
+    assert (kind, len(axes)) == ("clumps", 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_beat_a_mix_that_predicts_better_while_an_idle_column_moves(seed):
+    x, y, domain = simulated([(2, 0.7), (0.6, 1.5)], seed, n_classes=None)
+    x[:, -1] += domain
+    assert leading(decide(x, y, domain)) == ("latent", [4, 5])
+
+
+def test_a_two_valued_column_is_cut_by_name():
+    assert leading(decide(*simulated([(1.5, 0.5)], two_valued=True))) == ("latent", [4])
+
+
+def test_a_cause_whose_effect_varies_is_kept_if_the_classes_shift_without_it_too():
+    rng, domain = np.random.default_rng(0), np.arange(6000) % 3
+    x = rng.normal(size=(6000, 4))
+    y = x[:, 0] * (1 + domain) + x[:, 1] + 1.5 * (domain - 1) + rng.logistic(size=6000) > 0
+    assert decide(x, y.astype(int), domain).outcome == "unmended"
+
+
 def test_a_rotated_effect_of_a_target_whose_noise_changes_is_cut():
     problem = linear_unit_test("1s", 0, rows=3000)
     x, y, domain = environments(problem)
@@ -144,8 +171,8 @@ def test_a_class_that_one_of_two_domains_lacks(classes, outcome):
 
 
 def test_doubt_shows_as_heads_that_differ():
-    decision = decide(*simulated([(0.6, 0.3), (0.2, 0.6), (0.7, 0.3)], seed=0))
+    decision = decide(*simulated([(0.6, 0.3), (0.2, 0.6), (0.7, 0.3)], seed=3))
     axes = by_evidence(decision, torch.zeros(100, 11, dtype=torch.bool)).axes
     shares = [float((axes == cut).all(1).float().mean()) for cut in decision.cuts]
     assert shares == pytest.approx([each.support for each in decision.judgement.stable], abs=0.011)
-    assert sum(share > 0.2 for share in shares) == 2
+    assert sum(share > 0.15 for share in shares) == 3

@@ -37,7 +37,7 @@ def test_the_interaction_is_the_textbook_contrast():
 
 def factors(z, y):
     sample = Sample(stats.zscore(z), np.eye(y.max() + 1)[y], np.arange(len(y)) % 2, discrete=True)
-    return [view.levels for path in factor_views(sample, explain_away=False) for view in path]
+    return [view.levels for path in factor_views(sample, np.eye(z.shape[1], dtype=bool)) for view in path]
 
 
 def test_a_hidden_two_valued_factor_is_found_and_none_is_invented():
@@ -46,6 +46,7 @@ def test_a_hidden_two_valued_factor_is_found_and_none_is_invented():
     y = (side ^ (rng.random(600) < 0.2)).astype(int)
     assert factors(sources, y) == []
     sources[:, 0] = side + 0.05 * sources[:, 0]
+    assert factors(sources, y) == []  # A column is left to those who propose columns.
     (found,) = factors(sources @ rng.normal(size=(12, 12)), y)
     assert np.mean(found == side) in (0, 1)
 

@@ -11,8 +11,7 @@ from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
 from cgu_domainbed.reports.explanation.blocks import listed
 from cgu_domainbed.reports.explanation.latents import feature_shares
-from cgu_domainbed.shortcuts.invariance import SIGNIFICANT
-from cgu_domainbed.shortcuts.judge import FEWEST_ERRORS
+from cgu_domainbed.shortcuts.invariance import FEWEST_ERRORS, SIGNIFICANT
 
 MOST_NAMED = 30
 LEAST_SHARE = 0.05

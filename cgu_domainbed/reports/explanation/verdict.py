@@ -7,8 +7,7 @@ from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation import outcome
 from cgu_domainbed.reports.explanation.blocks import Block, Table, counted
 from cgu_domainbed.reports.explanation.subject import Subject
-from cgu_domainbed.shortcuts.invariance import SIGNIFICANT
-from cgu_domainbed.shortcuts.judge import FEWEST_ERRORS
+from cgu_domainbed.shortcuts.invariance import FEWEST_ERRORS, SIGNIFICANT
 
 _TESTS = {"target": "p(y | set)", "inputs": "p(set | y)"}
 _LEGEND = (
