@@ -36,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = import_module(f"{__name__}.{name}")
             command.add_arguments(subparser)
     args = parser.parse_args(argv)
+    callers_format = warnings.formatwarning
     warnings.formatwarning = lambda message, *_, **__: f"cgu {args.command}: note: {message}\n"
     try:
         return command.run(args) or 0
@@ -45,3 +46,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"cgu {args.command}: interrupted", file=sys.stderr)
         return 130
+    finally:
+        warnings.formatwarning = callers_format

@@ -1,5 +1,6 @@
 """`cgu fit` and `cgu predict` on tables."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -160,3 +161,9 @@ def test_models_from_python(cgu, patients):
     assert predictions()["prediction"].tolist() == model.predict(patients).tolist()
     model.fit(patients[["Dose mg"]].to_numpy(), patients["outcome"]).save("model")
     assert "trained on arrays" in cgu("predict model patients.csv", status=1)
+
+
+def test_a_command_leaves_the_callers_warnings_as_they_were(cgu):
+    before = warnings.formatwarning
+    cgu("predict absent.pt absent.csv --out scores.csv", status=1)
+    assert warnings.formatwarning is before
