@@ -79,7 +79,12 @@ class Settings(CausalSettings):
         0.35, "Share of the steps that only gather rows for the later stages.", bounds=(0.01, 0.6)
     )
 
-    n_latents: int = setting(32, "Latents of a neural encoder.", bounds=(1, 256), search=(24, 40))
+    n_latents: int = setting(
+        48,
+        "Latents of a neural encoder, for the shortcuts and for all else.",
+        bounds=(1, 256),
+        search=(36, 60),
+    )
     prior: str = setting(
         "nonfactorised", "The prior p(z | y, u).", choices=("nonfactorised", "factorised", "standard")
     )

@@ -18,13 +18,14 @@ MOST_FACTORS = 4
 LEAST_SEPARATION = 0.85
 
 
-def factor_views(sample: Sample, columns: np.ndarray | None) -> Iterator[list[View]]:
+def factor_views(
+    sample: Sample, splits: list[np.ndarray], columns: np.ndarray | None
+) -> Iterator[list[View]]:
     """Paths of views without ever more factors, those whose link to y shifts most going first.
 
-    `columns` is (columns, latents), or None for learnt latents. A factor that is a column is not proposed.
+    `splits` are those of `two_valued`. `columns` is (columns, latents), or None for learnt latents. A factor
+    that is a column is not proposed.
     """
-    if len(sample) < 8 * sample.z.shape[1]:  # Any few rows can be split in many dimensions.
-        return
     explain_away = columns is None
 
     def is_a_mix(levels: np.ndarray) -> bool:
@@ -32,9 +33,8 @@ def factor_views(sample: Sample, columns: np.ndarray | None) -> Iterator[list[Vi
             _separations(levels, sample.z[:, column]).mean() <= LEAST_SEPARATION for column in columns
         )
 
-    white = centred(sample.z) @ whitener(centred(sample.z)) * len(sample) ** 0.5
-    splits = filter(is_a_mix, two_valued(white, sample.y))
-    factors = sorted(splits, key=lambda side: -_shift(side, sample))[:MOST_FACTORS]
+    white = _whitened(sample)
+    factors = sorted(filter(is_a_mix, splits), key=lambda side: -_shift(side, sample))[:MOST_FACTORS]
     views = [_view(factors[: count + 1], sample, explain_away) for count in range(len(factors))]
     yield [view for view in views if 0 < len(view.patterns) < white.shape[1]]
     if sample.discrete and 2 < sample.y.shape[1] <= white.shape[1]:
@@ -45,12 +45,15 @@ def factor_views(sample: Sample, columns: np.ndarray | None) -> Iterator[list[Vi
             yield [view] if len(view.patterns) else []
 
 
-def two_valued(white: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+def two_valued(sample: Sample) -> list[np.ndarray]:
     """For each distinct direction with two clumps, the side on which each row lies."""
+    white = _whitened(sample)
+    if not white.size:
+        return []
     rows = np.linspace(0, len(white) - 1, min(MOST_ROWS, len(white))).astype(int)
     some = white[rows].astype(np.float32)
     # Start from each axis, and from each target's own direction: a shortcut goes with the target.
-    starts = np.hstack([some, some @ (some.T @ y[rows])])
+    starts = np.hstack([some, some @ (some.T @ sample.y[rows])])
     directions, thresholds, separation = _two_means(some, starts > starts.mean(0))
     splits: list[np.ndarray] = []
     for index in np.argsort(-separation)[: np.sum(separation > LEAST_SEPARATION)]:
@@ -69,6 +72,13 @@ def one_for_each_class(white: np.ndarray, y: np.ndarray) -> np.ndarray:
         within = whitener(white - members @ means)
         levels = (white @ within @ (means @ within).T - np.square(means @ within).sum(1) / 2).argmax(1)
     return levels
+
+
+def _whitened(sample: Sample) -> np.ndarray:
+    """The directions in which to look for clumps: none with few rows, which any direction could split."""
+    if len(sample) < 8 * sample.z.shape[1]:
+        return sample.z[:, :0]
+    return orthonormal(centred(sample.z)) * len(sample) ** 0.5
 
 
 def _two_means(white: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

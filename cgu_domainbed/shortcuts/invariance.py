@@ -1,5 +1,6 @@
 """The two invariance tests: is p(y | view), or p(view | y), the same in all domains?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -81,9 +82,18 @@ class Shift:
 class Evidence:
     """What a sample says of the view with these `values`. Each part is worked out when first asked for."""
 
-    def __init__(self, sample: Sample, values: np.ndarray, factor: np.ndarray | None = None) -> None:
-        """What a `factor`, one level a row, says of y may change freely from domain to domain."""
-        self.sample, self.values, self.factor = sample, values, factor
+    def __init__(
+        self,
+        sample: Sample,
+        values: np.ndarray,
+        factor: np.ndarray | None = None,
+        suspects: Sequence[np.ndarray] = (),
+    ) -> None:
+        """What a `factor`, one level a row, says of y may change freely from domain to domain.
+
+        `suspects` are functions of the view, found without the domains, whose slopes are also tested apart.
+        """
+        self.sample, self.values, self.factor, self.suspects = sample, values, factor, suspects
         scores = rank_scores(values)
         self.scores = scores[:, np.argsort(-sample.links(scores))]
 
@@ -108,6 +118,14 @@ class Evidence:
         elif self.factor is not None:
             return self.target_fit.signal
         return float(1 - weights @ np.square(residuals).sum(1) / (weights @ np.square(centred(y)).sum(1)))
+
+    @property
+    def signal_z(self) -> float:
+        """How many standard deviations show that the view predicts y within the domains and levels."""
+        y = without(self.sample.y, orthonormal(one_hot(self._cells)))
+        products = (y * self._fit_within_domains.scores).sum(1)
+        # Each pair of rows predicts each other, which doubles the variance.
+        return float(products.sum() / max(2 * np.square(products).sum(), 1e-24) ** 0.5)
 
     @property
     def noise(self) -> float:
@@ -189,11 +207,13 @@ class Evidence:
         broad = ChiSquare(sum(block.value for block in blocks), sum(block.degrees for block in blocks))
         # A shortcut makes the pooled prediction too bold in some domains and too timid in others.
         boldness = (fit.residuals * standardised(fit.scores)).sum(1, keepdims=True)
-        focused = (
+        focused = [
             _zero_mean_test(boldness, residuals, domains, with_levels=False),
             _sharpest_coordinate(residuals, coordinates, domains),
-        )
-        return Shift(broad, self._errors(fit, level), focused)
+        ]
+        if self.suspects:
+            focused.append(_sharpest_coordinate(residuals, centred(np.column_stack(self.suspects)), domains))
+        return Shift(broad, self._errors(fit, level), tuple(focused))
 
     def _errors(self, fit: Fit, level: bool) -> float:
         errors, domains = np.square(fit.residuals).sum(1), self.domain_fit.residuals

@@ -1,6 +1,6 @@
 """The judge: is everything stable, and if not, which of the proposed views are?"""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,6 +16,8 @@ SLIGHT = 0.25
 """The size of a shift that a test must rule out, to call the data stable as they are."""
 FAIR_SHARE = 0.1
 """Of the signal in all the latents. A view with less is stable only because it says nothing."""
+SOME_SIGNAL = 1.4
+"""Standard deviations. Few rows show little, and to keep a proven shortcut is the worse mistake."""
 MANY_DOMAINS = 4
 """With fewer, leaving out a cause that shifts can cancel a shift in the level of y by luck."""
 
@@ -35,13 +37,15 @@ def judge(
     rows: np.ndarray,
     paths: Iterable[list[View]],
     neighbours: Callable[[View], list[View]] = lambda view: [],
+    suspects: Sequence[np.ndarray] = (),
 ) -> Judgement:
     """Decide on these `rows` of the sample what to cut.
 
-    Each path holds ever narrower views, and `neighbours` gives views that may improve on the best.
+    Each path holds ever narrower views, and `neighbours` gives views that may improve on the best. The
+    `suspects` sharpen the test of all the latents: see `Evidence`.
     """
     sample = sample[rows]
-    everything = Evidence(sample, sample.z)
+    everything = Evidence(sample, sample.z, suspects=[each[rows] for each in suspects])
     if not _is_suspect(everything):
         return Judgement(_without_a_cut(everything), everything)
 
@@ -53,7 +57,7 @@ def judge(
         if (key := view.patterns.tobytes()) not in examined:
             factor = view.levels[rows] if view.explains_away and view.levels is not None else None
             evidence = Evidence(sample, view.of(sample.z), factor)
-            examined[key] = evidence.signal > FAIR_SHARE * everything.signal > 0
+            examined[key] = _signal_within_reach(evidence) > FAIR_SHARE * everything.signal > 0
             fair.extend([Candidate(view, evidence)] if examined[key] else [])
         return examined[key]
 
@@ -65,6 +69,13 @@ def judge(
             examine(view)
         stable = preferred(_stable(fair, everything))
     return Judgement("cut" if stable else _without_a_cut(everything), everything, stable, len(examined))
+
+
+def _signal_within_reach(evidence: Evidence) -> float:
+    """Beside a factor the probe has two slopes a latent, and each costs it about one row's signal."""
+    if evidence.factor is None or evidence.signal_z < SOME_SIGNAL:
+        return evidence.signal
+    return evidence.signal + 2 * evidence.values.shape[1] / len(evidence.sample)
 
 
 def _is_blind(everything: Evidence) -> bool:

@@ -16,7 +16,7 @@ from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.directions import direction_views
 from cgu_domainbed.shortcuts.elimination import column_views, restorations
-from cgu_domainbed.shortcuts.factors import factor_views
+from cgu_domainbed.shortcuts.factors import factor_views, two_valued
 from cgu_domainbed.shortcuts.judge import Judgement, judge
 from cgu_domainbed.shortcuts.sample import Sample, codes, one_hot
 from cgu_domainbed.shortcuts.views import View
@@ -90,6 +90,9 @@ def search(
     all_columns = one_hot(column_of[seen]).T.astype(bool)
     columns = all_columns[~(all_columns & causes[seen]).any(1)]
 
+    # The tests look along single columns. Among learnt latents, a factor is what stands for a column.
+    suspects = two_valued(sample) if rotate and not known.columns else []
+
     def paths() -> Iterator[list[View]]:
         if (known.columns or not rotate) and len(columns):
             yield from column_views(sample[tested], columns)
@@ -97,12 +100,12 @@ def search(
                 if (is_cut := columns[(columns & suggested).any(1)].any(0)).any() and not is_cut.all():
                     yield [View.without_columns(is_cut)]
         if rotate and len(columns):
-            factors = factor_views(sample, all_columns if known.columns else None)
-            for path in [*factors, *direction_views(sample)]:
+            splits, named = (two_valued(sample), all_columns) if known.columns else (suspects, None)
+            for path in [*factor_views(sample, splits, named), *direction_views(sample)]:
                 spared = (view.sparing(causes[seen]) for view in path)
                 yield [view for view in spared if np.linalg.matrix_rank(view.patterns) == len(view.patterns)]
 
-    judgement = judge(sample, tested, paths(), lambda view: restorations(view, columns))
+    judgement = judge(sample, tested, paths(), lambda view: restorations(view, columns), suspects)
     views = [stable.view for stable in judgement.stable]
     if not views:
         return Decision(judgement.outcome, basis, judgement)

@@ -21,7 +21,7 @@ def decide(x, y, domain, causes=(), columns=None):
     z, nothing = torch.tensor(stats.zscore(x)).float(), torch.zeros(x.shape[1], dtype=torch.bool)
     rows = Rows(z, 0 * z + 0.05, z[:, :0], targets, torch.tensor(domain), torch.arange(len(z)) % 10)
     is_cause = torch.tensor([column in causes for column in range(x.shape[1])])
-    known = Knowledge(columns or tuple(map(str, range(x.shape[1]))), is_cause, nothing)
+    known = Knowledge(tuple(map(str, range(x.shape[1]))) if columns is None else columns, is_cause, nothing)
     options = {"rotate": True, "suggestions": lambda: nothing[None], "among": rows.fold >= 0}
     return search(rows, Basis.standardising(rows, True), likelihood, known, Noise(0).seed(), **options)
 
@@ -118,6 +118,26 @@ def test_columns_beat_a_mix_that_predicts_better_while_an_idle_column_moves(seed
     x, y, domain = simulated([(2, 0.7), (0.6, 1.5)], seed, n_classes=None)
     x[:, -1] += domain
     assert leading(decide(x, y, domain)) == ("latent", [4, 5])
+
+
+def coloured_latents(seed, flips, shape_signal):
+    """Forty learnt latents of 500 rows a domain, among which a colour and a faint shape are mixed."""
+    rng, domain = np.random.default_rng(seed), np.arange(1000) % 2
+    y, z = rng.integers(2, size=1000), rng.normal(size=(1000, 40))
+    colour = y ^ (rng.random(1000) < np.array(flips)[domain])
+    z[:, 0] = 0.1 * z[:, 0] + 2 * colour
+    z[:, 1] += shape_signal * y
+    return z @ stats.ortho_group.rvs(40, random_state=seed), y, domain
+
+
+@pytest.mark.parametrize(
+    ("flips", "shape_signal", "fewest", "most"),
+    [((0.1, 0.2), 0.9, 18, 30), ((0.15, 0.15), 0.9, 0, 0), ((0.1, 0.3), 0.0, 0, 6)],
+    ids=["a shortcut", "a stable factor", "nothing else predicts"],
+)
+def test_a_factor_of_learnt_latents_is_judged_on_few_rows(flips, shape_signal, fewest, most):
+    decisions = [decide(*coloured_latents(seed, flips, shape_signal), columns=()) for seed in range(30)]
+    assert fewest <= sum(each.outcome == "cut" and leading(each)[0] == "clumps" for each in decisions) <= most
 
 
 def test_a_two_valued_column_is_cut_by_name():

@@ -9,7 +9,7 @@ from scipy import stats
 from cgu_domainbed.methods.cmbrl import p_values
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.factors import factor_views
+from cgu_domainbed.shortcuts.factors import factor_views, two_valued
 from cgu_domainbed.shortcuts.sample import Sample
 
 
@@ -37,7 +37,8 @@ def test_the_interaction_is_the_textbook_contrast():
 
 def factors(z, y):
     sample = Sample(stats.zscore(z), np.eye(y.max() + 1)[y], np.arange(len(y)) % 2, discrete=True)
-    return [view.levels for path in factor_views(sample, np.eye(z.shape[1], dtype=bool)) for view in path]
+    paths = factor_views(sample, two_valued(sample), np.eye(z.shape[1], dtype=bool))
+    return [view.levels for path in paths for view in path]
 
 
 def test_a_hidden_two_valued_factor_is_found_and_none_is_invented():
