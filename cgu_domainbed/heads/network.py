@@ -30,8 +30,9 @@ class BatchedHeads(nn.Module):
 
         # Rows go last and the masks go on the weights, so each input layer is one product for all heads.
         def layer(weight: Tensor, bias: Tensor) -> Tensor:
-            flat = torch.addmm(bias.flatten(0, 1), (weight * self.masks[:, None]).flatten(0, 1), x.T)
-            return flat.view(*weight.shape[:2], len(x))
+            return torch.addmm(bias.flatten(0, 1), (weight * self.masks[:, None]).flatten(0, 1), x.T)
 
-        hidden = layer(self.hidden, self.hidden_bias).relu_()
-        return torch.baddbmm(layer(self.linear, self.bias), self.output, hidden).permute(2, 0, 1)
+        # Rectified before it is reshaped: autograd copies a view that is changed in place.
+        hidden = layer(self.hidden, self.hidden_bias).relu_().unflatten(0, self.hidden.shape[:2])
+        linear = layer(self.linear, self.bias).unflatten(0, self.linear.shape[:2])
+        return torch.baddbmm(linear, self.output, hidden).permute(2, 0, 1)
