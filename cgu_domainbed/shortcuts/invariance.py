@@ -87,13 +87,13 @@ class Evidence:
         sample: Sample,
         values: np.ndarray,
         factor: np.ndarray | None = None,
-        suspects: Sequence[np.ndarray] = (),
+        splits: Sequence[np.ndarray] = (),
     ) -> None:
         """What a `factor`, one level a row, says of y may change freely from domain to domain.
 
-        `suspects` are functions of the view, found without the domains, whose slopes are also tested apart.
+        `splits` are functions of the view, found without the domains, whose slopes are also tested apart.
         """
-        self.sample, self.values, self.factor, self.suspects = sample, values, factor, suspects
+        self.sample, self.values, self.factor, self.splits = sample, values, factor, splits
         scores = rank_scores(values)
         self.scores = scores[:, np.argsort(-sample.links(scores))]
 
@@ -211,8 +211,8 @@ class Evidence:
             _zero_mean_test(boldness, residuals, domains, with_levels=False),
             _sharpest_coordinate(residuals, coordinates, domains),
         ]
-        if self.suspects:
-            focused.append(_sharpest_coordinate(residuals, centred(np.column_stack(self.suspects)), domains))
+        if self.splits:
+            focused.append(_sharpest_coordinate(residuals, centred(np.column_stack(self.splits)), domains))
         return Shift(broad, self._errors(fit, level), tuple(focused))
 
     def _errors(self, fit: Fit, level: bool) -> float:

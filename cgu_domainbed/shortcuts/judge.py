@@ -37,16 +37,16 @@ def judge(
     rows: np.ndarray,
     paths: Iterable[list[View]],
     neighbours: Callable[[View], list[View]] = lambda view: [],
-    suspects: Sequence[np.ndarray] = (),
+    splits: Sequence[np.ndarray] = (),
 ) -> Judgement:
     """Decide on these `rows` of the sample what to cut.
 
     Each path holds ever narrower views, and `neighbours` gives views that may improve on the best. The
-    `suspects` sharpen the test of all the latents: see `Evidence`.
+    `splits` sharpen the test of all the latents: see `Evidence`.
     """
     sample = sample[rows]
-    everything = Evidence(sample, sample.z, suspects=[each[rows] for each in suspects])
-    if not _is_suspect(everything):
+    everything = Evidence(sample, sample.z, splits=[each[rows] for each in splits])
+    if not _may_shift(everything):
         return Judgement(_without_a_cut(everything), everything)
 
     fair: list[Candidate] = []
@@ -88,7 +88,7 @@ def _looks_like_a_shortcut(everything: Evidence) -> bool:
     return everything.interaction.is_significant and everything.interaction.size > everything.inputs.size / 2
 
 
-def _is_suspect(everything: Evidence) -> bool:
+def _may_shift(everything: Evidence) -> bool:
     is_in_doubt = _is_blind(everything) or everything.target.z() >= DOUBTFUL
     return (
         everything.target.is_detected

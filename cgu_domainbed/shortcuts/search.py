@@ -91,7 +91,7 @@ def search(
     columns = all_columns[~(all_columns & causes[seen]).any(1)]
 
     # The tests look along single columns. Among learnt latents, a factor is what stands for a column.
-    suspects = two_valued(sample) if rotate and not known.columns else []
+    learnt_splits = two_valued(sample) if rotate and not known.columns else []
 
     def paths() -> Iterator[list[View]]:
         if (known.columns or not rotate) and len(columns):
@@ -100,12 +100,12 @@ def search(
                 if (is_cut := columns[(columns & suggested).any(1)].any(0)).any() and not is_cut.all():
                     yield [View.without_columns(is_cut)]
         if rotate and len(columns):
-            splits, named = (two_valued(sample), all_columns) if known.columns else (suspects, None)
+            splits, named = (two_valued(sample), all_columns) if known.columns else (learnt_splits, None)
             for path in [*factor_views(sample, splits, named), *direction_views(sample)]:
                 spared = (view.sparing(causes[seen]) for view in path)
                 yield [view for view in spared if np.linalg.matrix_rank(view.patterns) == len(view.patterns)]
 
-    judgement = judge(sample, tested, paths(), lambda view: restorations(view, columns), suspects)
+    judgement = judge(sample, tested, paths(), lambda view: restorations(view, columns), learnt_splits)
     views = [stable.view for stable in judgement.stable]
     if not views:
         return Decision(judgement.outcome, basis, judgement)
