@@ -1,6 +1,6 @@
 """Training rows: as they arrive in batches, and as the later stages keep them."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -32,12 +32,14 @@ class Rows:
     domain: Tensor
     fold: Tensor
     """From 0 to N_FOLDS − 1. The encoder's supervised term never sees the labels of fold 0."""
+    thumbnails: Tensor | None = None
+    """Of images whose heads read them."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, index: Tensor | slice) -> Self:
-        return replace(self, **{entry.name: getattr(self, entry.name)[index] for entry in fields(self)})
+        return replace(self, **{name: part[index] for name, part in vars(self).items() if part is not None})
 
 
 class EpochCounter:
@@ -83,4 +85,5 @@ class RowStore:
 
     def drain(self) -> Rows:
         parts, self.parts, self.seen = self.parts, [], {}
-        return Rows(*(torch.cat([getattr(part, entry.name) for part in parts]) for entry in fields(Rows)))
+        names = [name for name, part in vars(parts[0]).items() if part is not None]
+        return Rows(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})

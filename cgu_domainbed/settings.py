@@ -136,15 +136,21 @@ class Settings(CausalSettings):
         "Try heads on all stable latents, and suit their training noise to the number of rows.",
         paper=False,
     )
+    blend: bool | None = setting(
+        True, "Blend each head's network with a linear model and, on columns, boosted trees.", paper=False
+    )
 
     head_steps: int = setting(2000, "The most steps that the heads train for.", bounds=(1, 10**7))
     n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
-    weighting: str = setting(
-        "exponential",
-        "A graph's weight: exp(−α·U_e), 1/U_e, or the same for all.",
-        choices=("exponential", "inverse", "uniform"),
+    weighting: str | None = setting(
+        "fit",
+        "A graph's weight: by how well the row fits its head's inputs, exp(−α·U_e), 1/U_e, or the same for all.",
+        paper="exponential",
+        choices=("fit", "exponential", "inverse", "uniform"),
     )
-    alpha: float = setting(1.0, "The α of the exponential weights.", bounds=(0, 1e6), search=(0.5, 2))
+    alpha: float = setting(
+        1.0, "How steeply the `fit` and `exponential` weights fall.", bounds=(0, 1e6), search=(0.5, 2)
+    )
     scale_alpha: bool | None = setting(
         True, "Measure U_e relative to each head's mean on the training rows.", paper=False
     )

@@ -19,6 +19,8 @@ class Encoder(nn.Module):
     """The full features, which dropout acts on and CGU-Bayes++ reads, are the inputs and not the outputs."""
     is_pretrained: ClassVar[bool] = False
     """It takes the inputs as they come, where the others take them standardised."""
+    is_built_in: ClassVar[bool] = True
+    """Otherwise it is the user's own, which knows better than we do what to read in the inputs."""
 
     layers: nn.Module
     n_outputs: int

@@ -1,6 +1,7 @@
 """The scikit-learn face."""
 
 from cgu_domainbed.data.wild_cells import WildCellWarning
+from cgu_domainbed.estimators.answers import CoverageWarning
 from cgu_domainbed.estimators.base import CGUBayesEstimator, OneDomainWarning, OutOfRangeWarning, Uncertainty
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.loading import load
@@ -11,6 +12,7 @@ __all__ = [
     "CGUBayesClassifier",
     "CGUBayesEstimator",
     "CGUBayesRegressor",
+    "CoverageWarning",
     "OneDomainWarning",
     "OutOfRangeWarning",
     "Uncertainty",

@@ -23,6 +23,7 @@ from sklearn.utils.validation import (
 from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import locate
 from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
@@ -171,16 +172,33 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         return pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None, structure.names)
 
     def uncertainty(self, X: Any) -> Uncertainty:
-        prediction = self.prediction(X)
+        prediction = self._predicted(X)
         return Uncertainty(*(getattr(prediction, name).numpy() for name in Uncertainty._fields))
 
-    def prediction(self, X: Any) -> Prediction:
-        """Everything that the mixture says of each row, as tensors, from a single pass."""
+    def unfamiliar(self, X: Any) -> pd.DataFrame:
+        """For each row: is it `flagged` as unlike the training rows, its `score`, and the `columns` at fault.
+
+        A row is flagged if its score is over 1. Images and learnt latents have no columns to name.
+        """
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", OutOfRangeWarning)  # The answer says so.
+            prediction = self._predicted(X)
+        table = answers.unfamiliar(self.learner_, prediction)
+        return table.set_index(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def prediction(self, X: Any, quickly: bool = False) -> Prediction:
+        """Everything that the mixture says of each row, as tensors, from a single pass.
+
+        `quickly` leaves `head_epistemic` at zero, unless the weights need it.
+        """
+        return self._predicted(X, quickly)
+
+    def _predicted(self, X: Any, quickly: bool = True) -> Prediction:
         check_is_fitted(self)
         inputs = self._inputs(X, reset=False)
         parts, outside = [], []
         for x in self._batches(inputs):
-            parts.append(self.learner_.predict(x, torch.float64))
+            parts.append(self.learner_.predict(x, torch.float64, quickly))
             if (parts[-1].excess > FAR).any():
                 outside += self.learner_.columns_outside(x)
         columns = (torch.cat([getattr(p, entry.name).cpu() for p in parts]) for entry in fields(Prediction))

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.base import CGUBayesEstimator
 from cgu_domainbed.likelihoods import Categorical, Likelihood
 
@@ -18,11 +19,20 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
-        return self.prediction(X).parameters.double().softmax(-1).numpy()
+        return self._predicted(X).parameters.double().softmax(-1).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(1)]
+
+    def predict_set(self, X: Any, level: float = 0.9, new_domain: bool = False) -> np.ndarray:
+        """A boolean column for each of `classes_`: a set that holds the true class with chance `level`.
+
+        With `new_domain`, the sets are calibrated on training domains that were left out in turn.
+        """
+        check_is_fitted(self)
+        answers.check_request(self.learner_, level, new_domain)
+        return answers.class_sets(self.learner_, self._predicted(X), level, new_domain)
 
     def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:
         y = column_or_1d(y, warn=True)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_array
+from sklearn.utils.validation import check_array, check_is_fitted
 from torch import Tensor
 
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.base import CGUBayesEstimator
 from cgu_domainbed.likelihoods import Gaussian, Likelihood
 
@@ -16,15 +16,19 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
     """Predicts quantities from their causal Markov blanket. See `CGUBayesEstimator` for the arguments."""
 
     def predict(self, X: Any) -> np.ndarray:
-        parameters = self.prediction(X).parameters
+        parameters = self._predicted(X).parameters
         return self._shaped_as_y(self.learner_.likelihood.mean(parameters))
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends of the central interval of Eq. 24's Gaussian, in the targets' units."""
-        if not 0 < level < 1:
-            raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.9.")
-        parameters = self.prediction(X).parameters
-        lower, upper = Gaussian(self.learner_.likelihood.size).interval(parameters, level)
+    def predict_interval(
+        self, X: Any, level: float = 0.9, new_domain: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of the central interval of Eq. 24's Gaussian, in the targets' units.
+
+        With `new_domain`, it is widened to the errors in training domains that were left out in turn.
+        """
+        check_is_fitted(self)
+        answers.check_request(self.learner_, level, new_domain)
+        lower, upper = answers.interval(self.learner_, self._predicted(X), level, new_domain)
         return self._shaped_as_y(lower), self._shaped_as_y(upper)
 
     def _shaped_as_y(self, values: Tensor) -> np.ndarray:

@@ -38,10 +38,14 @@ class TrainingRange(nn.Module):
         return (z - z.clamp(self.low, self.high)).abs() / self.unit
 
 
-def hedged(likelihood: Likelihood, prediction: Prediction, excess: Tensor) -> Prediction:
-    """The same point prediction, less sure the greater each row's `excess`. The rise is all epistemic."""
-    outside = excess > 0
-    parameters = likelihood.hedge(prediction.parameters, (excess[:, None] / FAR).square())
+def hedged(likelihood: Likelihood, prediction: Prediction, excess: Tensor, misfit: Tensor) -> Prediction:
+    """The same point prediction, less sure the greater each row's `excess` or `misfit`.
+
+    The rise is all epistemic.
+    """
+    doubt = torch.maximum(excess / FAR, misfit.clamp_min(1).log()).square()
+    outside = doubt > 0
+    parameters = likelihood.hedge(prediction.parameters, doubt[:, None])
     total = likelihood.entropy(parameters)
     # Far out, a head's own variance can pass the most that the mixture holds.
     aleatoric = torch.minimum(prediction.aleatoric, prediction.total)
@@ -52,4 +56,5 @@ def hedged(likelihood: Likelihood, prediction: Prediction, excess: Tensor) -> Pr
         aleatoric=aleatoric.where(outside, prediction.aleatoric),
         epistemic=(total - aleatoric).clamp_min(0).where(outside, prediction.epistemic),
         excess=excess,
+        doubt=doubt,
     )

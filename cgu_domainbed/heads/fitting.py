@@ -1,20 +1,22 @@
 """Fitting a group's heads behind a cut, and calibrating them."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cgu_domainbed.heads.blend import Blend
+from cgu_domainbed.heads.coverage import FEWEST_ROWS, Coverage
 from cgu_domainbed.heads.group import HeadGroup, Inputs
-from cgu_domainbed.heads.intervention import Training
+from cgu_domainbed.heads.intervention import CALIBRATION_ROWS, Training, rebalance
 from cgu_domainbed.heads.network import BatchedHeads
-from cgu_domainbed.heads.ridge import solve_heads
+from cgu_domainbed.heads.scouts import Scouted, without_scouts
 from cgu_domainbed.heads.training import (
     RATE,
     Task,
     batch_size,
     cross_predict,
-    predict_rows,
     train_heads,
 )
 from cgu_domainbed.latent.basis import Basis
@@ -28,8 +30,6 @@ FEW_ROWS = 10_000
 # Of q's spread under a KL weight of 1, in the samples that heads train on. Few rows may need more.
 NOISE_SCALES = (0.7, 1.4)
 RATE_ON_MANY_ROWS = 2e-2  # There the steps run out before the heads overfit.
-LINEAR_NOISE = 1e-3  # Standard deviations: only enough to keep least squares well posed.
-CALIBRATION_ROWS = 20_000
 UNCERTAINTY_ROWS = 512
 
 
@@ -50,50 +50,64 @@ def needs_more(
     return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
-def fit_graph_heads(
+def train_networks(
     training: Training, masks: Tensor, settings: Settings, noise: Noise, are_columns: bool
-) -> tuple[BatchedHeads, dict[str, Any]]:
-    """Heads on these masks, trained in whichever way suits their held-out rows best, and what was chosen."""
-    likelihood, basis, n_rows = training.likelihood, training.basis, training.n_distinct
+) -> tuple[BatchedHeads, Scouted, dict[str, Any]]:
+    """Networks on these masks and their scouts, trained as suits held-out rows best, and what was chosen."""
+    likelihood, basis, n_rows, rows = training.likelihood, training.basis, training.n_distinct, training.rows
     scales, rate = [1.0], RATE
     if settings.refine_heads and not are_columns:
         # A lighter KL term narrows q by its square root.
         scales = [scale / settings.resolved("kl_weight") ** 0.5 for scale in NOISE_SCALES]
         scales, rate = (scales, RATE) if n_rows < FEW_ROWS else (scales[:1], RATE_ON_MANY_ROWS)
-    z, spread = basis.of(training.rows.mean), training.rows.spread
+    z = basis.of(rows.mean)
+    real = Task(likelihood, z, rows.y, masks, training.held_out, offsets=training.offsets)
+    scouted = Scouted.of(real, rows.fold, rows.domain, training.latents_saw_labels)
 
-    def task(noise_scale: float) -> Task:
+    def train(noise_scale: float) -> BatchedHeads:
         def draw(index: Tensor) -> Tensor:
-            drawn = z[index] + (noise_scale * spread[index] * noise.normal(z[index])) @ basis.transform
+            drawn = z[index] + (noise_scale * rows.spread[index] * noise.normal(z[index])) @ basis.transform
             return training.with_levels_redrawn(drawn, index, noise)
 
-        return Task(likelihood, z, training.rows.y, masks, training.held_out, draw, training.offsets)
+        task, size = replace(scouted.task, draw=draw), batch_size(n_rows)
+        return train_heads(task, settings.head_width, settings.head_steps, noise, size, rate=rate)
 
-    width, size = settings.head_width, batch_size(n_rows)
-    attempts = {
-        scale: train_heads(task(scale), width, settings.head_steps, noise, size, rate=rate)
-        for scale in scales
-    }
-    if settings.refine_heads and are_columns:
-        # Least squares finds a faint signal between correlated columns, which gradient steps never reach.
-        with noise.initialising():
-            attempts[0.0] = solve_heads(task(0), LINEAR_NOISE, width)
-    gains = {scale: task(scale).gain(heads) for scale, heads in attempts.items()}
+    attempts = {scale: train(scale) for scale in scales}
+    gains = {scale: scouted.task.gain(heads, slice(len(masks))) for scale, heads in attempts.items()}
     best = max(gains, key=gains.__getitem__)
-    return attempts[best], {"noise_scale": best, "gains": {"graphs": gains[best]}}
+    return attempts[best], scouted, {"noise_scale": best, "gains": {"graphs": gains[best]}}
 
 
 @torch.no_grad()
 def install(group: HeadGroup, heads: BatchedHeads, inputs: Inputs, training: Training) -> None:
     """Put trained heads into their group, and adjust them on the rows that each held out."""
-    group.heads.load_state_dict(heads.state_dict())
+    group.heads.load_state_dict(without_scouts(heads, group.n_heads))
     rows, held_out = training.rows[:CALIBRATION_ROWS], training.held_out[:CALIBRATION_ROWS]
-    z, cut = training.basis.of(rows.mean), training.cut
+    z = training.basis.of(rows.mean)
     centres = inputs(z, rows.spread, rows.features, group.draws[:0])[0]
-    if cut.explains_away:
-        fits = training.explained_by_levels(predict_rows(heads, centres))
-        for axes in cut.axes.unique(dim=0):
-            group.rebalance((cut.axes == axes).all(1), axes, z, rows.y, held_out, fits)
+    rebalance(group, centres, training)
     few = slice(UNCERTAINTY_ROWS)
-    _, uncertainty = group(*inputs(z[few], rows.spread[few], rows.features[few], group.draws), z[few])
-    group.calibrate(rows.y, held_out, group.centres(centres, z), uncertainty)
+    uncertainty = group.uncertainty(
+        *inputs(z[few], rows.spread[few], rows.features[few], group.draws), z[few]
+    )
+    fits = torch.cat([group.centres(*part) for part in zip(centres.split(512), z.split(512), strict=True)])
+    group.calibrate(rows.y, held_out, fits, uncertainty)
+
+
+@torch.no_grad()
+def calibrate(
+    coverage: Coverage, group: HeadGroup, blend: Blend | None, scouted: Scouted, plain: Tensor, abroad: Tensor
+) -> None:
+    """Record the finished heads' errors on the rows that they held out, and the scouts' fits `abroad`."""
+    home, likelihood, parts = scouted.by_fold, group.likelihood, []
+    for rows, weights in zip(
+        home.rows.split(512), home.examinees[:, : group.n_heads].split(512), strict=True
+    ):
+        z = scouted.task.inputs[rows]
+        fits = group.centres(z, z)
+        parts.append(likelihood.mix(blend(fits, z, plain[rows]) if blend else fits, weights))
+    fits = torch.cat(parts)
+    if blend and len(fits) >= FEWEST_ROWS:
+        blend.calibration = likelihood.calibration(fits, home.y)
+    coverage.in_domain.fit(coverage.errors(fits, home.y), torch.arange(len(fits)))
+    coverage.new_domain.fit(coverage.errors(abroad, scouted.by_domain.y), scouted.by_domain.group)

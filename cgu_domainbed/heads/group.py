@@ -41,11 +41,11 @@ class HeadGroup(nn.Module):
         """(rows, heads, parameters) at the most likely inputs (Eq. 10)."""
         return self.heads(inputs) - self._correction(latents)
 
-    def forward(self, inputs: Tensor, deviations: Tensor, latents: Tensor) -> tuple[Tensor, Tensor]:
-        """`centres`, and U_e (rows, heads) from the inputs plus their deviations (rows, draws, inputs)."""
+    def uncertainty(self, inputs: Tensor, deviations: Tensor, latents: Tensor) -> Tensor:
+        """U_e (rows, heads) from the inputs plus their deviations (rows, draws, inputs)."""
         drawn = self.heads((inputs[:, None] + deviations).flatten(0, 1)).unflatten(0, deviations.shape[:2])
         drawn = drawn.transpose(1, 2) - self._correction(latents)[:, :, None]
-        return self.centres(inputs, latents), epistemic_uncertainty(self.likelihood, drawn)
+        return epistemic_uncertainty(self.likelihood, drawn)
 
     def rebalance(
         self, chosen: Tensor, axes: Tensor, latents: Tensor, y: Tensor, held_out: Tensor, fits: Tensor

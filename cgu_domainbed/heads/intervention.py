@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cgu_domainbed.heads.group import HeadGroup
 from cgu_domainbed.heads.mechanism import fit_mechanism
-from cgu_domainbed.heads.training import held_out_folds
+from cgu_domainbed.heads.training import held_out_folds, predict_rows
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.randomness import Noise
@@ -19,6 +20,7 @@ from cgu_domainbed.shortcuts.cut import Cut
 # rest. At 1 a few rows would be all that counts; at 0 most batches would hold none of them.
 REPETITION = 0.5
 MOST_REPEATS = 30
+CALIBRATION_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Training:
     held_out: Tensor
     """(rows, heads)."""
     cut: Cut
+    latents_saw_labels: bool
+    """Those of all folds but the first, which every head then holds out."""
     offsets: Tensor | None = None
     """(rows, heads, parameters): p(y | shortcut, u), which joins each head's prediction in training only."""
     moves: Tensor | None = None
@@ -62,9 +66,8 @@ def training_rows(
     """With `only_first`, every head holds out the fold whose labels the encoder never saw."""
     n_heads = len(cut.axes)
     if not cut.explains_away:
-        return Training(
-            likelihood, basis, rows, len(rows), held_out_folds(rows.fold, n_heads, only_first), cut
-        )
+        held_out = held_out_folds(rows.fold, n_heads, only_first)
+        return Training(likelihood, basis, rows, len(rows), held_out, cut, only_first)
     z = basis.of(rows.mean)
     distinct, choice = cut.axes.unique(dim=0, return_inverse=True)
     shortcuts = [z[:, axes] if cut.levels is None else F.one_hot(cut.levels).float() for axes in distinct]
@@ -78,9 +81,19 @@ def training_rows(
     offsets = [fit_mechanism(likelihood, each[index], repeated.y, repeated.domain) for each in shortcuts]
     moves = None if cut.levels is None else _moves(leading, z, rows)[cut.levels[index]]
     held_out = held_out_folds(repeated.fold, n_heads, only_first)
-    return Training(
-        likelihood, basis, repeated, len(rows), held_out, cut, torch.stack(offsets, 1)[:, choice], moves
-    )
+    by_head = torch.stack(offsets, 1)[:, choice]
+    return Training(likelihood, basis, repeated, len(rows), held_out, cut, only_first, by_head, moves)
+
+
+@torch.no_grad()
+def rebalance(group: HeadGroup, inputs: Tensor, training: Training) -> None:
+    """Behind a cut that is explained away, take out what the group's heads still draw from it."""
+    if (cut := training.cut).explains_away:
+        rows, held_out = training.rows[:CALIBRATION_ROWS], training.held_out[:CALIBRATION_ROWS]
+        z = training.basis.of(rows.mean)
+        fits = training.explained_by_levels(predict_rows(group.heads, inputs[:CALIBRATION_ROWS]))
+        for axes in cut.axes.unique(dim=0):
+            group.rebalance((cut.axes == axes).all(1), axes, z, rows.y, held_out, fits)
 
 
 def _moves(levels: Tensor, z: Tensor, rows: Rows) -> Tensor:

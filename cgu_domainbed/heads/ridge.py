@@ -1,50 +1,84 @@
 """Linear heads in closed form. Least squares under Gaussian input noise is ridge regression."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from cgu_domainbed.heads.network import BatchedHeads
-from cgu_domainbed.heads.training import Task
+from cgu_domainbed.heads.training import MOST_VALIDATION_ROWS, Task
 
 # Least squares gives a direction; a logit needs a length too.
 GAINS = 2 ** torch.arange(-1, 6, 0.25)
+FAINT = 0.05  # Input noise under which single precision would show in the solution.
+
+
+def solve_heads(task: Task, input_noise: float) -> BatchedHeads:
+    return solve_heads_for(task, [input_noise])[0]
 
 
 @torch.no_grad()
-def solve_heads(task: Task, input_noise: float, width: int = 0) -> BatchedHeads:
-    """Heads whose hidden layer, if they have one, is unused. The inputs must be centred.
+def solve_heads_for(task: Task, input_noises: Sequence[float]) -> list[BatchedHeads]:
+    """Heads with no hidden layer, for each level of noise. The inputs must be centred.
 
     Each regresses what the offsets leave of y, and takes the gain that suits its held-out rows best.
     """
-    likelihood, x, marginal = task.likelihood, task.inputs, task.marginal
-    heads = BatchedHeads(task.masks, width, marginal)
-    gram = x.double().T @ x.double() if x.shape[1] <= len(x) else None
-    for head, is_held_out in enumerate(task.held_out.T):
-        if is_held_out.all():
-            is_held_out = ~is_held_out
-        start = marginal.expand(len(x), -1) if task.offsets is None else task.offsets[:, head]
-        seen, left = task.masks[head].bool(), task.y - likelihood.mean(start)
-        weight = _ridge(
-            x[:, seen], left, is_held_out, input_noise**2, gram if gram is None else gram[seen][:, seen]
-        )
-        heads.linear[head, : likelihood.size, seen] = weight.T
-        fits = marginal + GAINS[:, None] * (x[is_held_out] @ heads.linear[head].T)[:, None]
-        fits = likelihood.combine(fits, start[is_held_out, None], marginal)
-        if len(fits) >= 2:
-            shares = torch.full(fits.shape[:2], 1 / len(fits))
-            heads.linear[head] *= GAINS[
-                likelihood.criterion(fits, task.y[is_held_out, None], shares).argmin()
-            ]
-    return heads
+    likelihood, marginal, size = task.likelihood, task.marginal, task.likelihood.size
+    x = task.inputs.double() if min(input_noises) < FAINT else task.inputs
+    gram = x.T @ x if x.shape[1] <= len(x) else None
+    batches = [BatchedHeads(task.masks, 0, marginal).requires_grad_(False) for _ in input_noises]
+    starts = marginal.expand(*task.held_out.shape, -1) if task.offsets is None else task.offsets
+    for head, (seen, trained, held_out) in enumerate(
+        zip(task.masks.bool(), task.trained.T, task.held_out.T, strict=True)
+    ):
+        if (twin := _twin(task, starts, head)) < head:
+            for heads in batches:
+                heads.linear[head], heads.bias[head] = heads.linear[twin], heads.bias[twin]
+            continue
+        left = (task.y - likelihood.mean(starts[:, head])).to(x.dtype)
+        judged = held_out.nonzero()[:MOST_VALIDATION_ROWS, 0]
+        solutions = _ridges(x, left, seen, trained | ~trained.any(), input_noises, gram)
+        for heads, (weight, level) in zip(batches, solutions, strict=True):
+            heads.linear[head, :size, seen], heads.bias[head, :size, 0] = weight.T.float(), level.float()
+            heads.bias[head, size:] = 0
+            gain = 1.0
+            if len(judged) >= 2:
+                moves = task.inputs[judged] @ heads.linear[head].T + heads.bias[head].T
+                fits = likelihood.combine(
+                    marginal + GAINS[:, None] * moves[:, None], starts[judged, head, None], marginal
+                )
+                shares = torch.full(fits.shape[:2], 1 / len(fits))
+                gain = float(GAINS[likelihood.criterion(fits, task.y[judged, None], shares).argmin()])
+            heads.linear[head] *= gain
+            heads.bias[head] = marginal[:, None] + gain * heads.bias[head]
+    return batches
 
 
-def _ridge(x: Tensor, y: Tensor, left_out: Tensor, variance: float, gram: Tensor | None) -> Tensor:
-    """Minimises the mean squared error on the other rows plus variance·‖w‖². Without xᵀx, by the dual."""
-    kept, y = x[~left_out], y[~left_out]
+def _twin(task: Task, starts: Tensor, head: int) -> int:
+    """The first head that has the same problem."""
+    parts = task.masks.T, task.held_out, task.trained, starts
+    return next(each for each in range(head + 1) if all(p[:, each].equal(p[:, head]) for p in parts))
+
+
+def _ridges(
+    x: Tensor, y: Tensor, seen: Tensor, kept: Tensor, noises: Sequence[float], gram: Tensor | None
+) -> list[tuple[Tensor, Tensor]]:
+    """Weights and intercepts that minimise the kept rows' mean squared error plus noise²·‖w‖².
+
+    Without xᵀx, by the dual.
+    """
+    count, level = int(kept.sum()), y[kept].mean(0)
+    y, centre = (y - level) * kept[:, None], (kept.to(x.dtype) @ x)[seen] / count
     if gram is None:
-        system, right = (kept @ kept.T).double(), y
+        rows = x[kept][:, seen] - centre
+        system, right = rows @ rows.T, y[kept]
     else:
-        system, right = gram - x[left_out].double().T @ x[left_out].double(), kept.T @ y
-    system.diagonal().add_(variance * len(kept))
-    solution = torch.linalg.solve(system, right.double()).float()
-    return kept.T @ solution if gram is None else solution
+        others = x[~kept]
+        system = (gram - others.T @ others)[seen][:, seen] - count * centre.outer(centre)
+        right = (x.T @ y)[seen]
+    solutions, ones = [], torch.eye(len(system), dtype=x.dtype)
+    for noise in noises:
+        weight = torch.linalg.solve(system + noise**2 * count * ones, right)
+        weight = rows.T @ weight if gram is None else weight
+        solutions.append((weight, level - centre @ weight))
+    return solutions

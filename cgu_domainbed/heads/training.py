@@ -36,6 +36,12 @@ class Task:
     """Noisy inputs for these row numbers."""
     offsets: Tensor | None = None
     """(rows, heads, parameters): a frozen prediction that joins each head's in training only."""
+    unseen: Tensor | None = None
+    """(rows, heads): the rows that each head is neither trained nor validated on."""
+
+    @cached_property
+    def trained(self) -> Tensor:
+        return ~self.held_out if self.unseen is None else ~(self.held_out | self.unseen)
 
     @cached_property
     def marginal(self) -> Tensor:
@@ -54,9 +60,9 @@ class Task:
         shares = judged / judged.sum(0).clamp_min(1)
         return self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)
 
-    def gain(self, heads: BatchedHeads) -> float:
+    def gain(self, heads: BatchedHeads, which: slice = slice(None)) -> float:
         """What the heads tell of held-out rows beyond the offsets, in nats."""
-        return float((self.held_out_loss(None) - self.held_out_loss(heads)).mean())
+        return float((self.held_out_loss(None) - self.held_out_loss(heads))[which].mean())
 
 
 def held_out_folds(fold: Tensor, n_heads: int, only_first: bool = False) -> Tensor:
@@ -90,7 +96,7 @@ def train_heads(
     rate *= min(1, (32 / n_inputs) ** 0.5)
     optimiser = torch.optim.AdamW(heads.parameters(), rate, weight_decay=0.05, fused=True)
     pairs = list(zip(average.parameters(), heads.parameters(), strict=True))
-    trained = (~task.held_out).float()
+    trained = task.trained.float()
     check_every = min(max(10, n_rows // batch), 150)
 
     lowest, last_gain = task.held_out_loss(average), 0

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.methods.problem import Problem
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION_KEY = "_extra_state"  # torch's name for it in a state dict.
 
 # What None stood for in format 1, under the robust and the paper recipe.
@@ -58,6 +59,9 @@ def migrated(state: dict[str, Tensor]) -> dict[str, Tensor]:
     if description["format_version"] == 1:
         _describe_as_2(description)
         _add_tensors_of_2(state, description)
+    if description["format_version"] <= 2 and description["method"] in _STAGED_1:
+        description["settings"]["blend"], description["as_given"]["blend"] = False, None
+        _add_tensors_of_3(state, description)
     return state | {DESCRIPTION_KEY: write_description(description)}
 
 
@@ -86,6 +90,19 @@ def _add_tensors_of_2(state: dict[str, Tensor], description: dict[str, Any]) -> 
         # The training range was not kept, and no row lies outside an infinite one.
         ones = torch.ones_like(state["centre"])
         state |= {"range.low": -torch.inf * ones, "range.high": torch.inf * ones, "range.unit": ones}
+
+
+def _add_tensors_of_3(state: dict[str, Tensor], description: dict[str, Any]) -> None:
+    """With no limits every row is familiar, and with no errors on record the intervals stay as they were."""
+    n_latents = len(state["centre"])
+    state["familiarity.precision"] = torch.eye(n_latents)
+    state["familiarity.limits"] = torch.full((2, 2, n_latents), torch.inf)
+    likelihood = Problem.from_dict(description).likelihood
+    for table in ("in_domain", "new_domain"):
+        state[f"coverage.{table}.quantiles"] = torch.zeros(
+            1000, 1 if likelihood.discrete else likelihood.size
+        )
+        state[f"coverage.{table}.n_units"] = torch.tensor(0)
 
 
 def _auto_encoder_1(description: dict[str, Any], is_paper: bool) -> str:

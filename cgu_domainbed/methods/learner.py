@@ -79,6 +79,10 @@ class Learner(nn.Module):
         """The prediction of standardised targets."""
         raise NotImplementedError
 
+    def infer_quickly(self, x: Tensor) -> Prediction:
+        """The same, but `head_epistemic` may be left at zero."""
+        return self.infer(x)
+
     def columns_outside(self, x: Tensor) -> list[str]:
         """The columns in which some of these rows lie far outside the training range, if that is known."""
         return []
@@ -140,14 +144,19 @@ class Learner(nn.Module):
         return self
 
     @torch.no_grad()
-    def predict(self, x: Tensor, dtype: torch.dtype = torch.float32) -> Prediction:
-        """The prediction in the targets' own units. It depends on nothing but the row and the model."""
+    def predict(self, x: Tensor, dtype: torch.dtype = torch.float32, quickly: bool = False) -> Prediction:
+        """The prediction in the targets' own units. It depends on nothing but the row and the model.
+
+        `quickly` skips `head_epistemic` where the weights do not need it.
+        """
         _require_finite(x, "inputs")
         if x.shape[1:].numel() != math.prod(self.problem.input_shape):
             raise InputError(
                 f"The inputs have shape {tuple(x.shape[1:])}, but the model takes {self.problem.input_shape}."
             )
-        prediction = self.infer(x.reshape(len(x), *self.problem.input_shape))
+        prediction = (self.infer_quickly if quickly else self.infer)(
+            x.reshape(len(x), *self.problem.input_shape)
+        )
         centre, scale = self.targets.centre.to(dtype), self.targets.scale.to(dtype)
         units = scale.log().sum()  # A differential entropy grows with the unit; for classes the scale is 1.
         return replace(
@@ -240,10 +249,16 @@ class Learner(nn.Module):
             ours = [name for name in state_dict if name.startswith(prefix)]
             state = migrated({name.removeprefix(prefix): state_dict.pop(name) for name in ours})
             state_dict.update({prefix + name: value for name, value in state.items()})
-            saved = read_description(state[DESCRIPTION_KEY])["settings"]["encoder"]
-            if self.as_given.get("encoder") == "auto" and saved not in (self.settings.encoder, CUSTOM):
-                # `auto` chose otherwise when the model was saved.
-                self.settings.encoder = saved
+            saved = read_description(state[DESCRIPTION_KEY])["settings"]
+            left_open = (name for name in self.as_given if name in ("encoder", "blend", "weighting"))
+            # What the caller left open was settled otherwise when the model was saved.
+            used = {
+                name: saved[name]
+                for name in left_open
+                if saved[name] not in (vars(self.settings)[name], CUSTOM)
+            }
+            if used:
+                self.settings = replace(self.settings, **used)
                 with self.noise.initialising():
                     self.build(pretrained=False)
                 self.to(self.device)

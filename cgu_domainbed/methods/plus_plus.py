@@ -63,10 +63,10 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
         graphs = super().groups() if "graphs" in self.member_names else []
         return graphs + [(group, self._feature_inputs) for group in self._member_groups().values()]
 
-    def latents_read(self) -> Tensor:
-        read = super().latents_read() & ("graphs" in self.member_names)
+    def latents_by_head(self) -> Tensor:
+        graphs = [super().latents_by_head()] if "graphs" in self.member_names else []
         # The other members read all the features, less the cut axes.
-        return read | ~self.cuts.any(0) if self.members else read
+        return torch.cat([*graphs, (~self.cuts.any(0)).expand(HEADS_A_MEMBER * len(self.members), -1)])
 
     def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
         if "graphs" in self.member_names:

@@ -9,12 +9,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cgu_domainbed.data.wild_cells import WildCells, warn_of
+from cgu_domainbed.encoders.filter_bank import thumbnails
 from cgu_domainbed.encoders.scaling import at_least_float32
+from cgu_domainbed.heads.blend import Blend, FeatureBlend, ImageBlend
+from cgu_domainbed.heads.coverage import Coverage
 from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
-from cgu_domainbed.heads.fitting import fit_graph_heads, install, needs_more
+from cgu_domainbed.heads.familiarity import Familiarity
+from cgu_domainbed.heads.fitting import calibrate, install, needs_more, train_networks
 from cgu_domainbed.heads.group import HeadGroup, Inputs
 from cgu_domainbed.heads.intervention import training_rows
-from cgu_domainbed.heads.uncertainty import Prediction, head_weights, mix_heads
+from cgu_domainbed.heads.uncertainty import Prediction, fit_weights, head_weights, mix_heads
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.latent.supervision import Supervisor
@@ -81,7 +85,7 @@ class StagedLearner(Learner):
             cut = RULES[self.settings.resolved("cut")](decision, blankets.domain_children).obeying(known)
             self.cuts = cut.axes
             self.fit_heads(rows, decision.basis, blankets, cut, known)
-        self.range.fit(self.aligned(rows.mean))
+        self._learn_what_is_familiar(rows)
         self.findings |= {"rows": len(rows), **report(decision, cut, known)}
         self.to(device)
 
@@ -116,9 +120,32 @@ class StagedLearner(Learner):
             self.blankets = self.blankets | basis.active
         training = training_rows(self.likelihood, rows, basis, cut, self.noise, self.is_supervised)
         masks, are_columns = cut.visible(self.blankets), self.ivae.coder.names_columns
-        heads, found = fit_graph_heads(training, masks, self.settings, self.noise, are_columns)
-        install(self.group, heads, self._latent_inputs, training)
-        self.findings |= {"widened": widened, **found}
+        networks, scouted, found = train_networks(training, masks, self.settings, self.noise, are_columns)
+        install(self.group, networks, self._latent_inputs, training)
+        plain = training.rows.features if training.rows.thumbnails is None else training.rows.thumbnails
+        # A learnt latent can be hidden from a network, but not from a learner that reads the inputs.
+        blend = self.blend if are_columns or cut.explains_away or not cut.axes.any() else None
+        if blend:
+            abroad = blend.fit(scouted, networks, training, plain, self.noise)
+        else:
+            abroad = scouted.by_domain.answers(networks, scouted.task.inputs)
+        calibrate(self.coverage, self.group, blend, scouted, plain, abroad)
+        shares = blend.by_name() if blend else {"network": 1.0}
+        is_optimistic = self.is_supervised and not shares.get("linear")
+        self.findings |= {
+            "widened": widened,
+            "shares": shares,
+            "new_domain_is_optimistic": is_optimistic,
+            **found,
+        }
+
+    def _learn_what_is_familiar(self, rows: Rows) -> None:
+        z = self.aligned(rows.mean)
+        self.range.fit(z)
+        # No cut latent may stand in for another, or the shortcut would come back.
+        linked = self.transform.any(0) & ~self.cuts.any(0)
+        is_like_a_new_row = (rows.fold == 0) | (not self.is_supervised) | (rows.fold != 0).all()
+        self.familiarity.fit(z[is_like_a_new_row], linked | self.latents_read(), linked)
 
     def build(self, pretrained: bool) -> None:
         problem, settings = self.problem, self.settings
@@ -136,8 +163,22 @@ class StagedLearner(Learner):
         self.group = HeadGroup(
             self.likelihood, self.n_heads, n_latents, n_latents, settings.head_width, settings.n_draws
         )
-        self.range = TrainingRange(n_latents)
+        self.blend = self._new_blend() if settings.blend else None
+        self.range, self.familiarity = TrainingRange(n_latents), Familiarity(n_latents)
+        self.coverage = Coverage(self.likelihood)
         self.epochs, self.store = EpochCounter(MOST_ROWS), RowStore(MOST_ROWS)
+
+    def _new_blend(self) -> Blend | None:
+        coder, sizes = self.ivae.coder, (self.likelihood, self.n_heads, self.ivae.n_latents)
+        if coder.names_columns:
+            return Blend(*sizes, coder.n_latents, trees=True)
+        if coder.trunk.is_pretrained or not coder.trunk.is_built_in:
+            return None
+        return (
+            ImageBlend(*sizes)
+            if len(self.problem.input_shape) == 3
+            else FeatureBlend(*sizes, coder.n_features)
+        )
 
     @property
     def collection_share(self) -> float:
@@ -184,10 +225,16 @@ class StagedLearner(Learner):
             mean, spread, features = self.ivae.encode(x)
             if coder.names_columns:
                 mean = at_least_float32(x) if x.is_floating_point() else x.double()
-            if coder.names_columns or not (self.keeps_features or self.supervision_waits):
+            small = self._thumbnails(x)
+            are_read = self.keeps_features or self.supervision_waits or (self.blend and small is None)
+            if coder.names_columns or not are_read:
                 features = torch.zeros(len(new), 0)
             parts = mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS
-            self.store.add(Rows(*(part.cpu() for part in parts)))
+            self.store.add(Rows(*(part.cpu() for part in parts), small if small is None else small.cpu()))
+
+    def _thumbnails(self, x: Tensor) -> Tensor | None:
+        scaler = self.ivae.coder.scaler
+        return thumbnails(scaler(scaler.within_reach(x))) if isinstance(self.blend, ImageBlend) else None
 
     def _settled_rows(self) -> Rows:
         """The collected rows, with columns and quantities freed of wild cells and standardised."""
@@ -230,9 +277,12 @@ class StagedLearner(Learner):
         """The heads of the mixture."""
         return [(self.group, self._latent_inputs)]
 
+    def latents_by_head(self) -> Tensor:
+        """(heads, latents) bool: the aligned latents that each head of the mixture reads."""
+        return self.group.heads.masks.bool()
+
     def latents_read(self) -> Tensor:
-        """(latents,) bool: the aligned latents that some head of the mixture reads."""
-        return self.group.heads.masks.bool().any(0)
+        return self.latents_by_head().any(0)
 
     @torch.no_grad()
     def columns_outside(self, x: Tensor) -> list[str]:
@@ -242,18 +292,59 @@ class StagedLearner(Learner):
         return [self.problem.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
 
     def infer(self, x: Tensor) -> Prediction:
+        return self._mix(x, with_uncertainty=True)
+
+    def infer_quickly(self, x: Tensor) -> Prediction:
+        return self._mix(x, with_uncertainty=self.settings.weighting in ("exponential", "inverse"))
+
+    def _mix(self, x: Tensor, with_uncertainty: bool) -> Prediction:
         groups, settings = self.groups(), self.settings
         if self.steps_taken < settings.steps:
             return self._frequencies(len(x), sum(group.n_heads for group, _ in groups))
         z, spread, features = self.encoded(x)
-        outputs = [group(*inputs(z, spread, features, group.draws), z) for group, inputs in groups]
-        centres, uncertainty = (torch.cat(parts, 1) for parts in zip(*outputs, strict=True))
-        typical = torch.cat([group.typical_uncertainty for group, _ in groups])
+        small = self._thumbnails(x)
+        centres, misfit = self.centres(z, spread, features, small), self.familiarity(z)
+        uncertainty = torch.zeros_like(centres[..., 0])
+        if with_uncertainty:
+            parts = [
+                group.uncertainty(*inputs(z, spread, features, group.draws), z) for group, inputs in groups
+            ]
+            uncertainty = torch.cat(parts, 1)
         informative = torch.cat([group.informative for group, _ in groups])
-        relative = uncertainty / typical if settings.resolved("scale_alpha") else uncertainty
-        weights = head_weights(relative, informative | ~informative.any(), settings.weighting, settings.alpha)
-        mixture = mix_heads(self.likelihood, centres, weights, uncertainty)
-        return hedged(self.likelihood, mixture, self._excess(z).amax(1)) if self.range.is_known else mixture
+        eligible = informative | ~informative.any()
+        if settings.weighting == "fit":
+            own, spare = fit_weights(misfit.fault, self.latents_by_head(), eligible, settings.alpha)
+            stand_ins = centres  # A learnt latent is no sensor that could break alone.
+            if spare.any() and self.ivae.coder.names_columns:
+                mended = self.unaligned(misfit.stand_in) if self.keeps_features else features
+                stand_ins = self.centres(misfit.stand_in, spread, mended)
+            both = mix_heads(
+                self.likelihood, torch.cat([centres, stand_ins], 1), torch.cat([own, spare], 1), uncertainty
+            )
+            mixture = replace(
+                both, weights=own + spare, stand_in=spare.sum(1) * self.ivae.coder.names_columns
+            )
+        else:
+            typical = torch.cat([group.typical_uncertainty for group, _ in groups])
+            relative = uncertainty / typical if settings.scale_alpha else uncertainty
+            weights = head_weights(relative, eligible, settings.resolved("weighting"), settings.alpha)
+            mixture = mix_heads(self.likelihood, centres, weights, uncertainty)
+        if self.familiarity.is_known:
+            mixture = replace(mixture, misfit=misfit.score)
+        if not self.range.is_known:
+            return mixture
+        return hedged(
+            self.likelihood, mixture, self._excess(z).amax(1), (misfit.score * self.latents_read()).amax(1)
+        )
+
+    def centres(self, z: Tensor, spread: Tensor, features: Tensor, small: Tensor | None = None) -> Tensor:
+        """(rows, heads, parameters): what each head of the mixture predicts. `small` holds thumbnails."""
+        fits = []
+        for group, inputs in self.groups():
+            fits.append(group.centres(inputs(z, spread, features, group.draws[:0])[0], z))
+            if self.blend and group is self.group:
+                fits[-1] = self.blend(fits[-1], z, features if small is None else small)
+        return torch.cat(fits, 1)
 
     def encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The aligned latents, q's spread and the full features of rows to predict."""

@@ -53,7 +53,7 @@ class LearnerAlgorithm(Algorithm):
 
     def predict(self, x: Tensor) -> Tensor:
         """The mixture's log probabilities, or for regression its means."""
-        parameters = self.learner.predict(x).parameters
+        parameters = self.learner.predict(x, quickly=True).parameters
         return parameters[:, : self.learner.likelihood.size]
 
 

@@ -1,0 +1,85 @@
+"""What a fitted estimator reads off one `Prediction`: intervals, sets of classes, and unfamiliar rows."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.heads.coverage import Coverage
+from cgu_domainbed.heads.uncertainty import Prediction
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.staged import StagedLearner
+
+
+class CoverageWarning(UserWarning):
+    """Intervals or sets for a new domain are likely to hold less often than their level says."""
+
+
+def knows_new_domains(learner: Learner) -> bool:
+    return _coverage(learner).new_domain.is_known
+
+
+def knows_what_is_familiar(learner: Learner) -> bool:
+    return isinstance(learner, StagedLearner) and learner.familiarity.is_known
+
+
+def check_request(learner: Learner, level: float, new_domain: bool) -> None:
+    """Refuse, or warn of, intervals or sets that the model cannot vouch for."""
+    if not 0 < level < 1:
+        raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.9.")
+    if not new_domain:
+        return
+    if learner.problem.n_domains < 2:
+        raise InputError(
+            "new_domain=True cannot be calibrated, as the model was fitted on one domain and none could be "
+            "left out. Fit it on two or more domains, or leave the argument out."
+        )
+    if not knows_new_domains(learner):
+        message = (
+            "This model holds no errors from left-out domains, so a new domain gets the intervals or sets of "
+            "a training domain. It is from an earlier release, had too few rows, or has no heads on graphs "
+            "or blankets. Fit it again with method='CGUBayes'."
+        )
+        warnings.warn(message, CoverageWarning, stacklevel=3)
+    elif learner.findings["new_domain_is_optimistic"]:
+        message = (
+            "The encoder learnt the labels of every training domain, so those that were left out were not "
+            "truly new. Expect less cover than the level says."
+        )
+        warnings.warn(message, CoverageWarning, stacklevel=3)
+
+
+def interval(
+    learner: Learner, prediction: Prediction, level: float, new_domain: bool
+) -> tuple[Tensor, Tensor]:
+    """The lower and the upper ends, each (rows, targets)."""
+    return _coverage(learner).interval(prediction.parameters, level, new_domain, learner.targets.scale)
+
+
+def class_sets(learner: Learner, prediction: Prediction, level: float, new_domain: bool) -> np.ndarray:
+    """(rows, classes) bool."""
+    return _coverage(learner).sets(prediction.parameters, level, new_domain, prediction.doubt > 0).numpy()
+
+
+def unfamiliar(learner: Learner, prediction: Prediction) -> pd.DataFrame:
+    """Each row's `flagged`, `score` and `columns`, the worst column first."""
+    if not knows_what_is_familiar(learner):
+        raise InputError(
+            "This model does not know what its training rows were like. Fit CGUBayes, CGUBayesPlusPlus or "
+            "CMBRL with this release."
+        )
+    assert isinstance(learner, StagedLearner)
+    misfit = prediction.misfit.double().numpy()
+    score = misfit.max(1)
+    columns: list[tuple[str, ...]] = [()] * len(score)
+    if learner.ivae.coder.names_columns:
+        for row in np.flatnonzero(score > 1):
+            worst = np.argsort(-misfit[row])[: np.sum(misfit[row] > 1)]
+            columns[row] = tuple(dict.fromkeys(learner.problem.columns[latent] for latent in worst))
+    return pd.DataFrame({"flagged": score > 1, "score": score, "columns": columns})
+
+
+def _coverage(learner: Learner) -> Coverage:
+    return learner.coverage if isinstance(learner, StagedLearner) else Coverage(learner.likelihood)

@@ -1,0 +1,110 @@
+"""How well each of a row's inputs fits the training rows, and what it would be if it did (Eq. 1)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+# All lengths are in standard deviations.
+FLAGGED_SHARE = 0.012  # Of the training rows, at most.
+LEAST_LIMIT = 3.5  # A Gaussian input passes it in one row of 2,000.
+LEAST_SPREAD = 0.1  # Of an input given the others, so that rounding in a sum of columns is no misfit.
+MOST_FAULTS = 4  # Inputs of one row that the others can stand in for.
+N_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Each is (rows, latents). A value of 1 is the limit of what is familiar."""
+
+    score: Tensor
+    """The distance from the input's own centre or from what the others predict, whichever is more."""
+    fault: Tensor
+    """The distance from what the sound inputs predict, against a limit that only a gross error passes."""
+    stand_in: Tensor
+    """The latents, with each that contradicts the others replaced by what they predict."""
+
+
+class Familiarity(nn.Module):
+    """A Gaussian model of the latents, with limits from their real tails. Unfitted, all is familiar."""
+
+    precision: Tensor
+    limits: Tensor
+    """(2, 2, latents): for the value and for its residual given the others, the reach below and above."""
+
+    def __init__(self, n_latents: int) -> None:
+        super().__init__()
+        self.register_buffer("precision", torch.eye(n_latents))
+        self.register_buffer("limits", torch.full((2, 2, n_latents), torch.inf))
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.limits.isfinite().any())
+
+    def fit(self, z: Tensor, watched: Tensor, linked: Tensor) -> None:
+        """`z` is centred. Only `watched` latents have limits, and only `linked` ones predict each other."""
+        links = linked & linked[:, None] | torch.eye(len(linked), dtype=torch.bool)
+        fold, residuals = torch.arange(len(z)) % N_FOLDS, torch.empty_like(z)
+        for each in range(N_FOLDS):  # In the rows that it was fitted to, a wide table looks too tidy.
+            precision = _precision(z[fold != each], links)
+            residuals[fold == each] = z[fold == each] @ precision / precision.diagonal()
+        self.precision = _precision(z, links)
+        values = torch.stack([z, residuals], 1)
+        spread = torch.stack([torch.ones(z.shape[1]), residuals.std(0, correction=0).clamp_min(LEAST_SPREAD)])
+        reach = (torch.stack([-values, values], 2) / spread[:, None])[..., watched]
+        is_a_flag = ((z == z.amin(0)) | (z == z.amax(0))).all(0)
+        if watched.any():
+            self.limits[..., watched] = _limits(reach, is_a_flag[watched]) * spread[:, None, watched]
+
+    def forward(self, z: Tensor) -> Misfit:
+        own, residual = self.limits
+        score, fault, stand_in = _ratio(z, own), torch.zeros_like(z), z.clone()
+        rows = (_ratio(z @ self.precision / self.precision.diagonal(), residual) > 1).any(1)
+        if rows.any():
+            errors = self._errors(z[rows].double())
+            score[rows] = score[rows].maximum(_ratio(errors.float(), residual))
+            fault[rows] = _ratio(errors.float(), residual.clamp_min(LEAST_LIMIT))
+            mended = (z[rows] - errors).float()
+            stand_in[rows] = mended.clamp(-own[0], own[1])  # In case there are more faults.
+        return Misfit(score, fault, stand_in)
+
+    def _errors(self, z: Tensor) -> Tensor:
+        """Blame the likeliest input first, as one wrong value makes all that go with it look wrong too."""
+        precision, limits = self.precision.double(), self.limits[1]
+        pull, errors = z @ precision, torch.zeros_like(z)
+        left, blamed, real = pull, torch.zeros_like(z[:, :0]).long(), torch.zeros_like(z[:, :0]).bool()
+        for count in range(1, MOST_FAULTS + 1):
+            is_out = _ratio(left / precision.diagonal(), limits) > 1
+            if not is_out.any():
+                break
+            likeliest = (is_out * left.square() / precision.diagonal()).argmax(1, keepdim=True)
+            blamed, real = torch.cat([blamed, likeliest], 1), torch.cat([real, is_out.any(1, True)], 1)
+            system = precision[blamed[:, :, None], blamed[:, None]]
+            system = system.where(real[:, :, None] & real[:, None], torch.eye(count).to(system))
+            sizes = torch.linalg.solve(system, pull.gather(1, blamed) * real)
+            errors = torch.zeros_like(z).scatter_add(1, blamed, sizes)
+            left = pull - errors @ precision
+        return errors
+
+
+def _ratio(values: Tensor, limits: Tensor) -> Tensor:
+    return torch.maximum(-values / limits[0], values / limits[1])
+
+
+def _precision(z: Tensor, links: Tensor) -> Tensor:
+    covariance = (z.T @ z).double() / max(len(z), 1) * links
+    covariance.diagonal().add_(LEAST_SPREAD**2 + z.shape[1] / max(len(z), 1))
+    return torch.linalg.inv(covariance).float()
+
+
+def _limits(reach: Tensor, is_a_flag: Tensor) -> Tensor:
+    """Each tail's limit, as a common multiple of one of its greatest values in `reach` (rows, ..., latents).
+
+    The multiple is set against the next greatest, which is what a row would meet if it had been left out.
+    """
+    rank = max(1, int(FLAGGED_SHARE * len(reach) / reach.shape[-1]))
+    greatest = reach.topk(min(rank + 1, len(reach)), dim=0).values
+    greatest = (1.1 * greatest[:1]).where(is_a_flag, greatest)  # However rare a category, it was seen.
+    needed = (reach / greatest[-1].clamp_min(1)).where(reach > LEAST_LIMIT, 0).flatten(1).amax(1)
+    multiple = needed.quantile(1 - FLAGGED_SHARE, interpolation="higher").clamp_min(1)
+    return (multiple * greatest[rank - 1]).clamp_min(LEAST_LIMIT)
