@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.cli.prepare import add_format_arguments, table_format
 from cgu_domainbed.errors import InputError
@@ -28,7 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COL",
         help="copy these columns, such as an ID",
     )
-    add("--level", type=float, default=0.9, help="the chance that a regression interval holds (default: 0.9)")
+    add("--level", type=float, default=0.9, help="the chance that an interval or a set holds (default: 0.9)")
+    add(
+        "--domain-is",
+        choices=["auto", "new", "training"],
+        default="auto",
+        help="the domain to calibrate intervals and sets for (default: auto, by each row's domain)",
+    )
     add("--device", help="such as cpu or cuda (default: a GPU if there is one)")
     add_format_arguments(parser)
 
@@ -45,15 +52,20 @@ def run(args: argparse.Namespace) -> None:
             )
 
     from cgu_domainbed.estimators import load
-    from cgu_domainbed.estimators.base import find_device
+    from cgu_domainbed.estimators.base import OutOfRangeWarning, find_device
     from cgu_domainbed.userdata.predictions import predict_in_parts, write_csv
+    from cgu_domainbed.userdata.summary import Summary
 
     model = load(model_path)
     model.learner_.to(find_device(args.device))
-    parts = predict_in_parts(model, data, table_format(args), args.keep, args.level)
-    if not out:
-        write_csv(parts, sys.stdout)
-        return
-    with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        count = write_csv(parts, file, "\t" if out.suffix.lower() == ".tsv" else ",")
-    print(f"Wrote {count:,} predictions to {out}")
+    summary = Summary()
+    parts = predict_in_parts(model, data, table_format(args), args.keep, args.level, args.domain_is, summary)
+    with each_note_once(OutOfRangeWarning):  # The summary counts those rows, over all the parts.
+        if out:
+            with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+                count = write_csv(parts, file, "\t" if out.suffix.lower() == ".tsv" else ",")
+            print(f"Wrote {count:,} predictions to {out}")
+        else:
+            write_csv(parts, sys.stdout)
+            sys.stdout.flush()  # So that the summary comes last where both streams go to one place.
+    print("\n".join(summary.lines(model.learner_, args.domain_is)), file=sys.stdout if out else sys.stderr)

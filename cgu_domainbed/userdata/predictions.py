@@ -1,46 +1,67 @@
 """A model's predictions for a file or folder, as a stream of CSV rows."""
 
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
+import torch
 
-from cgu_domainbed.data.tables import Kind, TableFormat, stream_table, table_columns
-from cgu_domainbed.data.tables.columns import find_columns
-from cgu_domainbed.errors import InputError
-from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.likelihoods import Gaussian
-from cgu_domainbed.userdata.examples import holds_images, images_in, input_kinds
-from cgu_domainbed.userdata.pictures import image_paths
+from cgu_domainbed.data.tables import TableFormat
+from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.estimators import CGUBayesClassifier, answers
+from cgu_domainbed.heads.extrapolation import FAR
+from cgu_domainbed.heads.uncertainty import Prediction
+from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.userdata.cells import as_text
+from cgu_domainbed.userdata.output_columns import Columns, Model, flag_columns, main_columns, set_column
+from cgu_domainbed.userdata.parts import Part, read_parts
 from cgu_domainbed.userdata.provenance import Provenance
+from cgu_domainbed.userdata.row_domains import are_new
+from cgu_domainbed.userdata.summary import Summary
 
-Model = CGUBayesClassifier | CGUBayesRegressor
-DIGITS = 6
-_FORMULA = re.compile(r"\s*[=@+-]")
-# Signs before a number or plain words, as in -3.5e-2, +90% or -ve, can call nothing.
-_HARMLESS = re.compile(r"[+-]+[\w.,% ]*|[+-][\d.,]+[eE][+-]\d+|\+/-")
+DOMAIN_IS = ("auto", "new", "training")
 
 
 def predict_in_parts(
-    model: Model, data: Path, format: TableFormat, keep: Sequence[str] = (), level: float = 0.9
+    model: Model,
+    data: Path,
+    format: TableFormat,
+    keep: Sequence[str] = (),
+    level: float = 0.9,
+    domain_is: str = "auto",
+    summary: Summary | None = None,
 ) -> Iterator[pd.DataFrame]:
-    """One row for each of the input's, in its order, after the columns in `keep` or the image's path."""
-    known = Provenance.of(model)
-    if not data.exists():
-        raise InputError(f"There is no file or folder {data}.")
-    if format == TableFormat():
-        format = known.format_for(data)
-    for kept, inputs in (_from_images if holds_images(data) else _from_table)(
-        model, known, data, format, keep
-    ):
-        answers = _answers(model, inputs, known.targets, level)
-        for name in set(kept.columns).intersection(answers.columns):
+    """One row for each of the input's, in its order, after the columns in `keep` or the image's path.
+
+    `summary` is filled in as the parts go by.
+    """
+    known, learner, summary = Provenance.of(model), model.learner_, summary or Summary()
+    if domain_is not in DOMAIN_IS:
+        raise InputError(f"`domain_is` cannot be {domain_is!r}. {suggest(domain_is, DOMAIN_IS)}")
+    answers.check_request(learner, level, new_domain=domain_is == "new" and learner.problem.n_domains < 2)
+    may_be_new = domain_is != "training" and answers.knows_new_domains(learner)
+    for part in read_parts(model, data, format, keep, with_domains=may_be_new and domain_is == "auto"):
+        is_new = np.full(len(part.kept), may_be_new)
+        if part.domains is not None:
+            is_new = are_new(part.domains, model.domains_.tolist(), known.held_out)
+            _count_domains(part.domains, is_new, summary)
+        if is_new.any() and not summary.new:  # It may warn, and once is enough.
+            answers.check_request(learner, level, new_domain=True)
+        summary.rows += len(is_new)
+        summary.new += int(is_new.sum())
+
+        prediction = model.prediction(part.inputs, quickly=True)
+        columns = main_columns(model, prediction, known.targets, level, is_new)
+        for name in set(part.kept.columns).intersection(columns):
             raise InputError(f"The column {name!r} cannot be kept, as the output has one of that name.")
-        yield pd.concat([kept.reset_index(drop=True), answers], axis=1)
+        further = _flags(model, part, prediction, summary)
+        if isinstance(model, CGUBayesClassifier):
+            further |= set_column(model, prediction, level, is_new)
+        columns |= {_free_name(name, part.kept.columns): cells for name, cells in further.items()}
+        yield pd.concat([part.kept.reset_index(drop=True), pd.DataFrame(columns)], axis=1)
 
 
 def write_csv(parts: Iterable[pd.DataFrame], file: TextIO, separator: str = ",") -> int:
@@ -56,71 +77,35 @@ def write_csv(parts: Iterable[pd.DataFrame], file: TextIO, separator: str = ",")
     return count
 
 
-def as_text(cell: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not isinstance(cell, str) or not _FORMULA.match(cell) or _HARMLESS.fullmatch(cell):
-        return cell
-    warnings.warn("Text that a spreadsheet would run as a formula has a ' put before it.", stacklevel=1)
-    return f"'{cell}"
+def _count_domains(domains: pd.Series, is_new: np.ndarray, summary: Summary) -> None:
+    summary.domains_in = "the domain folder" if domains.name is None else f"column {domains.name!r}"
+    summary.blank += int(domains.isna().sum())
+    summary.note_new_labels(domains[is_new].dropna().unique())
 
 
-def _from_images(
-    model: Model, known: Provenance, data: Path, format: TableFormat, keep: Sequence[str]
-) -> Iterator[tuple[pd.DataFrame, Any]]:
-    if not known.images:
-        raise InputError(
-            f"The model was fitted on a table, and {data} is not one. Give a CSV, TSV or Parquet file."
-        )
-    if keep:
-        raise InputError(f"{data} is not a table, so it has no columns to keep.")
-    paths = images_in(data)
-    root = data if data.is_dir() else data.parent
-    names = pd.DataFrame({"image": [path.relative_to(root).as_posix() for path in paths]})
-    yield from _in_step(names, known.images.batches(paths))
+def _flags(model: Model, part: Part, prediction: Prediction, summary: Summary) -> Columns:
+    learner, is_far = model.learner_, (prediction.excess > FAR).numpy()
+    columns: Columns = {}
+    if isinstance(learner, StagedLearner) and answers.knows_what_is_familiar(learner):
+        flags = answers.unfamiliar(learner, prediction)
+        columns = flag_columns(flags, model.encoder_ is not None and learner.ivae.coder.names_columns)
+        summary.flagged += int(flags["flagged"].sum())
+        summary.at_fault.update(name for names in flags["columns"] for name in names)
+        is_far &= ~flags["flagged"].to_numpy()
+    summary.far += int(is_far.sum())
+    if is_far.any() and model.encoder_ is not None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # These rows have been encoded, and warned of, before.
+            x = torch.as_tensor(model.encoder_.transform(part.inputs[is_far]))
+        summary.far_columns.update(learner.columns_outside(x.to(learner.device)))
+    return columns
 
 
-def _from_table(
-    model: Model, known: Provenance, data: Path, format: TableFormat, keep: Sequence[str]
-) -> Iterator[tuple[pd.DataFrame, Any]]:
-    kinds = input_kinds(model, data, format)
-    used = dict(zip(find_columns(table_columns(data, format), kinds, data), kinds, strict=True))
-    headers = find_columns(table_columns(data, format), keep, data)
-    kept = {used.get(header, header): header for header in ([*used] if known.images else []) + headers}
-    texts: dict[str, Kind] = dict.fromkeys(kept, "text")
-    chunks = stream_table(data, texts | kinds, format)
-    if known.images:
-        # Paths are small beside their images, and a missing file then stops the run at its start.
-        frames = list(chunks)
-        paths = [path for frame in frames for path in image_paths(frame, *kinds)]
-        yield from _in_step(pd.concat(frames)[list(kept)].rename(columns=kept), known.images.batches(paths))
-    else:
-        yield from ((chunk[list(kept)].rename(columns=kept).convert_dtypes(), chunk) for chunk in chunks)
-
-
-def _in_step(rows: pd.DataFrame, batches: Iterable[np.ndarray]) -> Iterator[tuple[pd.DataFrame, Any]]:
-    done = 0
-    for batch in batches:
-        yield rows.iloc[done : done + len(batch)], batch
-        done += len(batch)
-
-
-def _answers(model: Model, inputs: Any, targets: Sequence[str], level: float) -> pd.DataFrame:
-    prediction, size = model.prediction(inputs), model.learner_.likelihood.size
-    columns: dict[str, np.ndarray] = {}
-    if isinstance(model, CGUBayesClassifier):
-        chances = prediction.parameters.double().softmax(-1).numpy()
-        columns["prediction"] = model.classes_[chances.argmax(1)]
-        for label, values in zip(model.classes_, chances.astype(np.float32).T, strict=True):
-            columns[f"probability_{label}"] = values
-    else:
-        parameters = prediction.parameters
-        ends = (parameters[:, :size], *Gaussian(size).interval(parameters, level))
-        suffixes = [f"_{name}" for name in targets or range(size)] if size > 1 else [""]
-        # Digits past a millionth of a target's spread are rounding noise.
-        decimals = DIGITS - model.learner_.targets.scale.log10().floor()
-        for index, suffix in enumerate(suffixes):
-            for name, end in zip(("prediction", "lower", "upper"), ends, strict=True):
-                columns[name + suffix] = end[:, index].numpy().round(int(decimals[index]))
-    for name in ("total", "aleatoric", "epistemic"):
-        columns[f"{name}_uncertainty"] = getattr(prediction, name).double().numpy().round(DIGITS)
-    return pd.DataFrame(columns)
+def _free_name(name: str, kept: pd.Index) -> str:
+    """A kept column has the first claim to a name that earlier releases did not write."""
+    free = name
+    while free in kept:
+        free = f"cgu_{free}"
+    if free != name:
+        warnings.warn(f"The kept column {name!r} has its name, so the model's is {free!r}.", stacklevel=1)
+    return free

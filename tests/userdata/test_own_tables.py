@@ -79,7 +79,7 @@ def test_a_spreadsheet_export_gives_the_same_predictions(cgu, patients):
     text = patients.iloc[:, ::-1].rename(columns=str.upper).to_csv(sep=";", decimal=",", index=False)
     Path("patients.csv").write_text(f"Ward export\n\n{text}\n;;;;;;\n", encoding="utf-16")
     cgu(FIT)
-    assert cgu("predict model patients.csv") == clean
+    assert cgu("predict model patients.csv") == clean.replace("column 'site'", "column 'SITE'")
 
 
 def test_the_task_can_be_overridden(cgu, patients):

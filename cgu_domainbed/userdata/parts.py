@@ -1,0 +1,97 @@
+"""A file or folder to predict, read a part at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cgu_domainbed.data.tables import Kind, TableFormat, stream_table, table_columns
+from cgu_domainbed.data.tables.columns import find_columns
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators import CGUBayesEstimator
+from cgu_domainbed.userdata.examples import holds_images, images_in, input_kinds
+from cgu_domainbed.userdata.pictures import image_paths
+from cgu_domainbed.userdata.provenance import Provenance
+from cgu_domainbed.userdata.row_domains import domain_folders, domain_header
+
+
+@dataclass(frozen=True)
+class Part:
+    kept: pd.DataFrame
+    inputs: Any
+    domains: pd.Series | None
+    """As written. A column's have its name, and folders' have none."""
+
+
+def read_parts(
+    model: CGUBayesEstimator, data: Path, format: TableFormat, keep: Sequence[str], with_domains: bool
+) -> Iterator[Part]:
+    known = Provenance.of(model)
+    if not data.exists():
+        raise InputError(f"There is no file or folder {data}.")
+    if holds_images(data):
+        return _from_images(known, data, keep, with_domains)
+    if format == TableFormat():
+        format = known.format_for(data)
+    return _from_table(model, known, data, format, keep, with_domains)
+
+
+def _from_images(known: Provenance, data: Path, keep: Sequence[str], with_domains: bool) -> Iterator[Part]:
+    if not known.images:
+        raise InputError(
+            f"The model was fitted on a table, and {data} is not one. Give a CSV, TSV or Parquet file."
+        )
+    if keep:
+        raise InputError(f"{data} is not a table, so it has no columns to keep.")
+    paths = images_in(data)
+    root = data if data.is_dir() else data.parent
+    names = pd.DataFrame({"image": [path.relative_to(root).as_posix() for path in paths]})
+    yield from _in_step(
+        names, known.images.batches(paths), domain_folders(paths, root) if with_domains else None
+    )
+
+
+def _from_table(
+    model: CGUBayesEstimator,
+    known: Provenance,
+    data: Path,
+    format: TableFormat,
+    keep: Sequence[str],
+    with_domains: bool,
+) -> Iterator[Part]:
+    kinds, present = input_kinds(model, data, format), table_columns(data, format)
+    used = dict(zip(find_columns(present, kinds, data), kinds, strict=True))
+    headers = find_columns(present, keep, data)
+    kept = {used.get(header, header): header for header in ([*used] if known.images else []) + headers}
+    domain = (
+        domain_header((name for name in present if name not in used), known.domain) if with_domains else None
+    )
+    texts: dict[str, Kind] = dict.fromkeys([*kept, *filter(None, [domain])], "text")
+    chunks = stream_table(data, texts | kinds, format)
+    if known.images:
+        # Paths are small beside their images, and a missing file then stops the run at its start.
+        frames = list(chunks)
+        paths = [path for frame in frames for path in image_paths(frame, *kinds)]
+        rows = pd.concat(frames)
+        yield from _in_step(
+            rows[list(kept)].rename(columns=kept),
+            known.images.batches(paths),
+            rows[domain] if domain else None,
+        )
+    else:
+        for chunk in chunks:
+            yield Part(
+                chunk[list(kept)].rename(columns=kept).convert_dtypes(),
+                chunk,
+                chunk[domain] if domain else None,
+            )
+
+
+def _in_step(rows: pd.DataFrame, batches: Iterable[np.ndarray], domains: pd.Series | None) -> Iterator[Part]:
+    done = 0
+    for batch in batches:
+        span = slice(done, done := done + len(batch))
+        yield Part(rows.iloc[span], batch, None if domains is None else domains.iloc[span])
