@@ -1,37 +1,25 @@
 """The section on weights, calibration and rejection. It needs nothing of a model but its predictions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table
+from cgu_domainbed.reports.explanation.cover import cover_blocks
+from cgu_domainbed.reports.explanation.heads import weighting_sentence
 from cgu_domainbed.reports.explanation.measures import coverage, loss_after_rejecting, reliability
-from cgu_domainbed.reports.explanation.splits import Split
-from cgu_domainbed.reports.explanation.style import BLUE, GREY, RED, WIDTH, shortened
+from cgu_domainbed.reports.explanation.scoring import Outcome, error_name, error_text, row_losses
+from cgu_domainbed.reports.explanation.style import BLUE, GREY, RED, WIDTH
 from cgu_domainbed.reports.explanation.subject import NEEDS_DATA, Subject
 
 LEVELS = np.linspace(0.05, 0.95, 19)
 REJECTED = np.linspace(0, 0.9, 46)
 _COLOURS = (BLUE, RED)
-_EXPOSURE = {"yes": "trained on", "no": "not trained on", "not known": "perhaps trained on"}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A model's answers to one split."""
-
-    split: Split
-    prediction: Prediction
-    y: np.ndarray | None
-
-    @property
-    def label(self) -> str:
-        return f"{shortened(self.split.name, 36)} ({_EXPOSURE[self.split.trained_on]})"
 
 
 @dataclass(frozen=True)
@@ -44,12 +32,11 @@ class Score:
     """The expected calibration error, or what the 90% interval covers."""
 
 
-def confidence_blocks(subject: Subject, most_rows: int) -> Iterator[Block]:
+def confidence_blocks(subject: Subject, outcomes: list[Outcome]) -> Iterator[Block]:
     if not subject.splits:
         yield LeftOut("the weights, calibration and rejection", NEEDS_DATA)
         return
     learner = subject.model.learner_
-    outcomes = [_outcome(learner, split[:most_rows]) for split in subject.splits]
     if outcomes[0].y is None:
         yield LeftOut("calibration and rejection", "The data have no labels.")
     else:
@@ -60,43 +47,24 @@ def confidence_blocks(subject: Subject, most_rows: int) -> Iterator[Block]:
             yield "Figures from rows that the model was trained on flatter it. Give other rows with --data."
         if "not known" in exposures:
             yield "Rows marked “not known” may have been trained on. If so, their figures flatter the model."
+        yield from cover_blocks(learner, outcomes)
         yield _calibration(learner, outcomes, scores)
         yield _rejection(learner, outcomes, scores)
     if outcomes[0].prediction.weights.shape[1] == 1:
         yield LeftOut("the spread of the weights", "This model has one head.")
     else:
-        yield _weights(outcomes)
-
-
-def _outcome(learner: Learner, split: Split) -> Outcome:
-    parts, labels = zip(
-        *((learner.predict(x, torch.float64), y) for x, y in split.batches(learner.problem.input_shape)),
-        strict=True,
-    )
-    whole = Prediction(
-        *(torch.cat([getattr(part, entry.name) for part in parts]) for entry in fields(Prediction))
-    )
-    return Outcome(split, whole, None if labels[0] is None else np.concatenate(labels))
+        yield _weights(outcomes, weighting_sentence(learner) if isinstance(learner, StagedLearner) else "")
 
 
 def _score(learner: Learner, outcome: Outcome) -> Score:
     assert outcome.y is not None
-    parameters = outcome.prediction.parameters
+    parameters, losses = outcome.prediction.parameters, row_losses(learner, outcome)
     means = learner.likelihood.mean(parameters).double().numpy()
     if learner.likelihood.discrete:
-        is_right = means.argmax(1) == outcome.y
-        return Score(1.0 - is_right, *reliability(means.max(1), is_right))
+        return Score(losses, *reliability(means.max(1), losses == 0))
     errors = outcome.y.reshape(means.shape) - means
     standard = errors / (parameters[:, means.shape[1] :].double() / 2).exp().numpy()
-    units = learner.targets.scale.numpy() if means.shape[1] > 1 else 1  # Targets may differ in their units.
-    losses = np.square(errors / units).mean(1)
     return Score(losses, LEVELS, coverage(standard, LEVELS), coverage(standard, np.array([0.9]))[0])
-
-
-def _error_name(learner: Learner) -> str:
-    if learner.likelihood.discrete:
-        return "Error"
-    return "RMSE" if learner.likelihood.size == 1 else "RMSE, in standard deviations"
 
 
 def _errors(learner: Learner, score: Score, uncertainty: torch.Tensor, shares: np.ndarray) -> np.ndarray:
@@ -110,11 +78,11 @@ def _summary(subject: Subject, outcomes: list[Outcome], scores: list[Score]) -> 
     for split, outcome, score in zip(subject.splits, outcomes, scores, strict=True):
         errors = _errors(learner, score, outcome.prediction.total, np.array([0, 0.5]))
         count = f"{len(outcome.split):,}" + f" of {len(split):,}" * (len(outcome.split) < len(split))
-        figures = [f"{error:.1%}" if is_discrete else f"{float(f'{error:.3g}'):,g}" for error in errors]
+        figures = [error_text(learner, error) for error in errors]
         rows.append([split.name, count, split.trained_on, *figures, f"{score.calibration:.1%}"])
     calibration = "Calibration error" if is_discrete else "90% interval covers"
     return Table(
-        ["Data", "Rows", "Trained on", _error_name(learner), "The same on the surer half", calibration], rows
+        ["Data", "Rows", "Trained on", error_name(learner), "The same on the surer half", calibration], rows
     )
 
 
@@ -143,7 +111,7 @@ def _rejection(learner: Learner, outcomes: list[Outcome], scores: list[Score]) -
         axes.plot(REJECTED, _errors(learner, score, total, REJECTED), color=colour, label=outcome.label)
         if has_epistemic:
             axes.plot(REJECTED, _errors(learner, score, epistemic, REJECTED), "--", color=colour, linewidth=1)
-    axes.set(xlabel="Rows rejected", ylabel=_error_name(learner), ylim=(0, 1.05 * axes.get_ylim()[1]))
+    axes.set(xlabel="Rows rejected", ylabel=error_name(learner), ylim=(0, 1.05 * axes.get_ylim()[1]))
     axes.xaxis.set_major_formatter(_percent)
     if learner.likelihood.discrete:
         axes.yaxis.set_major_formatter(_percent)
@@ -153,7 +121,7 @@ def _rejection(learner: Learner, outcomes: list[Outcome], scores: list[Score]) -
     )
 
 
-def _weights(outcomes: list[Outcome]) -> Picture:
+def _weights(outcomes: list[Outcome], rule: str) -> Picture:
     figure = Figure(figsize=(WIDTH, 2.3))
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
     n_heads = outcomes[0].prediction.weights.shape[1]
@@ -167,7 +135,8 @@ def _weights(outcomes: list[Outcome]) -> Picture:
         effective = (1 / np.square(weights).sum(1)).clip(1, n_heads)
         shares = np.full(len(weights), 1 / len(weights))
         right.hist(effective, np.linspace(1, n_heads, 28), weights=shares, histtype="step", color=colour)
-    left.set(xlabel="Head", ylabel="Weight", ylim=(0, None))
+    # Equal weights leave the axis no margin of its own.
+    left.set(xlabel="Head", ylabel="Weight", ylim=(0, 1.1 * left.get_ylim()[1]))
     left.locator_params(axis="x", integer=True)
     right.set(xlabel="Heads in effect, 1 / Σ weight²", ylabel="Rows")
     right.yaxis.set_major_formatter(_percent)
@@ -175,7 +144,7 @@ def _weights(outcomes: list[Outcome]) -> Picture:
     return Picture(
         "weights",
         figure,
-        "The spread of the weights. For each row, a head counts for more the surer it is. "
+        f"The spread of the weights. {rule} "
         "Left: each head's median weight and its 5% to 95% range, against equal weights (dotted). "
         "Right: how many heads share a row.",
     )

@@ -111,6 +111,8 @@ def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) 
         " shows where the blanket's latents get their evidence for the prediction, and what moves the "
         f"{spurious} from their mean. Each map is scaled to its own peak."
     )
+    if learner.findings.get("shares", {}).get("linear"):
+        caption += " The maps leave out the heads' linear learner, which does not read the latents."
     if len(groups) < 2:
         caption += f" This model has no {'blanket' if spurious in groups else 'latents outside its blanket'}."
     if len(examples) > 1:

@@ -27,7 +27,7 @@ class Latents:
     roles: dict[str, np.ndarray]
     """The shares with it as parent, child, spouse and unstable; empty for a method without graphs."""
     influence: np.ndarray
-    """The mean change of the heads' output when this latent alone is redrawn."""
+    """The mean change of the heads' output, or for a learnt latent their networks', as it is redrawn."""
 
     @property
     def is_cut(self) -> np.ndarray:
@@ -98,7 +98,10 @@ def feature_shares(structure: Structure) -> np.ndarray:
 @torch.no_grad()
 def _influence(learner: StagedLearner) -> np.ndarray:
     def output(z: Tensor) -> Tensor:
-        return learner.likelihood.mean(learner.group.centres(z, z)).mean(1)
+        fits = learner.group.centres(z, z)
+        if learner.blend and learner.ivae.coder.names_columns:  # Elsewhere the blend reads no latents.
+            fits = learner.blend(fits, z, z)
+        return learner.likelihood.mean(fits).mean(1)
 
     z = typical_latents(learner, _PROBE_ROWS)
     alone, before = torch.eye(z.shape[1], dtype=torch.bool), output(z)

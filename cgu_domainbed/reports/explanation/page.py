@@ -16,13 +16,16 @@ from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, counted, listed
 from cgu_domainbed.reports.explanation.columns import table_blocks
 from cgu_domainbed.reports.explanation.confidence import confidence_blocks
+from cgu_domainbed.reports.explanation.heads import blend_sentences, bypass_sentences
 from cgu_domainbed.reports.explanation.images import image_blocks
 from cgu_domainbed.reports.explanation.latents import describe_latents
 from cgu_domainbed.reports.explanation.outcome import headline
+from cgu_domainbed.reports.explanation.scoring import outcome_of
 from cgu_domainbed.reports.explanation.splits import Split
 from cgu_domainbed.reports.explanation.structure import structure_blocks
 from cgu_domainbed.reports.explanation.style import drawing, rendered
 from cgu_domainbed.reports.explanation.subject import Subject
+from cgu_domainbed.reports.explanation.unfamiliar import unfamiliar_blocks
 from cgu_domainbed.reports.explanation.verdict import verdict_blocks
 
 FIGURES = (
@@ -66,14 +69,22 @@ def explain(
             structure = Structure(learner, subject.features)
             latents = describe_latents(structure)
             sections[headline(structure)] = list(verdict_blocks(subject, structure))
-            sections["The graph and the blanket"] = list(structure_blocks(structure, latents))
+            sections["The graph and the blanket"] = [
+                *structure_blocks(structure, latents),
+                *blend_sentences(learner),
+            ]
             if latents.active.any():
                 describe = table_blocks if subject.is_table else image_blocks
-                sections["What the latents stand for"] = list(describe(subject, learner, latents))
+                sections["What the latents stand for"] = [
+                    *bypass_sentences(learner),
+                    *describe(subject, learner, latents),
+                ]
         else:
             why = f"{learner.name} has no stages that test for shortcuts or draw graphs."
             sections["No shortcut was looked for."] = [LeftOut("the graph, traversals and Grad-CAM", why)]
-        sections["How far to trust a prediction"] = list(confidence_blocks(subject, most_rows))
+        outcomes = [outcome_of(learner, split[:most_rows]) for split in subject.splits]
+        sections["How far to trust a prediction"] = list(confidence_blocks(subject, outcomes))
+        sections["Unfamiliar rows"] = list(unfamiliar_blocks(subject, outcomes))
     return Page(title, [_describe(subject), *remarks], sections)
 
 
