@@ -1,5 +1,6 @@
 """Training rows: as they arrive in batches, and as the later stages keep them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -39,7 +40,10 @@ class Rows:
         return len(self.y)
 
     def __getitem__(self, index: Tensor | slice) -> Self:
-        return replace(self, **{name: part[index] for name, part in vars(self).items() if part is not None})
+        return self.mapped(lambda part: part[index])
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, **{name: change(part) for name, part in vars(self).items() if part is not None})
 
 
 class EpochCounter:

@@ -144,7 +144,7 @@ class Settings(CausalSettings):
     n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
     weighting: str | None = setting(
         "fit",
-        "A graph's weight: by how well the row fits its head's inputs, exp(−α·U_e), 1/U_e, or the same for all.",
+        "A graph's weight: by the row's fit to its head's inputs, exp(−α·U_e), 1/U_e, or the same for all.",
         paper="exponential",
         choices=("fit", "exponential", "inverse", "uniform"),
     )

@@ -41,6 +41,8 @@ def main() -> None:
         for model in models:
             if model == "uncut" and done.get("ours", {}).get("cut") is False:
                 continue  # It would be the same model.
+            if model == "broken" and (name not in ordinary.PROBLEMS or seed != args.seeds[0]):
+                continue  # It costs two more fits, so it runs on the real tables and the first seed.
             start = time.process_time()
             figures = done[model] = MODELS[model](split, seed)
             seconds = round(time.process_time() - start, 1)

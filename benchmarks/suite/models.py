@@ -1,11 +1,13 @@
 """The models that are compared. Each takes a split and a seed, and gives its figures."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -43,17 +45,70 @@ def reference(split: Split, seed: int) -> dict[str, Any]:
     return {"error": split.reference(seed) if split.reference else None}
 
 
-def ours(split: Split, seed: int, **settings: Any) -> dict[str, Any]:
+def fitted(split: Split, seed: int, **settings: Any) -> Any:
     kind = CGUBayesClassifier if split.has_classes else CGUBayesRegressor
     model = kind(random_state=seed, verbose=False, **split.settings | settings)
+    return model.fit(split.x, split.y, domains=split.domain)
+
+
+def ours(split: Split, seed: int, **settings: Any) -> dict[str, Any]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model.fit(split.x, split.y, domains=split.domain)
+        model = fitted(split, seed, **settings)
     return {
         "error": split.error(model.predict),
         "verdict": model.findings_["verdict"],
         "cut": bool(model.learner_.cuts.any()),
         "converged": not any(issubclass(each.category, ConvergenceWarning) for each in caught),
+        "shares": model.findings_["shares"],
+        **by_weighting(model, split),
+        **cover(model, split),
+    }
+
+
+def by_weighting(model: Any, split: Split) -> dict[str, float]:
+    """The same heads with no weights, and with the paper's."""
+    settings, errors = model.learner_.settings, {}
+    for name, settings.weighting in {"no_weights": "uniform", "paper_weights": "exponential"}.items():
+        errors[name] = split.error(model.predict)
+    settings.weighting = "fit"
+    return errors
+
+
+def cover(model: Any, split: Split) -> dict[str, float]:
+    """How often 90% sets or intervals hold the truth, and their size in classes or standard deviations."""
+    (x, y), figures = split.tests[0], {}
+    for name, new_domain in {"plain": False, "new": True}.items():
+        if split.has_classes:
+            sets = model.predict_set(x, 0.9, new_domain)
+            holds, size = sets[model.classes_ == y[:, None]], sets.sum(1)
+        else:
+            lower, upper = model.predict_interval(x, 0.9, new_domain)
+            holds, size = (lower <= y) & (y <= upper), (upper - lower) / split.y.std()
+        figures |= {f"{name}_cover": float(holds.mean()), f"{name}_size": float(size.mean())}
+    return figures | {"flagged": float(model.unfamiliar(x)["flagged"].mean())}
+
+
+def broken(split: Split, seed: int) -> dict[str, Any]:
+    """The column that matters most reads six deviations too high. A fifth of the rows is kept back."""
+    spare = np.random.default_rng(seed).random(len(split.y)) < 0.2
+    rest = replace(split, x=split.x[~spare], y=split.y[~spare], domain=split.domain[~spare])
+    model, (x, y) = fitted(rest, seed), split.tests[0]
+    at_home = split.x[spare], split.y[spare]
+    scoring = "neg_brier_score" if split.has_classes else "r2"
+    importance = permutation_importance(model, *at_home, scoring=scoring, n_repeats=1, random_state=seed)
+    column = x.columns[importance.importances_mean.argmax()]
+    shifted = x.assign(**{column: x[column] + 6 * split.x[column].std()})
+    faulty, flags = replace(split, tests=[(shifted, y)]), model.unfamiliar(shifted)
+    without = fitted(replace(rest, x=rest.x.drop(columns=column)), seed)
+    return {
+        "error": faulty.error(model.predict),
+        **by_weighting(model, faulty),
+        "without": split.error(lambda x: without.predict(x.drop(columns=column))),
+        "column": column,
+        "flagged": float(flags["flagged"].mean()),
+        "named": float(np.mean([names[:1] == (column,) for names in flags["columns"]])),
+        "flagged_at_home": float(model.unfamiliar(at_home[0])["flagged"].mean()),
     }
 
 
@@ -61,4 +116,4 @@ def uncut(split: Split, seed: int) -> dict[str, Any]:
     return ours(split, seed, cut="none", align=False)
 
 
-MODELS = {model.__name__: model for model in (linear, boosting, reference, ours, uncut)}
+MODELS = {model.__name__: model for model in (linear, boosting, reference, ours, uncut, broken)}

@@ -13,13 +13,14 @@ from cgu_domainbed.randomness import Noise
 SIDE, PATCH, GRID = 14, 4, 4  # Pixels a side of a thumbnail and of a patch; pooled regions a side.
 N_FILTERS, N_PARTS, N_COMPONENTS = 32, 512, 64
 N_POOLED = N_FILTERS * GRID**2
-IMAGES_FOR_FILTERS, IMAGES_FOR_PARTS = 300, 5000
-IMAGES_A_PASS = 32  # So that the responses stay in the processor's cache.
+IMAGES_FOR_FILTERS, IMAGES_FOR_PARTS = 600, 5000
+IMAGES_A_PASS = 128  # So that the responses stay in the processor's cache.
 
 
 def thumbnails(images: Tensor) -> Tensor:
     """(rows, SIDE²): the mean of the channels, at one size."""
-    return F.adaptive_avg_pool2d(images.mean(1), SIDE).flatten(1)
+    grey = images.mean(1)
+    return (grey if grey.shape[1:] == (SIDE, SIDE) else F.adaptive_avg_pool2d(grey, SIDE)).flatten(1)
 
 
 class FilterBank(nn.Module):
@@ -29,23 +30,26 @@ class FilterBank(nn.Module):
 
     pixels: Tensor
     pooling: Tensor
-    balance: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.filters, self.parts = nn.Linear(PATCH**2, N_FILTERS), nn.Linear(N_POOLED, N_PARTS)
+        self.filters = nn.Linear(PATCH**2, N_FILTERS)
+        self.components = nn.Linear(N_POOLED, N_COMPONENTS)
+        self.parts = nn.Linear(N_COMPONENTS, N_PARTS)
         self.requires_grad_(False)
-        self.register_buffer("balance", torch.tensor(1.0))
         # A gather and two products, as a convolution of one channel is several times slower on a CPU.
         pixels = F.unfold(torch.arange(float(SIDE**2)).view(1, SIDE, SIDE), PATCH).T.long()
         distances = torch.linspace(0, GRID, SIDE - PATCH + 1) - torch.arange(0.5, GRID)[:, None]
         along_a_side = (-2.5 * distances**2).exp()
-        self.register_buffer("pixels", pixels, persistent=False)
-        self.register_buffer("pooling", torch.kron(along_a_side, along_a_side), persistent=False)
+        # Every other patch, as on a chessboard, tells nearly as much as all.
+        self.register_buffer("pixels", pixels[::2].clone(), persistent=False)
+        self.register_buffer(
+            "pooling", torch.kron(along_a_side, along_a_side)[:, ::2].clone(), persistent=False
+        )
 
     def forward(self, thumbs: Tensor) -> Tensor:
         pooled = self._pooled(thumbs)
-        return torch.cat([pooled, self.balance * self.parts(pooled).relu_()], 1)
+        return torch.cat([pooled, self.parts(self.components(pooled)).relu_()], 1)
 
     @torch.no_grad()
     def fit(self, thumbs: Tensor, noise: Noise) -> None:
@@ -59,10 +63,14 @@ class FilterBank(nn.Module):
         centred = pooled - pooled.mean(0)
         variances, axes = (part[..., -N_COMPONENTS:] for part in torch.linalg.eigh(centred.T @ centred))
         half_white = axes / variances.clamp_min(1e-6 * variances.max() + 1e-12) ** 0.25
-        weight = self.parts.weight[:] = _dictionary(centred @ half_white, N_PARTS, noise) @ half_white.T
-        self.parts.bias[:] = -weight @ pooled.mean(0) - (centred @ weight.T).std(0, correction=0)
-        spreads = (layer.var(0, correction=0).mean().sqrt() for layer in (pooled, self.parts(pooled).relu()))
-        self.balance = next(spreads) / next(spreads).clamp_min(1e-12)
+        self.components.weight[:], self.components.bias[:] = half_white.T, -pooled.mean(0) @ half_white
+        components = self.components(pooled)
+        self.parts.weight[:] = _dictionary(components, N_PARTS, noise)
+        self.parts.bias[:] = -(components @ self.parts.weight.T).std(0, correction=0)
+        # One penalty must suit both layers.
+        first, second = (each.var(0, correction=0).mean() for each in (pooled, self.parts(components).relu()))
+        for values in self.parts.parameters():
+            values.mul_((first / second.clamp_min(1e-12)).sqrt())
 
     def _patches(self, thumbs: Tensor) -> Tensor:
         return thumbs.index_select(1, self.pixels.flatten()).unflatten(1, self.pixels.shape)

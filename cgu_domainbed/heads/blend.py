@@ -10,7 +10,7 @@ from cgu_domainbed.encoders.filter_bank import FilterBank
 from cgu_domainbed.heads.group import HeadGroup
 from cgu_domainbed.heads.intervention import Training, rebalance
 from cgu_domainbed.heads.ridge import solve_heads_for
-from cgu_domainbed.heads.scouts import Scouted, without_scouts
+from cgu_domainbed.heads.scouts import Scouted
 from cgu_domainbed.heads.shares import best_shares, blended, even_shares
 from cgu_domainbed.heads.training import Task
 from cgu_domainbed.heads.trees import BatchedTrees, grow_trees
@@ -72,12 +72,12 @@ class Blend(nn.Module):
         with noise.initialising():
             attempts = solve_heads_for(linear_task, self.penalties)
         linear = min(attempts, key=lambda heads: float(exam.loss(exam.answers(heads, x))))
-        self.linear.heads.load_state_dict(without_scouts(linear, scouted.n_heads))
+        self.linear.heads.load_state_dict(scouted.real_heads(linear))
         rebalance(self.linear, x, training)
         learners = [(networks, task.inputs), (linear, x)]
         if self.trees:
             learners.append((grow_trees(task, noise), task.inputs))
-            self.trees.load_state_dict(without_scouts(learners[-1][0], scouted.n_heads))
+            self.trees.load_state_dict(scouted.real_heads(learners[-1][0]))
 
         fits = [abroad.answers(*each) for each in learners]
         if training.latents_saw_labels:
@@ -107,7 +107,7 @@ class FeatureBlend(Blend):
         return plain
 
     def inputs(self, z: Tensor, plain: Tensor) -> Tensor:
-        return (self.features(plain) - self.centre).div_(self.scale)
+        return self.features(plain).sub(self.centre).div_(self.scale)
 
     def linear_task(self, task: Task, plain: Tensor, noise: Noise) -> Task:
         features = self.features(plain)

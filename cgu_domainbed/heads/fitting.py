@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cgu_domainbed.heads.blend import Blend
 from cgu_domainbed.heads.coverage import FEWEST_ROWS, Coverage
 from cgu_domainbed.heads.group import HeadGroup, Inputs
 from cgu_domainbed.heads.intervention import CALIBRATION_ROWS, Training, rebalance
 from cgu_domainbed.heads.network import BatchedHeads
-from cgu_domainbed.heads.scouts import Scouted, without_scouts
+from cgu_domainbed.heads.scouts import Scouted
 from cgu_domainbed.heads.training import (
     RATE,
-    Task,
     batch_size,
     cross_predict,
     train_heads,
@@ -30,6 +30,8 @@ FEW_ROWS = 10_000
 # Of q's spread under a KL weight of 1, in the samples that heads train on. Few rows may need more.
 NOISE_SCALES = (0.7, 1.4)
 RATE_ON_MANY_ROWS = 2e-2  # There the steps run out before the heads overfit.
+# The rate, and the price of a step, for a network whose last details the trees will find sooner.
+BESIDE_TREES = 3e-2, 2e-4
 UNCERTAINTY_ROWS = 512
 
 
@@ -54,15 +56,16 @@ def train_networks(
     training: Training, masks: Tensor, settings: Settings, noise: Noise, are_columns: bool
 ) -> tuple[BatchedHeads, Scouted, dict[str, Any]]:
     """Networks on these masks and their scouts, trained as suits held-out rows best, and what was chosen."""
-    likelihood, basis, n_rows, rows = training.likelihood, training.basis, training.n_distinct, training.rows
-    scales, rate = [1.0], RATE
+    basis, n_rows, rows = training.basis, training.n_distinct, training.rows
+    scales, rate, price = [1.0], RATE, 0.0
+    if settings.blend and are_columns:
+        rate, price = BESIDE_TREES
     if settings.refine_heads and not are_columns:
         # A lighter KL term narrows q by its square root.
         scales = [scale / settings.resolved("kl_weight") ** 0.5 for scale in NOISE_SCALES]
         scales, rate = (scales, RATE) if n_rows < FEW_ROWS else (scales[:1], RATE_ON_MANY_ROWS)
     z = basis.of(rows.mean)
-    real = Task(likelihood, z, rows.y, masks, training.held_out, offsets=training.offsets)
-    scouted = Scouted.of(real, rows.fold, rows.domain, training.latents_saw_labels)
+    scouted = Scouted.of(training, z, masks)
 
     def train(noise_scale: float) -> BatchedHeads:
         def draw(index: Tensor) -> Tensor:
@@ -70,18 +73,20 @@ def train_networks(
             return training.with_levels_redrawn(drawn, index, noise)
 
         task, size = replace(scouted.task, draw=draw), batch_size(n_rows)
-        return train_heads(task, settings.head_width, settings.head_steps, noise, size, rate=rate)
+        return train_heads(
+            task, settings.head_width, settings.head_steps, noise, size, rate=rate, step_price=price
+        )
 
     attempts = {scale: train(scale) for scale in scales}
-    gains = {scale: scouted.task.gain(heads, slice(len(masks))) for scale, heads in attempts.items()}
+    gains = {scale: scouted.task.gain(heads, scouted.source) for scale, heads in attempts.items()}
     best = max(gains, key=gains.__getitem__)
     return attempts[best], scouted, {"noise_scale": best, "gains": {"graphs": gains[best]}}
 
 
 @torch.no_grad()
-def install(group: HeadGroup, heads: BatchedHeads, inputs: Inputs, training: Training) -> None:
+def install(group: HeadGroup, state: dict[str, Tensor], inputs: Inputs, training: Training) -> None:
     """Put trained heads into their group, and adjust them on the rows that each held out."""
-    group.heads.load_state_dict(without_scouts(heads, group.n_heads))
+    group.heads.load_state_dict(state)
     rows, held_out = training.rows[:CALIBRATION_ROWS], training.held_out[:CALIBRATION_ROWS]
     z = training.basis.of(rows.mean)
     centres = inputs(z, rows.spread, rows.features, group.draws[:0])[0]
@@ -100,9 +105,8 @@ def calibrate(
 ) -> None:
     """Record the finished heads' errors on the rows that they held out, and the scouts' fits `abroad`."""
     home, likelihood, parts = scouted.by_fold, group.likelihood, []
-    for rows, weights in zip(
-        home.rows.split(512), home.examinees[:, : group.n_heads].split(512), strict=True
-    ):
+    examinees = home.examinees[:, scouted.source]
+    for rows, weights in zip(home.rows.split(512), F.normalize(examinees, 1).split(512), strict=True):
         z = scouted.task.inputs[rows]
         fits = group.centres(z, z)
         parts.append(likelihood.mix(blend(fits, z, plain[rows]) if blend else fits, weights))

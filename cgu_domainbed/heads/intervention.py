@@ -20,6 +20,7 @@ from cgu_domainbed.shortcuts.cut import Cut
 # rest. At 1 a few rows would be all that counts; at 0 most batches would hold none of them.
 REPETITION = 0.5
 MOST_REPEATS = 30
+CLEAR = 0.999  # The probability of a row's level, from which it is trained on. Half of the rows always are.
 CALIBRATION_ROWS = 20_000
 
 
@@ -75,6 +76,8 @@ def training_rows(
 
     surprise = likelihood.nll(fit_mechanism(likelihood, leading, rows.y, rows.domain), rows.y)
     repeats = (REPETITION * (surprise - surprise.median())).exp().round().clamp(1, MOST_REPEATS)
+    if cut.levels is not None:
+        repeats *= _is_clear(cut.levels, z[:, distinct[0]])
     index = torch.arange(len(rows)).repeat_interleave(repeats.long())
     index = index[noise.permutation(len(index))]
     repeated = rows[index]
@@ -94,6 +97,21 @@ def rebalance(group: HeadGroup, inputs: Tensor, training: Training) -> None:
         fits = training.explained_by_levels(predict_rows(group.heads, inputs[:CALIBRATION_ROWS]))
         for axes in cut.axes.unique(dim=0):
             group.rebalance((cut.axes == axes).all(1), axes, z, rows.y, held_out, fits)
+
+
+def _is_clear(levels: Tensor, axes: Tensor) -> Tensor:
+    """The rows whose level is beyond doubt, by a Gaussian about each clump.
+
+    In the others, a head would be paid for any hint of the true level that the offset lacks.
+    """
+    members, axes = F.one_hot(levels).double(), axes.double()
+    counts = members.sum(0).clamp_min(1)
+    means = members.T @ axes / counts[:, None]
+    within = (axes - members @ means).T.cov(correction=0).reshape(axes.shape[1], -1)
+    slopes = torch.linalg.solve(within + 1e-4 * torch.eye(len(within)), means.T)
+    chances = (axes @ slopes - (means.T * slopes).sum(0) / 2 + counts.log()).softmax(1)
+    own = (chances * members).sum(1)
+    return own >= own.median().clamp_max(CLEAR)
 
 
 def _moves(levels: Tensor, z: Tensor, rows: Rows) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cgu_domainbed.heads.network import BatchedHeads
 from cgu_domainbed.heads.training import MOST_VALIDATION_ROWS, Task
@@ -28,36 +29,30 @@ def solve_heads_for(task: Task, input_noises: Sequence[float]) -> list[BatchedHe
     gram = x.T @ x if x.shape[1] <= len(x) else None
     batches = [BatchedHeads(task.masks, 0, marginal).requires_grad_(False) for _ in input_noises]
     starts = marginal.expand(*task.held_out.shape, -1) if task.offsets is None else task.offsets
-    for head, (seen, trained, held_out) in enumerate(
-        zip(task.masks.bool(), task.trained.T, task.held_out.T, strict=True)
-    ):
-        if (twin := _twin(task, starts, head)) < head:
-            for heads in batches:
-                heads.linear[head], heads.bias[head] = heads.linear[twin], heads.bias[twin]
-            continue
+    for head, (seen, trained) in enumerate(zip(task.masks.bool(), task.trained.T, strict=True)):
         left = (task.y - likelihood.mean(starts[:, head])).to(x.dtype)
-        judged = held_out.nonzero()[:MOST_VALIDATION_ROWS, 0]
+        judged = task.held_out[:, head].nonzero()[:MOST_VALIDATION_ROWS, 0]
         solutions = _ridges(x, left, seen, trained | ~trained.any(), input_noises, gram)
         for heads, (weight, level) in zip(batches, solutions, strict=True):
-            heads.linear[head, :size, seen], heads.bias[head, :size, 0] = weight.T.float(), level.float()
-            heads.bias[head, size:] = 0
-            gain = 1.0
-            if len(judged) >= 2:
-                moves = task.inputs[judged] @ heads.linear[head].T + heads.bias[head].T
-                fits = likelihood.combine(
-                    marginal + GAINS[:, None] * moves[:, None], starts[judged, head, None], marginal
-                )
-                shares = torch.full(fits.shape[:2], 1 / len(fits))
-                gain = float(GAINS[likelihood.criterion(fits, task.y[judged, None], shares).argmin()])
+            heads.linear[head, :size, seen], level = (
+                weight.T.float(),
+                F.pad(level, (0, len(marginal) - size)).float(),
+            )
+            moves = task.inputs[judged] @ heads.linear[head].T + level
+            gain = _best_gain(task, moves, starts[judged, head], task.y[judged])
             heads.linear[head] *= gain
-            heads.bias[head] = marginal[:, None] + gain * heads.bias[head]
+            heads.bias[head, :, 0] += gain * level
     return batches
 
 
-def _twin(task: Task, starts: Tensor, head: int) -> int:
-    """The first head that has the same problem."""
-    parts = task.masks.T, task.held_out, task.trained, starts
-    return next(each for each in range(head + 1) if all(p[:, each].equal(p[:, head]) for p in parts))
+def _best_gain(task: Task, moves: Tensor, starts: Tensor, y: Tensor) -> float:
+    if len(y) < 2:
+        return 1.0
+    fits = task.likelihood.combine(
+        task.marginal + GAINS[:, None] * moves[:, None], starts[:, None], task.marginal
+    )
+    shares = torch.full(fits.shape[:2], 1 / len(fits))
+    return float(GAINS[task.likelihood.criterion(fits, y[:, None], shares).argmin()])
 
 
 def _ridges(

@@ -6,12 +6,14 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from cgu_domainbed.heads.training import Task, held_out_folds
+from cgu_domainbed.heads.intervention import Training
+from cgu_domainbed.heads.training import N_HELD_OUT, Task
 from cgu_domainbed.likelihoods import Likelihood
 
 MOST_SCOUTS = 5  # More domains are left out in groups.
 FEWEST_TO_CHOOSE = 3  # Domains. With two, a scout trains on one, and shows little of a head that had both.
 TESTED_ROWS = 8000
+ROWS_A_UNIT = 10  # Of held-out folds, which are trusted as far as one left-out domain is.
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Exam:
     """Each row's fold or domain. Every group counts the same."""
     marginal: Tensor
     offsets: Tensor | None
+    n_units: float
+    """How much evidence it holds, in domains."""
 
     @property
     def n_groups(self) -> int:
@@ -51,38 +55,47 @@ class Exam:
 
 @dataclass(frozen=True)
 class Scouted:
-    """A task for the real heads, followed by the scouts, which read what the middle head reads."""
+    """A task for the distinct real heads, followed by the scouts, which read what the middle head reads."""
 
     task: Task
-    n_heads: int
+    source: Tensor
+    """For each real head, its place in the task. Heads with one blanket, cut and fold are trained once."""
     by_fold: Exam
     by_domain: Exam
 
     @classmethod
-    def of(cls, task: Task, fold: Tensor, domain: Tensor, only_first: bool) -> Self:
-        n_heads, (present, rank) = len(task.masks), domain.unique(return_inverse=True)
+    def of(cls, training: Training, z: Tensor, masks: Tensor) -> Self:
+        rows, n_heads = training.rows, len(masks)
+        traits = torch.cat([torch.arange(n_heads)[:, None] % N_HELD_OUT, masks, training.cut.axes], 1)
+        distinct, source = traits.unique(dim=0, return_inverse=True)
+        present, rank = rows.domain.unique(return_inverse=True)
         n_scouts = min(len(present), MOST_SCOUTS) if len(present) > 1 else 0
-        like = torch.tensor([*range(n_heads), *[n_heads // 2] * n_scouts])
-        unseen = (rank % MOST_SCOUTS)[:, None] == torch.arange(-n_heads, n_scouts)
-        held_out = held_out_folds(fold, len(like), only_first) & ~unseen
-        offsets = None if task.offsets is None else task.offsets[:, like]
-        task = replace(task, masks=task.masks[like], held_out=held_out, offsets=offsets, unseen=unseen)
-        by_fold = _exam(task, held_out & (torch.arange(len(like)) < n_heads), fold)
-        return cls(task, n_heads, by_fold, _exam(task, unseen, domain))
+        firsts = [source.tolist().index(each) for each in range(len(distinct))]
+        like = firsts + [n_heads // 2] * n_scouts
+        scout = torch.arange(-len(firsts), n_scouts)
+        unseen = (rank % MOST_SCOUTS)[:, None] == scout
+        held_out = training.held_out[:, like] & ~unseen
+        offsets = None if training.offsets is None else training.offsets[:, like]
+        task = Task(training.likelihood, z, rows.y, masks[like], held_out, offsets=offsets, unseen=unseen)
+        by_fold = _exam(task, held_out & (scout < 0), rows.fold)
+        by_fold = replace(by_fold, n_units=len(by_fold.rows) / ROWS_A_UNIT)
+        return cls(task, source, by_fold, _exam(task, unseen, rows.domain))
 
     @property
     def deciding(self) -> Exam:
         """The exam that chooses between ways to predict."""
         return self.by_domain if self.by_domain.n_groups >= FEWEST_TO_CHOOSE else self.by_fold
 
+    def real_heads(self, trained: nn.Module) -> dict[str, Tensor]:
+        """Their state. Every tensor of a batch of heads has one entry a head."""
+        return {name: value[self.source] for name, value in trained.state_dict().items()}
+
 
 def _exam(task: Task, never_saw: Tensor, group: Tensor) -> Exam:
     rows = never_saw.any(1).nonzero()[:TESTED_ROWS, 0]
     shares = never_saw[rows] / never_saw[rows].sum(1, keepdim=True)
     offsets = None if task.offsets is None else (task.offsets[rows] * shares[..., None]).sum(1)
-    return Exam(task.likelihood, rows, shares, task.y[rows], group[rows], task.marginal, offsets)
-
-
-def without_scouts(heads: nn.Module, n_heads: int) -> dict[str, Tensor]:
-    """The state of the real heads. Every tensor of a batch of heads has one entry a head."""
-    return {name: value[:n_heads].clone() for name, value in heads.state_dict().items()}
+    group = group[rows]
+    return Exam(
+        task.likelihood, rows, shares, task.y[rows], group, task.marginal, offsets, len(group.unique())
+    )

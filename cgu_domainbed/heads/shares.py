@@ -9,7 +9,7 @@ from cgu_domainbed.heads.scouts import Exam
 
 STEPS = 10  # Shares are tenths.
 PULL = 3.0
-"""To move a share s from its prior, a blend must lower log(loss) by about 2·PULL·s² / groups."""
+"""To move a share s from its prior, a blend must lower log(loss) by about 2·PULL·s² / units."""
 LEAST_SIGNAL = 0.75  # Of the best learner's.
 
 
@@ -30,7 +30,7 @@ def best_shares(exam: Exam, answers: list[Tensor], prior: Tensor) -> Tensor:
     grid = torch.tensor(counts) / STEPS
     distances = (grid - prior).square().sum(1)
     return grid[
-        (exam.n_groups * losses(exam, answers, grid).clamp_min(1e-9).log() + PULL * distances).argmin()
+        (exam.n_units * losses(exam, answers, grid).clamp_min(1e-9).log() + PULL * distances).argmin()
     ]
 
 

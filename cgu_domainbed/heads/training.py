@@ -13,6 +13,7 @@ from cgu_domainbed.heads.network import BatchedHeads
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.randomness import Noise
 
+N_HELD_OUT = 5  # Sets of rows, of which each head holds out one.
 BATCH_SIZE = 128
 RATE = 1e-2
 MOST_VALIDATION_ROWS = 8192
@@ -60,7 +61,7 @@ class Task:
         shares = judged / judged.sum(0).clamp_min(1)
         return self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)
 
-    def gain(self, heads: BatchedHeads, which: slice = slice(None)) -> float:
+    def gain(self, heads: BatchedHeads, which: Tensor | slice = slice(None)) -> float:
         """What the heads tell of held-out rows beyond the offsets, in nats."""
         return float((self.held_out_loss(None) - self.held_out_loss(heads))[which].mean())
 
@@ -69,7 +70,7 @@ def held_out_folds(fold: Tensor, n_heads: int, only_first: bool = False) -> Tens
     """(rows, heads): each head holds out another fifth, or all hold out the fold that the encoder did."""
     if only_first:
         return (fold == 0)[:, None].expand(-1, n_heads)
-    return fold[:, None] % 5 == torch.arange(n_heads) % 5
+    return fold[:, None] % N_HELD_OUT == torch.arange(n_heads) % N_HELD_OUT
 
 
 def batch_size(n_rows: int) -> int:
@@ -86,8 +87,12 @@ def train_heads(
     batch: int = BATCH_SIZE,
     patience: int = PATIENCE,
     rate: float = RATE,
+    step_price: float = 0.0,
 ) -> BatchedHeads:
-    """The heads, each a running average of its weights at its best check."""
+    """The heads, each a running average of its weights at its best check.
+
+    They stop once they gain under `step_price` nats a step.
+    """
     n_rows, n_inputs = task.inputs.shape
     with noise.initialising():
         heads = BatchedHeads(task.masks, width, task.marginal)
@@ -122,7 +127,7 @@ def train_heads(
         lowest = torch.where(improved, current_loss, lowest)
         for kept, averaged in zip(best.parameters(), average.parameters(), strict=True):
             kept[improved] = averaged[improved]
-        if lowest.mean() < lowest_total - WORTHWHILE:
+        if lowest.mean() < lowest_total - max(WORTHWHILE, step_price * check_every):
             lowest_total, last_gain = float(lowest.mean()), step
         elif step - last_gain >= patience * check_every:
             break
@@ -142,5 +147,5 @@ def cross_predict(
     half = fold % 2
     held_out = (half[:, None] == torch.arange(2)).repeat(1, len(masks))
     task = Task(likelihood, inputs, y, masks.repeat_interleave(2, 0), held_out)
-    heads = train_heads(task, width=48, steps=600, noise=noise, patience=3)
+    heads = train_heads(task, width=48, steps=400, noise=noise, patience=2, rate=2 * RATE)
     return predict_rows(heads, inputs).unflatten(1, (-1, 2))[torch.arange(len(y)), :, half]

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from cgu_domainbed.heads.training import MOST_VALIDATION_ROWS, Task
 from cgu_domainbed.randomness import Noise
 
-N_TREES, DEPTH, N_BINS = 150, 6, 48
-RATE = 0.15
+N_TREES, DEPTH, N_BINS = 100, 6, 48
+RATE = 0.2
 PRIOR_ROWS = 5.0  # Rows' worth of no effect, in each leaf.
 ROWS_A_TREE, COLUMNS_A_TREE = 3000, 16
-TREES_A_CHECK, PATIENCE = 5, 3
+TREES_A_CHECK, PATIENCE = 5, 2
 
 
 class BatchedTrees(nn.Module):
@@ -36,8 +36,9 @@ class BatchedTrees(nn.Module):
         """(rows, inputs) to (rows, heads, size)."""
         total = torch.zeros(len(self.leaves), self.leaves.shape[2], len(x))
         values = x.detach().T.cpu().contiguous().numpy()
-        for *trees, fits in zip(*(part.cpu().numpy() for part in self.buffers()), total.numpy(), strict=True):
-            _add_leaves(values, *trees, fits)
+        columns, thresholds, leaves = (part.cpu().numpy() for part in self.buffers())
+        for head, fits in enumerate(total.numpy()):
+            _add_leaves(values, columns[head], thresholds[head], leaves[head], fits)
         return total.permute(2, 0, 1).to(x.device)
 
 
@@ -58,7 +59,7 @@ def grow_trees(task: Task, noise: Noise) -> BatchedTrees:
         lowest, n_kept = _loss(task, fits, judged), 0
         for start in range(0, N_TREES, TREES_A_CHECK):
             new = (part[start : start + TREES_A_CHECK].numpy() for part in (columns, thresholds, leaves))
-            _boost(*map(np.asarray, data), task.likelihood.discrete, rng, *new)
+            _boost(*[*map(np.asarray, data), task.likelihood.discrete, rng, *new])
             # With too few rows for a fold, there is nothing to stop on.
             if (loss := _loss(task, fits, judged)) < lowest or len(judged) < 2:
                 lowest, n_kept = loss, start + TREES_A_CHECK

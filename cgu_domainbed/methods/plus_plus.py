@@ -105,7 +105,7 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
             else:
                 with self.noise.initialising():
                     heads = solve_heads(task, self.member_noise)
-            install(group, heads, self._feature_inputs, training)
+            install(group, heads.state_dict(), self._feature_inputs, training)
             gains[name] = task.gain(heads)
         # U_e does not say how good a member is: a poor one can be just as sure.
         best = max(gains.values())

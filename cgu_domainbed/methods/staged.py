@@ -32,7 +32,7 @@ from cgu_domainbed.shortcuts.cut import RULES, Cut
 from cgu_domainbed.shortcuts.findings import report
 from cgu_domainbed.shortcuts.search import Decision, Knowledge, search
 
-COLUMN_STEPS = 100
+COLUMN_STEPS = 30
 MEMORISING_EPOCHS = 10
 
 
@@ -121,7 +121,7 @@ class StagedLearner(Learner):
         training = training_rows(self.likelihood, rows, basis, cut, self.noise, self.is_supervised)
         masks, are_columns = cut.visible(self.blankets), self.ivae.coder.names_columns
         networks, scouted, found = train_networks(training, masks, self.settings, self.noise, are_columns)
-        install(self.group, networks, self._latent_inputs, training)
+        install(self.group, scouted.real_heads(networks), self._latent_inputs, training)
         plain = training.rows.features if training.rows.thumbnails is None else training.rows.thumbnails
         # A learnt latent can be hidden from a network, but not from a learner that reads the inputs.
         blend = self.blend if are_columns or cut.explains_away or not cut.axes.any() else None
@@ -229,12 +229,14 @@ class StagedLearner(Learner):
             are_read = self.keeps_features or self.supervision_waits or (self.blend and small is None)
             if coder.names_columns or not are_read:
                 features = torch.zeros(len(new), 0)
-            parts = mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS
-            self.store.add(Rows(*(part.cpu() for part in parts), small if small is None else small.cpu()))
+            rows = Rows(mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS, small)
+            self.store.add(rows.mapped(Tensor.cpu))
 
     def _thumbnails(self, x: Tensor) -> Tensor | None:
         scaler = self.ivae.coder.scaler
-        return thumbnails(scaler(scaler.within_reach(x))) if isinstance(self.blend, ImageBlend) else None
+        if not isinstance(self.blend, ImageBlend):
+            return None
+        return scaler(scaler.within_reach(thumbnails(at_least_float32(x)).nan_to_num()))
 
     def _settled_rows(self) -> Rows:
         """The collected rows, with columns and quantities freed of wild cells and standardised."""

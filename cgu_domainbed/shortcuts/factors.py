@@ -16,6 +16,7 @@ MOST_ROWS = 4000
 MOST_FACTORS = 4
 # The share of variance between the two sides: 0.64 for a Gaussian, 0.75 for a uniform, 1 for two points.
 LEAST_SEPARATION = 0.85
+STANDS_OUT = 0.07  # From the separation of the median direction, which is what chance gives on these rows.
 
 
 def factor_views(
@@ -45,8 +46,11 @@ def factor_views(
             yield [view] if len(view.patterns) else []
 
 
-def two_valued(sample: Sample) -> list[np.ndarray]:
-    """For each distinct direction with two clumps, the side on which each row lies."""
+def two_valued(sample: Sample, blurred: bool = False) -> list[np.ndarray]:
+    """For each distinct direction with two clumps, the side on which each row lies.
+
+    With `blurred` the clumps may overlap. Among columns, one that is merely uniform would then pass.
+    """
     white = _whitened(sample)
     if not white.size:
         return []
@@ -56,7 +60,8 @@ def two_valued(sample: Sample) -> list[np.ndarray]:
     starts = np.hstack([some, some @ (some.T @ sample.y[rows])])
     directions, thresholds, separation = _two_means(some, starts > starts.mean(0))
     splits: list[np.ndarray] = []
-    for index in np.argsort(-separation)[: np.sum(separation > LEAST_SEPARATION)]:
+    least = min(LEAST_SEPARATION, np.median(separation) + STANDS_OUT) if blurred else LEAST_SEPARATION
+    for index in np.argsort(-separation)[: np.sum(separation > least)]:
         side = white @ directions[:, index] > thresholds[index]
         if 0.05 < side.mean() < 0.95 and all(0.1 < np.mean(side == other) < 0.9 for other in splits):
             splits.append(side)

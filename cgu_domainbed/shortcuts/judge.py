@@ -14,8 +14,9 @@ from cgu_domainbed.shortcuts.views import View
 
 SLIGHT = 0.25
 """The size of a shift that a test must rule out, to call the data stable as they are."""
-FAIR_SHARE = 0.1
-"""Of the signal in all the latents. A view with less is stable only because it says nothing."""
+FAIR_SHARE, FAIR_SHARE_BESIDE_A_FACTOR = 0.1, 0.04
+"""Of the signal in all the latents. A view with less is stable only because it says nothing. Beside a factor
+nothing is hidden from the test, which keeps its power, so less will do."""
 SOME_SIGNAL = 1.4
 """Standard deviations. Few rows show little, and to keep a proven shortcut is the worse mistake."""
 MANY_DOMAINS = 4
@@ -57,7 +58,8 @@ def judge(
         if (key := view.patterns.tobytes()) not in examined:
             factor = view.levels[rows] if view.explains_away and view.levels is not None else None
             evidence = Evidence(sample, view.of(sample.z), factor)
-            examined[key] = _signal_within_reach(evidence) > FAIR_SHARE * everything.signal > 0
+            share = FAIR_SHARE if factor is None else FAIR_SHARE_BESIDE_A_FACTOR
+            examined[key] = _signal_within_reach(evidence) > share * everything.signal > 0
             fair.extend([Candidate(view, evidence)] if examined[key] else [])
         return examined[key]
 

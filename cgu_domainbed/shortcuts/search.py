@@ -91,7 +91,7 @@ def search(
     columns = all_columns[~(all_columns & causes[seen]).any(1)]
 
     # The tests look along single columns. Among learnt latents, a factor is what stands for a column.
-    learnt_splits = two_valued(sample) if rotate and not known.columns else []
+    learnt_splits = two_valued(sample, blurred=True) if rotate and not known.columns else []
 
     def paths() -> Iterator[list[View]]:
         if (known.columns or not rotate) and len(columns):
