@@ -33,8 +33,8 @@ def check_request(learner: Learner, level: float, new_domain: bool) -> None:
         return
     if learner.problem.n_domains < 2:
         raise InputError(
-            "new_domain=True cannot be calibrated, as the model was fitted on one domain and none could be "
-            "left out. Fit it on two or more domains, or leave the argument out."
+            "Intervals and sets for a new domain cannot be calibrated, as the model was fitted on one domain "
+            "and none could be left out. Fit it on two or more domains, or ask for the ordinary ones."
         )
     if not knows_new_domains(learner):
         message = (

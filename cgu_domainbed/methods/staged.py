@@ -9,21 +9,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cgu_domainbed.data.wild_cells import WildCells, warn_of
-from cgu_domainbed.encoders.filter_bank import thumbnails
 from cgu_domainbed.encoders.scaling import at_least_float32
-from cgu_domainbed.heads.blend import Blend, FeatureBlend, ImageBlend
-from cgu_domainbed.heads.coverage import Coverage
-from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
-from cgu_domainbed.heads.familiarity import Familiarity
-from cgu_domainbed.heads.fitting import calibrate, install, needs_more, train_networks
-from cgu_domainbed.heads.group import HeadGroup, Inputs
+from cgu_domainbed.heads.fitting import needs_more
 from cgu_domainbed.heads.intervention import training_rows
-from cgu_domainbed.heads.uncertainty import Prediction, fit_weights, head_weights, mix_heads
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.latent.supervision import Supervisor
 from cgu_domainbed.methods.blankets import Blankets
-from cgu_domainbed.methods.learner import MOST_ROWS, Learner, stage
+from cgu_domainbed.methods.learner import MOST_ROWS, stage
+from cgu_domainbed.methods.mixture import MixtureLearner
 from cgu_domainbed.methods.settling import settle, tamed, target_names
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
@@ -36,25 +30,15 @@ COLUMN_STEPS = 30
 MEMORISING_EPOCHS = 10
 
 
-class StagedLearner(Learner):
+class StagedLearner(MixtureLearner):
     """Subclasses say how the blankets are found."""
 
-    settings: Settings
     settings_type = Settings
     reads_columns = True
-    keeps_features = False
 
-    totals: Tensor
-    centre: Tensor
-    transform: Tensor
-    """Aligned latents are (z − centre) @ transform. Inactive latents have zero rows and columns."""
     blankets: Tensor
     """(heads, latents): with `~cuts`, what each head predicts from."""
     cuts: Tensor
-
-    @property
-    def n_heads(self) -> int:
-        raise NotImplementedError
 
     def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
         """Stage 2: each head's Markov blanket among the candidate latents, from samples `z` of them."""
@@ -119,25 +103,8 @@ class StagedLearner(Learner):
         if widened:
             self.blankets = self.blankets | basis.active
         training = training_rows(self.likelihood, rows, basis, cut, self.noise, self.is_supervised)
-        masks, are_columns = cut.visible(self.blankets), self.ivae.coder.names_columns
-        networks, scouted, found = train_networks(training, masks, self.settings, self.noise, are_columns)
-        install(self.group, scouted.real_heads(networks), self._latent_inputs, training)
-        plain = training.rows.features if training.rows.thumbnails is None else training.rows.thumbnails
-        # A learnt latent can be hidden from a network, but not from a learner that reads the inputs.
-        blend = self.blend if are_columns or cut.explains_away or not cut.axes.any() else None
-        if blend:
-            abroad = blend.fit(scouted, networks, training, plain, self.noise)
-        else:
-            abroad = scouted.by_domain.answers(networks, scouted.task.inputs)
-        calibrate(self.coverage, self.group, blend, scouted, plain, abroad)
-        shares = blend.by_name() if blend else {"network": 1.0}
-        is_optimistic = self.is_supervised and not shares.get("linear")
-        self.findings |= {
-            "widened": widened,
-            "shares": shares,
-            "new_domain_is_optimistic": is_optimistic,
-            **found,
-        }
+        self.findings["widened"] = widened
+        self.train_heads(training, cut.visible(self.blankets))
 
     def _learn_what_is_familiar(self, rows: Rows) -> None:
         z = self.aligned(rows.mean)
@@ -160,25 +127,8 @@ class StagedLearner(Learner):
         self.register_buffer("transform", torch.eye(n_latents))
         for name in ("blankets", "cuts"):
             self.register_buffer(name, torch.zeros(self.n_heads, n_latents, dtype=torch.bool))
-        self.group = HeadGroup(
-            self.likelihood, self.n_heads, n_latents, n_latents, settings.head_width, settings.n_draws
-        )
-        self.blend = self._new_blend() if settings.blend else None
-        self.range, self.familiarity = TrainingRange(n_latents), Familiarity(n_latents)
-        self.coverage = Coverage(self.likelihood)
+        self.build_heads()
         self.epochs, self.store = EpochCounter(MOST_ROWS), RowStore(MOST_ROWS)
-
-    def _new_blend(self) -> Blend | None:
-        coder, sizes = self.ivae.coder, (self.likelihood, self.n_heads, self.ivae.n_latents)
-        if coder.names_columns:
-            return Blend(*sizes, coder.n_latents, trees=True)
-        if coder.trunk.is_pretrained or not coder.trunk.is_built_in:
-            return None
-        return (
-            ImageBlend(*sizes)
-            if len(self.problem.input_shape) == 3
-            else FeatureBlend(*sizes, coder.n_features)
-        )
 
     @property
     def collection_share(self) -> float:
@@ -225,18 +175,12 @@ class StagedLearner(Learner):
             mean, spread, features = self.ivae.encode(x)
             if coder.names_columns:
                 mean = at_least_float32(x) if x.is_floating_point() else x.double()
-            small = self._thumbnails(x)
+            small = self.thumbnails(x)
             are_read = self.keeps_features or self.supervision_waits or (self.blend and small is None)
             if coder.names_columns or not are_read:
                 features = torch.zeros(len(new), 0)
             rows = Rows(mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS, small)
             self.store.add(rows.mapped(Tensor.cpu))
-
-    def _thumbnails(self, x: Tensor) -> Tensor | None:
-        scaler = self.ivae.coder.scaler
-        if not isinstance(self.blend, ImageBlend):
-            return None
-        return scaler(scaler.within_reach(thumbnails(at_least_float32(x)).nan_to_num()))
 
     def _settled_rows(self) -> Rows:
         """The collected rows, with columns and quantities freed of wild cells and standardised."""
@@ -268,105 +212,3 @@ class StagedLearner(Learner):
             self.settings,
             self.noise,
         )
-
-    def aligned(self, z: Tensor) -> Tensor:
-        return (z - self.centre) @ self.transform
-
-    def unaligned(self, aligned: Tensor) -> Tensor:
-        return self.centre + aligned @ torch.linalg.pinv(self.transform)
-
-    def groups(self) -> list[tuple[HeadGroup, Inputs]]:
-        """The heads of the mixture."""
-        return [(self.group, self._latent_inputs)]
-
-    def latents_by_head(self) -> Tensor:
-        """(heads, latents) bool: the aligned latents that each head of the mixture reads."""
-        return self.group.heads.masks.bool()
-
-    def latents_read(self) -> Tensor:
-        return self.latents_by_head().any(0)
-
-    @torch.no_grad()
-    def columns_outside(self, x: Tensor) -> list[str]:
-        if not self.ivae.coder.names_columns:
-            return []
-        far = (self._excess(self.encoded(x)[0]) > FAR).any(0)
-        return [self.problem.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
-
-    def infer(self, x: Tensor) -> Prediction:
-        return self._mix(x, with_uncertainty=True)
-
-    def infer_quickly(self, x: Tensor) -> Prediction:
-        return self._mix(x, with_uncertainty=self.settings.weighting in ("exponential", "inverse"))
-
-    def _mix(self, x: Tensor, with_uncertainty: bool) -> Prediction:
-        groups, settings = self.groups(), self.settings
-        if self.steps_taken < settings.steps:
-            return self._frequencies(len(x), sum(group.n_heads for group, _ in groups))
-        z, spread, features = self.encoded(x)
-        small = self._thumbnails(x)
-        centres, misfit = self.centres(z, spread, features, small), self.familiarity(z)
-        uncertainty = torch.zeros_like(centres[..., 0])
-        if with_uncertainty:
-            parts = [
-                group.uncertainty(*inputs(z, spread, features, group.draws), z) for group, inputs in groups
-            ]
-            uncertainty = torch.cat(parts, 1)
-        informative = torch.cat([group.informative for group, _ in groups])
-        eligible = informative | ~informative.any()
-        if settings.weighting == "fit":
-            own, spare = fit_weights(misfit.fault, self.latents_by_head(), eligible, settings.alpha)
-            stand_ins = centres  # A learnt latent is no sensor that could break alone.
-            if spare.any() and self.ivae.coder.names_columns:
-                mended = self.unaligned(misfit.stand_in) if self.keeps_features else features
-                stand_ins = self.centres(misfit.stand_in, spread, mended)
-            both = mix_heads(
-                self.likelihood, torch.cat([centres, stand_ins], 1), torch.cat([own, spare], 1), uncertainty
-            )
-            mixture = replace(
-                both, weights=own + spare, stand_in=spare.sum(1) * self.ivae.coder.names_columns
-            )
-        else:
-            typical = torch.cat([group.typical_uncertainty for group, _ in groups])
-            relative = uncertainty / typical if settings.scale_alpha else uncertainty
-            weights = head_weights(relative, eligible, settings.resolved("weighting"), settings.alpha)
-            mixture = mix_heads(self.likelihood, centres, weights, uncertainty)
-        if self.familiarity.is_known:
-            mixture = replace(mixture, misfit=misfit.score)
-        if not self.range.is_known:
-            return mixture
-        return hedged(
-            self.likelihood, mixture, self._excess(z).amax(1), (misfit.score * self.latents_read()).amax(1)
-        )
-
-    def centres(self, z: Tensor, spread: Tensor, features: Tensor, small: Tensor | None = None) -> Tensor:
-        """(rows, heads, parameters): what each head of the mixture predicts. `small` holds thumbnails."""
-        fits = []
-        for group, inputs in self.groups():
-            fits.append(group.centres(inputs(z, spread, features, group.draws[:0])[0], z))
-            if self.blend and group is self.group:
-                fits[-1] = self.blend(fits[-1], z, features if small is None else small)
-        return torch.cat(fits, 1)
-
-    def encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The aligned latents, q's spread and the full features of rows to predict."""
-        if self.range.is_known:  # A model from before ranges were kept predicts as it did, however far out.
-            x = self.ivae.coder.scaler.within_reach(x)
-        mean, spread, features = self.ivae.encode(x)
-        return self.aligned(mean), spread, features
-
-    def _excess(self, z: Tensor) -> Tensor:
-        return self.range(z).where(self.latents_read(), 0.0)
-
-    def _frequencies(self, n_rows: int, n_heads: int) -> Prediction:
-        # Standardised targets have mean 0 and variance 1, so their parameters are zeros.
-        marginal = torch.zeros(self.likelihood.n_parameters, device=self.device)
-        if self.likelihood.discrete:
-            marginal = self.likelihood.marginal(self.totals[None].float())
-        weights = torch.full((n_rows, n_heads), 1 / n_heads, device=self.device)
-        return mix_heads(self.likelihood, marginal.expand(n_rows, n_heads, -1), weights, 0 * weights)
-
-    def _latent_inputs(
-        self, z: Tensor, spread: Tensor, features: Tensor, draws: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return z, (spread[:, None] * draws) @ self.transform

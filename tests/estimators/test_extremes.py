@@ -87,6 +87,7 @@ def test_uncertainty_grows_outside_the_range_and_the_prediction_stays(estimator,
     frame, y = table()
     y = y > 0 if estimator is CGUBayesClassifier else y
     model = estimator(**ARGUMENTS | {"method": method, "n_graphs": 2, "sampler_effort": 0.01})
+    model.set_params(weighting="uniform")
     model.fit(frame, y, np.arange(400) % 2)
     new = pd.DataFrame({"dose": frame["dose"].max() + np.array([-1, 0.01, 4, 50]), "age": 0.0, "noise": 0.0})
     with pytest.warns(OutOfRangeWarning, match="2 of 4 rows.*range of 'dose'\\.") as caught:
@@ -119,6 +120,7 @@ def test_a_column_that_no_head_reads_changes_nothing(recwarn):
     frame, y = table()
     model = CGUBayesRegressor(**ARGUMENTS, refine_heads=False).fit(frame, y, np.arange(400) % 2)
     assert model.learner_.latents_read().tolist() == [True, True, False]
+    frame = frame[~model.unfamiliar(frame)["flagged"]]  # Every column helps to say how odd those are.
     np.testing.assert_array_equal(
         model.predict_interval(frame.assign(noise=1e30)), model.predict_interval(frame)
     )

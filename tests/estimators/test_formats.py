@@ -23,11 +23,17 @@ def fitted(x, **settings):
 def as_format_1(state):
     description = read_description(state["_extra_state"])
     description["settings"] |= description.pop("as_given") | {"encoder": "auto"}
-    del description["settings"]["head_loss"], description["settings"]["graph_rows"]
+    for name in ("head_loss", "graph_rows", "blend"):
+        del description["settings"][name]
+    description["settings"]["weighting"] = "exponential"
     for name in ("columns", "causes", "shortcuts", "resolution"):
         del description[name]
     text = json.dumps(description | {"format_version": 1}).encode()
-    kept = {name: value for name, value in state.items() if not name.startswith("range.")}
+    kept = {
+        name: value
+        for name, value in state.items()
+        if name.split(".")[0] not in ("range", "familiarity", "coverage")
+    }
     return kept | {"_extra_state": torch.tensor(list(text), dtype=torch.uint8)}
 
 
@@ -41,7 +47,7 @@ def test_a_file_holds_the_values_used_and_the_estimator_the_arguments(tmp_path):
 
 
 def test_format_1_keeps_its_own_rule_for_auto_and_is_never_hedged(tmp_path):
-    trained = fitted(X, encoder="mlp").learner_
+    trained = fitted(X, encoder="mlp", blend=False, weighting="exponential").learner_
     old, far = as_format_1(trained.state_dict()), torch.tensor(100 * X)
     trained.range.low.fill_(-torch.inf)
     torch.save({"model_dict": old}, tmp_path / "old")

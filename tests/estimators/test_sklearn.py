@@ -48,7 +48,7 @@ def test_domains_are_routed_through_a_pipeline_and_leave_one_group_out(sites):
 
 def test_domains_reach_a_search_and_a_pipeline_without_routing(sites):
     X, _, site = sites
-    pipeline = make_pipeline(StandardScaler(), CGUBayesRegressor(**UNCUT))
+    pipeline = make_pipeline(StandardScaler(), CGUBayesRegressor(**UNCUT, blend=False))
     search = GridSearchCV(pipeline, {"cgubayesregressor__head_steps": [1, 40]}, cv=LeaveOneGroupOut())
     search.fit(X, X["dose"], groups=site, cgubayesregressor__domains=site)
     assert list(search.best_estimator_[-1].domains_) == ["a", "b", "c"]

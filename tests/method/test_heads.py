@@ -61,6 +61,6 @@ def test_solved_heads_point_where_scikit_learns_ridge_does(n_inputs):
     held_out = held_out_folds(torch.arange(200) % 10, 2)
     heads = solve_heads(Task(Gaussian(2), x, y, torch.ones(2, n_inputs), held_out), input_noise=0.5)
     for head, kept in enumerate(~held_out.T):
-        ridge = Ridge(0.25 * int(kept.sum()), fit_intercept=False).fit(x[kept], (y - y.mean(0))[kept])
+        ridge = Ridge(0.25 * int(kept.sum())).fit(x[kept], y[kept])
         found, truth = heads.linear[head, :2], torch.tensor(ridge.coef_).float()
         torch.testing.assert_close(found / found.norm(), truth / truth.norm(), atol=1e-4, rtol=0)

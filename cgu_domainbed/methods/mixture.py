@@ -1,0 +1,191 @@
+"""Stage 3 of the staged methods: the heads on the aligned latents, and their weighted mixture."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from cgu_domainbed.encoders.filter_bank import thumbnails
+from cgu_domainbed.encoders.scaling import at_least_float32
+from cgu_domainbed.heads.blend import Blend, FeatureBlend, ImageBlend
+from cgu_domainbed.heads.coverage import Coverage
+from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
+from cgu_domainbed.heads.familiarity import Familiarity, Misfit
+from cgu_domainbed.heads.fitting import calibrate, install, train_networks
+from cgu_domainbed.heads.group import HeadGroup, Inputs
+from cgu_domainbed.heads.intervention import Training
+from cgu_domainbed.heads.uncertainty import Prediction, fit_weights, head_weights, mix_heads
+from cgu_domainbed.latent.ivae import IVAE
+from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.settings import Settings
+
+
+class MixtureLearner(Learner):
+    """Subclasses train the iVAE, align its latents, and say what each head reads."""
+
+    settings: Settings
+    ivae: IVAE
+    keeps_features = False
+    """Whether some heads read the encoder's full features."""
+
+    totals: Tensor
+    centre: Tensor
+    transform: Tensor
+    """Aligned latents are (z − centre) @ transform. Inactive latents have zero rows and columns."""
+
+    @property
+    def n_heads(self) -> int:
+        raise NotImplementedError
+
+    def build_heads(self) -> None:
+        settings, n_latents = self.settings, self.ivae.n_latents
+        self.group = HeadGroup(
+            self.likelihood, self.n_heads, n_latents, n_latents, settings.head_width, settings.n_draws
+        )
+        self.blend = self._new_blend() if settings.blend else None
+        self.range, self.familiarity = TrainingRange(n_latents), Familiarity(n_latents)
+        self.coverage = Coverage(self.likelihood)
+
+    def train_heads(self, training: Training, masks: Tensor) -> None:
+        """Train, blend and calibrate one head on each of the `masks`."""
+        rows, cut, are_columns = training.rows, training.cut, self.ivae.coder.names_columns
+        networks, scouted, found = train_networks(training, masks, self.settings, self.noise, are_columns)
+        install(self.group, scouted.real_heads(networks), self._latent_inputs, training)
+        plain = rows.features if rows.thumbnails is None else rows.thumbnails
+        # A learnt latent can be hidden from a network, but not from a learner that reads the inputs.
+        blend = self.blend if are_columns or cut.explains_away or not cut.axes.any() else None
+        if blend:
+            abroad = blend.fit(scouted, networks, training, plain, self.noise)
+        else:
+            abroad = scouted.by_domain.answers(networks, scouted.task.inputs)
+        calibrate(self.coverage, self.group, blend, scouted, plain, abroad)
+        shares = blend.by_name() if blend else {"network": 1.0}
+        is_optimistic = training.latents_saw_labels and not shares.get("linear")
+        self.findings |= {"shares": shares, "new_domain_is_optimistic": is_optimistic, **found}
+
+    def aligned(self, z: Tensor) -> Tensor:
+        return (z - self.centre) @ self.transform
+
+    def unaligned(self, aligned: Tensor) -> Tensor:
+        return self.centre + aligned @ torch.linalg.pinv(self.transform)
+
+    def encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The aligned latents, q's spread and the full features of rows to predict."""
+        if self.range.is_known:  # A model from before ranges were kept predicts as it did, however far out.
+            x = self.ivae.coder.scaler.within_reach(x)
+        mean, spread, features = self.ivae.encode(x)
+        return self.aligned(mean), spread, features
+
+    def thumbnails(self, x: Tensor) -> Tensor | None:
+        """Standardised, if the heads read them."""
+        if not isinstance(self.blend, ImageBlend):
+            return None
+        scaler = self.ivae.coder.scaler
+        return scaler(scaler.within_reach(thumbnails(at_least_float32(x)).nan_to_num()))
+
+    def groups(self) -> list[tuple[HeadGroup, Inputs]]:
+        """The heads of the mixture."""
+        return [(self.group, self._latent_inputs)]
+
+    def latents_by_head(self) -> Tensor:
+        """(heads, latents) bool: the aligned latents that each head of the mixture reads."""
+        return self.group.heads.masks.bool()
+
+    def latents_read(self) -> Tensor:
+        return self.latents_by_head().any(0)
+
+    def centres(self, z: Tensor, spread: Tensor, features: Tensor, small: Tensor | None = None) -> Tensor:
+        """(rows, heads, parameters): what each head of the mixture predicts. `small` holds thumbnails."""
+        fits = []
+        for group, inputs in self.groups():
+            fits.append(group.centres(inputs(z, spread, features, group.draws[:0])[0], z))
+            if self.blend and group is self.group:
+                fits[-1] = self.blend(fits[-1], z, features if small is None else small)
+        return torch.cat(fits, 1)
+
+    @torch.no_grad()
+    def columns_outside(self, x: Tensor) -> list[str]:
+        if not self.ivae.coder.names_columns:
+            return []
+        far = (self._excess(self.encoded(x)[0]) > FAR).any(0)
+        return [self.problem.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
+
+    def infer(self, x: Tensor) -> Prediction:
+        return self._mixture(x, with_uncertainty=True)
+
+    def infer_quickly(self, x: Tensor) -> Prediction:
+        return self._mixture(x, with_uncertainty=self.settings.weighting in ("exponential", "inverse"))
+
+    def _mixture(self, x: Tensor, with_uncertainty: bool) -> Prediction:
+        groups = self.groups()
+        if self.steps_taken < self.settings.steps:
+            return self._frequencies(len(x), sum(group.n_heads for group, _ in groups))
+        z, spread, features = self.encoded(x)
+        centres, misfit = self.centres(z, spread, features, self.thumbnails(x)), self.familiarity(z)
+        uncertainty = torch.zeros_like(centres[..., 0])
+        if with_uncertainty:
+            drawn = ((group, inputs(z, spread, features, group.draws)) for group, inputs in groups)
+            uncertainty = torch.cat([group.uncertainty(*inputs, z) for group, inputs in drawn], 1)
+        if self.settings.weighting == "fit":
+            mixture = self._weighted_by_fit(centres, uncertainty, misfit, spread, features)
+        else:
+            mixture = self._weighted_by_uncertainty(centres, uncertainty)
+        if self.familiarity.is_known:
+            mixture = replace(mixture, misfit=misfit.score)
+        if not self.range.is_known:
+            return mixture
+        worst = (misfit.score * self.latents_read()).amax(1)
+        return hedged(self.likelihood, mixture, self._excess(z).amax(1), worst)
+
+    def _weighted_by_fit(
+        self, centres: Tensor, uncertainty: Tensor, misfit: Misfit, spread: Tensor, features: Tensor
+    ) -> Prediction:
+        own, spare = fit_weights(misfit.fault, self.latents_by_head(), self._eligible(), self.settings.alpha)
+        if not self.ivae.coder.names_columns:  # A learnt latent is no sensor, which could break alone.
+            return mix_heads(self.likelihood, centres, own + spare, uncertainty)
+        stand_ins = centres
+        if spare.any():
+            mended = self.unaligned(misfit.stand_in) if self.keeps_features else features
+            stand_ins = self.centres(misfit.stand_in, spread, mended)
+        heads, weights = torch.cat([centres, stand_ins], 1), torch.cat([own, spare], 1)
+        mixture = mix_heads(self.likelihood, heads, weights, uncertainty)
+        return replace(mixture, weights=own + spare, stand_in=spare.sum(1))
+
+    def _weighted_by_uncertainty(self, centres: Tensor, uncertainty: Tensor) -> Prediction:
+        settings, typical = (
+            self.settings,
+            torch.cat([group.typical_uncertainty for group, _ in self.groups()]),
+        )
+        relative = uncertainty / typical if settings.scale_alpha else uncertainty
+        weights = head_weights(relative, self._eligible(), settings.resolved("weighting"), settings.alpha)
+        return mix_heads(self.likelihood, centres, weights, uncertainty)
+
+    def _eligible(self) -> Tensor:
+        informative = torch.cat([group.informative for group, _ in self.groups()])
+        return informative | ~informative.any()
+
+    def _excess(self, z: Tensor) -> Tensor:
+        return self.range(z).where(self.latents_read(), 0.0)
+
+    def _frequencies(self, n_rows: int, n_heads: int) -> Prediction:
+        # Standardised targets have mean 0 and variance 1, so their parameters are zeros.
+        marginal = torch.zeros(self.likelihood.n_parameters, device=self.device)
+        if self.likelihood.discrete:
+            marginal = self.likelihood.marginal(self.totals[None].float())
+        weights = torch.full((n_rows, n_heads), 1 / n_heads, device=self.device)
+        return mix_heads(self.likelihood, marginal.expand(n_rows, n_heads, -1), weights, 0 * weights)
+
+    def _latent_inputs(
+        self, z: Tensor, spread: Tensor, features: Tensor, draws: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return z, (spread[:, None] * draws) @ self.transform
+
+    def _new_blend(self) -> Blend | None:
+        coder, sizes = self.ivae.coder, (self.likelihood, self.n_heads, self.ivae.n_latents)
+        if coder.names_columns:
+            return Blend(*sizes, coder.n_latents, trees=True)
+        if coder.trunk.is_pretrained or not coder.trunk.is_built_in:
+            return None
+        if len(self.problem.input_shape) == 3:
+            return ImageBlend(*sizes)
+        return FeatureBlend(*sizes, coder.n_features)
