@@ -11,6 +11,7 @@ LEAST_LIMIT = 3.5  # A Gaussian input passes it in one row of 2,000.
 LEAST_SPREAD = 0.1  # Of an input given the others, so that rounding in a sum of columns is no misfit.
 MOST_FAULTS = 4  # Inputs of one row that the others can stand in for.
 N_FOLDS = 3
+MOST_VALUES = 10**7  # That the limits are set on. It bounds the memory that a wide table takes.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Familiarity(nn.Module):
 
     def fit(self, z: Tensor, watched: Tensor, linked: Tensor) -> None:
         """`z` is centred. Only `watched` latents have limits, and only `linked` ones predict each other."""
+        z = z[: MOST_VALUES // z.shape[1]]
         links = linked & linked[:, None] | torch.eye(len(linked), dtype=torch.bool)
         fold, residuals = torch.arange(len(z)) % N_FOLDS, torch.empty_like(z)
         for each in range(N_FOLDS):  # In the rows that it was fitted to, a wide table looks too tidy.

@@ -30,8 +30,9 @@ FEW_ROWS = 10_000
 # Of q's spread under a KL weight of 1, in the samples that heads train on. Few rows may need more.
 NOISE_SCALES = (0.7, 1.4)
 RATE_ON_MANY_ROWS = 2e-2  # There the steps run out before the heads overfit.
-# The rate, and the price of a step, for a network whose last details the trees will find sooner.
-BESIDE_TREES = 3e-2, 2e-4
+# Beside trees, which find the last details sooner, a network stops once a step gains under this many nats,
+# and with many rows it learns up to three times as fast.
+STEP_PRICE, ROWS_A_RATE = 2e-4, 2000
 UNCERTAINTY_ROWS = 512
 
 
@@ -59,7 +60,7 @@ def train_networks(
     basis, n_rows, rows = training.basis, training.n_distinct, training.rows
     scales, rate, price = [1.0], RATE, 0.0
     if settings.blend and are_columns:
-        rate, price = BESIDE_TREES
+        rate, price = RATE * min(max(n_rows / ROWS_A_RATE, 1), 3), STEP_PRICE
     if settings.refine_heads and not are_columns:
         # A lighter KL term narrows q by its square root.
         scales = [scale / settings.resolved("kl_weight") ** 0.5 for scale in NOISE_SCALES]

@@ -49,7 +49,7 @@ def grow_trees(task: Task, noise: Noise) -> BatchedTrees:
     levels = torch.arange(1, N_BINS) / N_BINS
     edges = task.inputs[:MOST_VALIDATION_ROWS].quantile(levels, dim=0, interpolation="lower").T.contiguous()
     values = task.inputs.T.contiguous()
-    bins = torch.searchsorted(edges, values).to(torch.uint8).numpy()
+    bins = torch.searchsorted(edges, values, out_int32=True).to(torch.uint8).numpy()
     for head, (columns, thresholds, leaves) in enumerate(zip(*trees.buffers(), strict=True)):
         trained, judged = task.trained[:, head].nonzero()[:, 0], task.held_out[:, head].nonzero()[:, 0]
         if not (len(trained) and task.masks[head].any()):
