@@ -1,11 +1,14 @@
-"""CPU seconds of default fits on simulated tables, by rows, columns and classes."""
+"""Default fits on simulated tables: CPU seconds, their ratio to boosting, rows a second, and memory."""
 
 import argparse
+import resource
 import time
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from cgu_domainbed import CGUBayesClassifier
@@ -35,6 +38,12 @@ CASES = {
 }
 
 
+def seconds(work: Callable[..., object], *data: np.ndarray) -> float:
+    start = time.process_time()
+    work(*data)
+    return time.process_time() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name holds this")
@@ -43,10 +52,14 @@ def main() -> None:
     torch.set_num_threads(1)
     threadpool_limits(1)
     CGUBayesClassifier(verbose=False).fit(*table(200, 6))  # Imports and compiles.
+    HistGradientBoostingClassifier().fit(*table(200, 6)[:2])
     for name in (name for name in CASES if only in name):
-        data, start = CASES[name](), time.process_time()
-        CGUBayesClassifier(random_state=0, verbose=False).fit(*data)
-        print(f"| {name} | {time.process_time() - start:.1f} |", flush=True)
+        (x, y, domain), model = CASES[name](), CGUBayesClassifier(random_state=0, verbose=False)
+        fit, speed = seconds(model.fit, x, y, domain), len(x) / seconds(model.predict, x)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # So far, in gigabytes.
+        # Boosting grows a tree for each class, which would take long to little purpose.
+        ratio = f"{fit / seconds(HistGradientBoostingClassifier().fit, x, y):.0f}" if y.max() == 1 else ""
+        print(f"| {name} | {fit:.1f} | {ratio} | {speed:,.0f} | {peak:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

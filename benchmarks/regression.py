@@ -36,6 +36,9 @@ def measure(model: CGUBayesRegressor, in_domain: Split, held_out: Split) -> dict
     for name, (inputs, targets) in (("In-domain cover", in_domain), ("Held-out cover", held_out)):
         lower, upper = model.predict_interval(inputs, 0.9)
         figures[name] = 100 * np.mean((lower <= targets) & (targets <= upper))
+    lower, upper = model.predict_interval(x, 0.9, new_domain=True)
+    figures["New-domain cover"] = 100 * np.mean((lower <= y) & (y <= upper))
+    figures["New-domain width"] = np.mean(upper - lower)
     model.learner_.settings.weighting = "uniform"
     return {"No weights": relative_mse(model.predict(x), y)} | figures
 

@@ -1,48 +1,52 @@
-"""CGU-Bayes against staged CMBRL on coloured MNIST with few or noisy rows. Both get the same iVAE."""
+"""CGU-Bayes on coloured MNIST with many, few or noisy rows, at several held-out colour flips."""
 
 import argparse
 import warnings
+from typing import Any
 
 import numpy as np
-import torch
 
+from benchmarks.suite.split import stacked
+from cgu_domainbed import CGUBayesClassifier
 from cgu_domainbed.data.coloured_digits import arjovsky_domains
 from cgu_domainbed.data.mnist import Digits, read_mnist
-from cgu_domainbed.likelihoods import Categorical
-from cgu_domainbed.methods import CGUBayesLearner, CMBRLLearner
-from cgu_domainbed.methods.learner import Problem
-from cgu_domainbed.settings import Settings
+
+FLIPS = (0.9, 0.5, 0.1)
 
 
-def compare(digits: Digits, rows: int, pixel_noise: float, seed: int) -> list[float]:
-    """Accuracy on the reversed domain of CGU-Bayes and of CMBRL, and the share of graphs with a cut."""
-    *training, (x_test, y_test) = arjovsky_domains(digits, seed, (rows, rows, 10_000), pixel_noise)
-    x, y = (np.concatenate(parts) for parts in zip(*training, strict=True))
-    domain = np.arange(2 * rows) // rows
-    problem = Problem(x.shape[1:], Categorical(2), 2)
-    bayes, single = CGUBayesLearner(problem, Settings(), seed), CMBRLLearner(problem, Settings(), seed)
-    single.reuse_first_stage(bayes.fit(x, y, domain))
+def accuracies(digits: Digits, rows: int, pixel_noise: float, seed: int, oracle: bool) -> list[float]:
+    """One for each flip. The oracle gets each digit in one grey channel, with as much noise a pixel."""
+    *training, (x_test, y_test) = arjovsky_domains(digits, seed, (rows, rows, 10_000))
+    (x, y, domain), rng = stacked(training), np.random.default_rng([seed, 1])
+
+    def shown(images: np.ndarray) -> np.ndarray:
+        images = images.sum(1, keepdims=True) if oracle else images
+        return images + pixel_noise**0.5 * rng.standard_normal(images.shape, dtype=np.float32)
+
+    settings: dict[str, Any] = {"cut": "none", "align": False} if oracle else {}
+    model = CGUBayesClassifier(random_state=seed, verbose=False, **settings).fit(shown(x), y, domain)
     scores = []
-    for learner in (bayes, single.fit(x, y, domain)):
-        logits = torch.cat([learner.predict(part).parameters for part in torch.tensor(x_test).split(256)])
-        scores.append(float((logits.argmax(1).numpy() == y_test).mean()))
-    return [*scores, float(bayes.cuts.any(1).float().mean())]
+    for flip in FLIPS:
+        is_red = y_test.astype(bool) ^ (rng.random(len(y_test)) < flip)
+        channels = np.stack([is_red, ~is_red], 1)[:, :, None, None]
+        scores.append(model.score(shown(channels * x_test.sum(1, keepdims=True)), y_test))
+    return scores
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", default="data")
-    parser.add_argument("--rows", type=int, default=2000, help="training rows a domain")
+    parser.add_argument("--rows", type=int, default=25_000, help="training rows a domain")
     parser.add_argument("--pixel-noise", type=float, default=0.0, help="a variance")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[30, 31, 32])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203, 204, 205])
+    parser.add_argument("--oracle", action="store_true", help="train and test on grey digits")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     digits = read_mnist(args.data_dir)
-    print("| Rows | Noise | Seed | CGU-Bayes | CMBRL | Graphs with a cut |\n" + "|---" * 6 + "|")
+    print(f"| Rows | Noise | Seed | {' | '.join(f'Flip {flip}' for flip in FLIPS)} |\n" + "|---" * 6 + "|")
     for seed in args.seeds:
-        cells = " | ".join(
-            f"{100 * value:.1f}" for value in compare(digits, args.rows, args.pixel_noise, seed)
-        )
+        scores = accuracies(digits, args.rows, args.pixel_noise, seed, args.oracle)
+        cells = " | ".join(f"{100 * score:.1f}" for score in scores)
         print(f"| {args.rows} | {args.pixel_noise} | {seed} | {cells} |", flush=True)
 
 

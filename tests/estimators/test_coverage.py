@@ -73,7 +73,7 @@ def test_one_domain_cannot_be_calibrated(estimator):
     with pytest.warns(OneDomainWarning):
         model = estimator(**QUICK).fit(x, x[:, 0] > 0)
     ask = model.predict_set if estimator is CGUBayesClassifier else model.predict_interval
-    with pytest.raises(InputError, match="cannot be calibrated.*one domain"):
+    with pytest.raises(InputError, match=r"cannot be calibrated.*one domain"):
         ask(x, new_domain=True)
     with pytest.raises(InputError, match="between 0 and 1"):
         ask(x, 90)
