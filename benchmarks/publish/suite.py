@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.suite.__main__ import PROBLEMS
 from benchmarks.suite.ordinary import PROBLEMS as ORDINARY
 
 COLUMNS = {
@@ -49,7 +50,76 @@ def ordinary(records: Path) -> list[list[str]]:
         rows.append(
             [name, str(len(fits)), *means, *(f"{fits[key].sum():.0f}" for key in ("cuts", "release_cuts"))]
         )
-    return rows
+    overall = _geometric_mean(runs.groupby(runs["problem"].str.partition(",")[0])[models].mean())
+    return [*rows, ["Geometric mean", "", *(f"{mean:.3f}" for mean in overall), "", ""]]
 
 
-TABLES = {"suite-shortcuts": with_a_shortcut, "suite-ordinary": ordinary}
+def _geometric_mean(table: pd.DataFrame) -> pd.Series:
+    return table.prod(skipna=False) ** (1 / len(table))
+
+
+def _figures(records: Path, model: str) -> pd.DataFrame:
+    """One model's lines, with the splits of a real table under its name."""
+    lines = pd.read_json(records / "suite.jsonl", lines=True).query(f"model == '{model}'")
+    order = {name: place for place, name in enumerate(PROBLEMS)}
+    lines = lines.sort_values("problem", key=lambda names: names.map(order))
+    is_ordinary = lines["problem"].isin(ORDINARY)
+    data = lines["problem"].str.partition(",")[0].where(is_ordinary, lines["problem"])
+    return lines.assign(data=data, is_ordinary=is_ordinary)
+
+
+def _cells(table: pd.DataFrame, formats: dict[str, tuple[str, str]]) -> list[list[str]]:
+    """`formats` gives each column's heading and format."""
+    rows = [
+        [str(name), *(format(row[key], form) for key, (_, form) in formats.items())]
+        for name, row in table.iterrows()
+    ]
+    return [["Data", *(heading for heading, _ in formats.values())], *rows]
+
+
+WEIGHTS = {
+    "no_weights": ("No weights", ".3f"),
+    "paper_weights": ("The paper's", ".3f"),
+    "error": ("Ours", ".3f"),
+}
+
+
+def weights(records: Path) -> list[list[str]]:
+    lines = _figures(records, "ours")
+    table = lines.groupby("data", sort=False)[list(WEIGHTS)].mean()
+    table.loc["Ordinary data, geometric mean"] = _geometric_mean(
+        table.loc[lines["data"][lines["is_ordinary"]].unique()]
+    )
+    return _cells(table, WEIGHTS)
+
+
+def broken(records: Path) -> list[list[str]]:
+    shares = {"flagged": "Flagged", "named": "Named first", "flagged_at_home": "Flagged at home"}
+    lines = _figures(records, "broken")
+    groups = lines.assign(ratio=lines["error"] / lines["without"]).groupby("data", sort=False)
+    table = groups[[*WEIGHTS, "without", *shares]].mean().assign(ratio=groups["ratio"].max())
+    formats = WEIGHTS | {"without": ("Trained without it", ".3f"), "ratio": ("Worst split's ratio", ".2f")}
+    return _cells(table, formats | {key: (heading, ".1%") for key, heading in shares.items()})
+
+
+def cover(records: Path) -> list[list[str]]:
+    formats = {
+        "plain_cover": ("Ordinary cover", ".1%"),
+        "plain_size": ("Size", ".2f"),
+        "new_cover": ("New-domain cover", ".1%"),
+        "new_size": ("Size", ".2f"),
+        "flagged": ("Rows flagged", ".1%"),
+    }
+    lines = _figures(records, "ours").query("is_ordinary")
+    rows = _cells(lines.groupby("data", sort=False)[list(formats)].mean(), formats)
+    means = ("" if "size" in key else f"{lines[key].mean():.1%}" for key in formats)
+    return [*rows, ["Mean over the splits", *means]]
+
+
+TABLES = {
+    "suite-shortcuts": with_a_shortcut,
+    "suite-ordinary": ordinary,
+    "suite-weights": weights,
+    "suite-broken": broken,
+    "suite-cover": cover,
+}

@@ -21,6 +21,8 @@ LATER_DEPARTURES = {
     "cut": "evidence",
     "scale_alpha": True,
     "refine_heads": True,
+    "blend": True,
+    "weighting": "fit",
 }
 STAGES = {
     "collect": "Encoding",
@@ -94,8 +96,7 @@ def _weights(split: Split, learner: CGUBayesLearner, recipe: str) -> Lines:
     if learner.settings.resolved("scale_alpha"):
         uncertainty = uncertainty / group.typical_uncertainty
     with torch.no_grad():
-        z = learner.aligned(learner.ivae.encode(x)[0])
-        centres = group.centres(z, z)
+        centres = learner.centres(*learner.encoded(x), learner.thumbnails(x))
 
     def mixed(n_graphs: int, weighting: str, alpha: float = 1.0) -> tuple[float, float]:
         eligible = group.informative & (torch.arange(group.n_heads) < n_graphs)

@@ -11,6 +11,7 @@ from cgu_domainbed.heads.training import MOST_VALIDATION_ROWS, Task
 
 # Least squares gives a direction; a logit needs a length too.
 GAINS = 2 ** torch.arange(-1, 6, 0.25)
+MOST_UNKNOWNS = 4096  # With more inputs, at most this many rows are used. Time grows with the cube.
 FAINT = 0.05  # Input noise under which single precision would show in the solution.
 
 
@@ -26,13 +27,16 @@ def solve_heads_for(task: Task, input_noises: Sequence[float]) -> list[BatchedHe
     """
     likelihood, marginal, size = task.likelihood, task.marginal, task.likelihood.size
     x = task.inputs.double() if min(input_noises) < FAINT else task.inputs
-    gram = x.T @ x if x.shape[1] <= len(x) else None
+    gram = x.T @ x if x.shape[1] <= min(len(x), MOST_UNKNOWNS) else None
     batches = [BatchedHeads(task.masks, 0, marginal).requires_grad_(False) for _ in input_noises]
     starts = marginal.expand(*task.held_out.shape, -1) if task.offsets is None else task.offsets
     for head, (seen, trained) in enumerate(zip(task.masks.bool(), task.trained.T, strict=True)):
         left = (task.y - likelihood.mean(starts[:, head])).to(x.dtype)
         judged = task.held_out[:, head].nonzero()[:MOST_VALIDATION_ROWS, 0]
-        solutions = _ridges(x, left, seen, trained | ~trained.any(), input_noises, gram)
+        kept = trained | ~trained.any()
+        if gram is None:
+            kept &= kept.cumsum(0) <= MOST_UNKNOWNS
+        solutions = _ridges(x, left, seen, kept, input_noises, gram)
         for heads, (weight, level) in zip(batches, solutions, strict=True):
             heads.linear[head, :size, seen], level = (
                 weight.T.float(),
