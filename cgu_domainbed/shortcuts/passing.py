@@ -69,7 +69,8 @@ def _is_mended(candidate: Candidate, test: str, everything: Evidence) -> bool:
         return False
     shift, before = getattr(evidence, test), whole.size if whole.is_detected else whole.largest_size / 2
     if view.explains_away:
-        return shift.size < before / 2  # Nothing is hidden from the probe, so no noise drowns the shift.
+        # Nothing is hidden from the probe, so no noise drowns the shift, and its measured size will do.
+        return shift.size < min(before / 2, COARSEST)
     is_halved = shift.largest_size < min(before / 2, COARSEST)
     if is_halved and view.kind == "clumps":
         return True

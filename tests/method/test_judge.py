@@ -1,5 +1,7 @@
 """The search for a stable view, on problems whose graph is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,10 @@ from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cut import by_evidence
+from cgu_domainbed.shortcuts.invariance import ChiSquare, Shift
+from cgu_domainbed.shortcuts.passing import Candidate, passing
 from cgu_domainbed.shortcuts.search import Knowledge, search
+from cgu_domainbed.shortcuts.views import View
 
 
 def decide(x, y, domain, causes=(), columns=None):
@@ -196,3 +201,13 @@ def test_doubt_shows_as_heads_that_differ():
     shares = [float((axes == cut).all(1).float().mean()) for cut in decision.cuts]
     assert shares == pytest.approx([each.support for each in decision.judgement.stable], abs=0.011)
     assert sum(share > 0.15 for share in shares) == 3
+
+
+@pytest.mark.parametrize(("size_left", "passes"), [(0.5, True), (4.0, False)])
+def test_a_factor_that_leaves_a_coarse_shift_does_not_pass_however_much_it_removes(size_left, passes):
+    def evidence(size):
+        shift = Shift(ChiSquare(10 + 50 * size, 10), errors=50)
+        return SimpleNamespace(target=shift, link=shift, interaction=shift, signal=0.9, noise=0.1)
+
+    view = View("clumps", np.eye(4)[:1], explains_away=True)
+    assert bool(passing([Candidate(view, evidence(size_left))], evidence(40), "target")) == passes
