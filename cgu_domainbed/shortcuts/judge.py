@@ -58,8 +58,7 @@ def judge(
         if (key := view.patterns.tobytes()) not in examined:
             factor = view.levels[rows] if view.explains_away and view.levels is not None else None
             evidence = Evidence(sample, view.of(sample.z), factor)
-            share = FAIR_SHARE if factor is None else FAIR_SHARE_BESIDE_A_FACTOR
-            examined[key] = _signal_within_reach(evidence) > share * everything.signal > 0
+            examined[key] = _keeps_a_fair_share(evidence, everything.signal)
             fair.extend([Candidate(view, evidence)] if examined[key] else [])
         return examined[key]
 
@@ -73,11 +72,12 @@ def judge(
     return Judgement("cut" if stable else _without_a_cut(everything), everything, stable, len(examined))
 
 
-def _signal_within_reach(evidence: Evidence) -> float:
+def _keeps_a_fair_share(evidence: Evidence, whole: float) -> bool:
     """Beside a factor the probe has two slopes a latent, and each costs it about one row's signal."""
     if evidence.factor is None or evidence.signal_z < SOME_SIGNAL:
-        return evidence.signal
-    return evidence.signal + 2 * evidence.values.shape[1] / len(evidence.sample)
+        return evidence.signal > FAIR_SHARE * whole > 0
+    within_reach = evidence.signal + 2 * evidence.values.shape[1] / len(evidence.sample)
+    return within_reach > FAIR_SHARE_BESIDE_A_FACTOR * whole > 0
 
 
 def _is_blind(everything: Evidence) -> bool:
