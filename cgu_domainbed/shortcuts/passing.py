@@ -70,7 +70,11 @@ def _is_mended(candidate: Candidate, test: str, everything: Evidence) -> bool:
     shift, before = getattr(evidence, test), whole.size if whole.is_detected else whole.largest_size / 2
     if view.explains_away:
         # Nothing is hidden from the probe, so no noise drowns the shift, and its measured size will do.
-        return shift.size < min(before / 2, COARSEST)
+        # A clump that is merely a class can pass that, but leaves the interaction where it was.
+        interaction = everything.interaction
+        return shift.size < min(before / 2, COARSEST) and not (
+            interaction.is_significant and evidence.interaction.size > interaction.size / 2
+        )
     is_halved = shift.largest_size < min(before / 2, COARSEST)
     if is_halved and view.kind == "clumps":
         return True

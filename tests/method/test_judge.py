@@ -203,11 +203,11 @@ def test_doubt_shows_as_heads_that_differ():
     assert sum(share > 0.15 for share in shares) == 3
 
 
-@pytest.mark.parametrize(("size_left", "passes"), [(0.5, True), (4.0, False)])
-def test_a_factor_that_leaves_a_coarse_shift_does_not_pass_however_much_it_removes(size_left, passes):
-    def evidence(size):
-        shift = Shift(ChiSquare(10 + 50 * size, 10), errors=50)
-        return SimpleNamespace(target=shift, link=shift, interaction=shift, signal=0.9, noise=0.1)
+@pytest.mark.parametrize(("link", "interaction", "passes"), [(0.5, 1, True), (4, 1, False), (0.5, 36, False)])
+def test_a_factor_must_leave_no_coarse_shift_and_take_the_interaction_with_it(link, interaction, passes):
+    def evidence(*sizes):
+        shift, crossed = (Shift(ChiSquare(10 + 50 * size, 10), errors=50) for size in sizes)
+        return SimpleNamespace(target=shift, link=shift, interaction=crossed, signal=0.9, noise=0.1)
 
     view = View("clumps", np.eye(4)[:1], explains_away=True)
-    assert bool(passing([Candidate(view, evidence(size_left))], evidence(40), "target")) == passes
+    assert bool(passing([Candidate(view, evidence(link, interaction))], evidence(40, 40), "target")) == passes
