@@ -10,7 +10,6 @@ from benchmarks.suite.ordinary import PROBLEMS as ORDINARY
 COLUMNS = {
     "linear": "Linear",
     "boosting": "Boosting",
-    "uncut": "No cut",
     "release": "Commit 4c3dfb0",
     "ours": "CGU-Bayes",
     "reference": "Reference",
@@ -23,9 +22,7 @@ def _runs(records: Path) -> pd.DataFrame:
     lines = pd.concat([before.assign(model="release"), now]).set_index(["problem", "seed", "model"])
     order = lines.index.droplevel("model").unique()
     runs, cuts = (lines[column].astype(float).unstack().loc[order] for column in ("error", "cut"))
-    runs = runs.reindex(columns=list(COLUMNS))
-    # Where nothing is cut the two are one model, which is fitted once.
-    runs["uncut"] = runs["uncut"].where(cuts["ours"] == 1, runs["ours"])
+    runs = runs.reindex(columns=list(COLUMNS)).dropna(subset="ours")
     return runs.assign(cuts=cuts["ours"], release_cuts=cuts["release"]).reset_index()
 
 
