@@ -114,7 +114,7 @@ class FeatureBlend(Blend):
         variance, self.centre = torch.var_mean(features, 0, correction=0)
         self.scale = variance.mean().sqrt().clamp_min(1e-6)
         masks = torch.ones(len(task.masks), len(self.centre), dtype=torch.bool)
-        return replace(task, inputs=(features - self.centre).div_(self.scale), masks=masks, draw=None)
+        return replace(task, inputs=(features - self.centre).div_(self.scale), masks=masks)
 
 
 class ImageBlend(FeatureBlend):

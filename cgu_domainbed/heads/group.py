@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from cgu_domainbed.heads.coverage import FEWEST_ROWS
 from cgu_domainbed.heads.network import BatchedHeads
 from cgu_domainbed.heads.uncertainty import epistemic_uncertainty
 from cgu_domainbed.likelihoods import Likelihood
@@ -67,7 +68,7 @@ class HeadGroup(nn.Module):
         # A head that ignores its input has no uncertainty, and would get the top weight.
         self.informative = epistemic_uncertainty(self.likelihood, centres.transpose(0, 1)) > KNOWS_NOTHING
         rows = held_out.any(1)
-        if rows.sum() >= 20:
+        if rows.sum() >= FEWEST_ROWS:
             unseen = self.likelihood.mix(centres[rows], held_out[rows] / held_out[rows].sum(1, keepdim=True))
             self.heads.bias.add_(self.likelihood.calibration(unseen, y[rows])[:, None])
 

@@ -37,11 +37,9 @@ def solve_heads_for(task: Task, input_noises: Sequence[float]) -> list[BatchedHe
         if gram is None:
             kept &= kept.cumsum(0) <= MOST_UNKNOWNS
         solutions = _ridges(x, left, seen, kept, input_noises, gram)
-        for heads, (weight, level) in zip(batches, solutions, strict=True):
-            heads.linear[head, :size, seen], level = (
-                weight.T.float(),
-                F.pad(level, (0, len(marginal) - size)).float(),
-            )
+        for heads, (weight, intercept) in zip(batches, solutions, strict=True):
+            heads.linear[head, :size, seen] = weight.T.float()
+            level = F.pad(intercept, (0, len(marginal) - size)).float()
             moves = task.inputs[judged] @ heads.linear[head].T + level
             gain = _best_gain(task, moves, starts[judged, head], task.y[judged])
             heads.linear[head] *= gain

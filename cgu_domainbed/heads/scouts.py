@@ -1,6 +1,7 @@
 """Scouts: extra heads that each leave some training domains out, to show how a head fares in a new one."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -32,9 +33,13 @@ class Exam:
     n_units: float
     """How much evidence it holds, in domains."""
 
-    @property
+    @cached_property
     def n_groups(self) -> int:
         return len(self.group.unique())
+
+    @cached_property
+    def row_weights(self) -> Tensor:
+        return 1 / (self.n_groups * self.group.bincount()[self.group])
 
     @torch.no_grad()
     def answers(self, heads: nn.Module, inputs: Tensor) -> Tensor:
@@ -50,7 +55,7 @@ class Exam:
             losses = self.likelihood.nll(fits, self.y)
         else:
             losses = (self.likelihood.mean(fits) - self.y).square().sum(1)
-        return (1 / (self.n_groups * self.group.bincount()[self.group])) @ losses
+        return self.row_weights @ losses
 
 
 @dataclass(frozen=True)
