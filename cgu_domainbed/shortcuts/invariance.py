@@ -23,6 +23,8 @@ from cgu_domainbed.shortcuts.sample import (
 
 SIGNIFICANT = 3.0
 """Standard deviations. Many views are tried, so one false alarm in twenty would be too many."""
+DOUBTFUL = SIGNIFICANT - 1
+"""Standard deviations, at which a view is as likely unstable as not."""
 FEWEST_ERRORS = 10
 """With fewer, a test of p(y | view) mostly measures the probe's own misfit."""
 # The coordinates most linked to y that are tested for a change of slope, and that the probe bends.
@@ -44,6 +46,9 @@ class ChiSquare(NamedTuple):
         return float((np.cbrt(self.value / mean) - 1 + variance) / np.sqrt(variance))
 
 
+NOTHING = ChiSquare(0.0, 0)
+
+
 @dataclass(frozen=True)
 class Shift:
     """A test's statistics, and how much there was for it to work on."""
@@ -53,14 +58,20 @@ class Shift:
     """The squared error in y of each row, summed over the rows as far as their domain is in doubt."""
     focused: tuple[ChiSquare, ...] = ()
     """Parts of `broad` where a shortcut shows most, undiluted by the rest."""
+    foreseen: ChiSquare = NOTHING
+    """The part along a factor. It is found without the domains, so a doubt is enough."""
+
+    @property
+    def parts(self) -> list[ChiSquare]:
+        return [self.broad, *self.focused, *[self.foreseen] * (self.foreseen.degrees > 0)]
 
     def z(self, tolerated: float = 0.0) -> float:
         """How many standard deviations a statistic lies above what a tolerated `size` would give."""
-        return max(each.z(tolerated * self.errors) for each in (self.broad, *self.focused))
+        return max(each.z(tolerated * self.errors) for each in self.parts)
 
     @property
     def is_significant(self) -> bool:
-        return self.z() >= SIGNIFICANT
+        return self.z() >= SIGNIFICANT or self.foreseen.z(0) >= DOUBTFUL
 
     @property
     def is_detected(self) -> bool:
@@ -69,7 +80,7 @@ class Shift:
     @property
     def size(self) -> float:
         """The statistic's excess for each error: an effect size, which does not grow with the rows."""
-        excess = max(each.value - each.degrees for each in (self.broad, *self.focused))
+        excess = max(each.value - each.degrees for each in self.parts)
         return max(excess, 0) / max(self.errors, 1e-6)
 
     @property
@@ -207,13 +218,23 @@ class Evidence:
         broad = ChiSquare(sum(block.value for block in blocks), sum(block.degrees for block in blocks))
         # A shortcut makes the pooled prediction too bold in some domains and too timid in others.
         boldness = (fit.residuals * standardised(fit.scores)).sum(1, keepdims=True)
-        focused = [
+        focused = (
             _zero_mean_test(boldness, residuals, domains, with_levels=False),
             _sharpest_coordinate(residuals, coordinates, domains),
-        ]
-        if self.splits:
-            focused.append(_sharpest_coordinate(residuals, centred(np.column_stack(self.splits)), domains))
-        return Shift(broad, self._errors(fit, level), tuple(focused))
+        )
+        return Shift(broad, self._errors(fit, level), focused, self._along_splits)
+
+    @cached_property
+    def _along_splits(self) -> ChiSquare:
+        if not self.splits:
+            return NOTHING
+        splits, cells = centred(np.column_stack(self.splits)), one_hot(self.sample.domain)
+        residuals, domains = self._fit_within_domains.residuals, self.domain_fit.residuals
+        if self.domain_fit.signal <= 0:
+            # The latents do not tell the domain, so they confound nothing, and would only add noise.
+            residuals = without(self.sample.y, orthonormal(np.hstack([splits, cells])))
+            domains = centred(cells)
+        return _sharpest_coordinate(residuals[:, int(self.sample.discrete) :], splits, orthonormal(domains).T)
 
     def _errors(self, fit: Fit, level: bool) -> float:
         errors, domains = np.square(fit.residuals).sum(1), self.domain_fit.residuals

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from cgu_domainbed.shortcuts.invariance import Evidence, Shift
-from cgu_domainbed.shortcuts.passing import COARSEST, DOUBTFUL, Candidate, Stable, passing
+from cgu_domainbed.shortcuts.invariance import DOUBTFUL, Evidence, Shift
+from cgu_domainbed.shortcuts.passing import COARSEST, Candidate, Stable, passing
 from cgu_domainbed.shortcuts.preference import NEARLY_ALL, preferred
 from cgu_domainbed.shortcuts.sample import Sample
 from cgu_domainbed.shortcuts.views import View

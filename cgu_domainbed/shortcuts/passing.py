@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 from scipy.special import ndtr
 
-from cgu_domainbed.shortcuts.invariance import SIGNIFICANT, Evidence
+from cgu_domainbed.shortcuts.invariance import DOUBTFUL, SIGNIFICANT, Evidence
 from cgu_domainbed.shortcuts.views import View
 
 COARSEST = 1.0
 """The size of a shift that a test must rule out, to mean anything."""
-DOUBTFUL = SIGNIFICANT - 1
-"""Standard deviations, at which a view is as likely unstable as not."""
 REMNANT, TRACE = 0.25, 0.005
 """Real data always shift a little, so this much may stay: of the link's shift, and of the interaction."""
 

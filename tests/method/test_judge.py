@@ -137,7 +137,7 @@ def coloured_latents(seed, flips, shape_signal):
 
 @pytest.mark.parametrize(
     ("flips", "shape_signal", "fewest", "most"),
-    [((0.1, 0.2), 0.9, 18, 30), ((0.15, 0.15), 0.9, 0, 0), ((0.1, 0.3), 0.0, 0, 6)],
+    [((0.1, 0.2), 0.9, 26, 30), ((0.15, 0.15), 0.9, 0, 2), ((0.1, 0.3), 0.0, 0, 6)],
     ids=["a shortcut", "a stable factor", "nothing else predicts"],
 )
 def test_a_factor_of_learnt_latents_is_judged_on_few_rows(flips, shape_signal, fewest, most):

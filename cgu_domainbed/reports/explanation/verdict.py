@@ -7,13 +7,14 @@ from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation import outcome
 from cgu_domainbed.reports.explanation.blocks import Block, Table, counted
 from cgu_domainbed.reports.explanation.subject import Subject
-from cgu_domainbed.shortcuts.invariance import FEWEST_ERRORS, SIGNIFICANT
+from cgu_domainbed.shortcuts.invariance import DOUBTFUL, FEWEST_ERRORS, SIGNIFICANT
 
 _TESTS = {"target": "p(y | set)", "inputs": "p(set | y)"}
 _LEGEND = (
     "The test of p(y | set) asks whether the target's residuals depend on the domain, and that of p(set | y) "
-    f"whether the set does, given the target. A z of {SIGNIFICANT:g} or more is a significant shift. Its "
-    "size is an effect size, which does not grow with the rows."
+    f"whether the set does, given the target. A z of {SIGNIFICANT:g} or more is a significant shift, "
+    f"and so is {DOUBTFUL:g} along a two-valued factor of learnt latents. Its size is an effect size, "
+    "which does not grow with the rows."
 )
 
 
