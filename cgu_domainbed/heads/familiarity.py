@@ -8,6 +8,7 @@ from torch import Tensor, nn
 # All lengths are in standard deviations.
 FLAGGED_SHARE = 0.012  # Of the training rows, at most.
 LEAST_LIMIT = 3.5  # A Gaussian input passes it in one row of 2,000.
+LEAST_FAULT = 3.0  # Beyond the usual error of what the others predict. Real causes do move by less.
 LEAST_SPREAD = 0.1  # Of an input given the others, so that rounding in a sum of columns is no misfit.
 MOST_FAULTS = 4  # Inputs of one row that the others can stand in for.
 N_FOLDS = 3
@@ -65,7 +66,8 @@ class Familiarity(nn.Module):
         if rows.any():
             errors = self._errors(z[rows].double())
             score[rows] = score[rows].maximum(_ratio(errors.float(), residual))
-            fault[rows] = _ratio(errors.float(), residual.clamp_min(LEAST_LIMIT))
+            least_fault = LEAST_FAULT + self.precision.diagonal().rsqrt()
+            fault[rows] = _ratio(errors.float(), residual.maximum(least_fault))
             mended = (z[rows] - errors).float()
             stand_in[rows] = mended.clamp(-own[0], own[1])  # In case there are more faults.
         return Misfit(score, fault, stand_in)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from cgu_domainbed.likelihoods import Likelihood
 
-# At α = 1, a stand-in takes half of a head's weight at 1.16 times a column's limit, and 97% at 1.43 times.
-STEEPNESS, STAND_IN = 16, 0.1
+# At α = 1, a stand-in takes half of a head's weight at 1.04 times a column's limit, and 97% at 1.1 times.
+# A head that reads a gross error is so far out that even a small weight would spoil the mixture.
+STEEPNESS, STAND_IN = 64, 0.1
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,20 @@ def test_broken_columns_are_named_and_done_without(model, shifts):
     np.testing.assert_allclose(model.uncertainty(broken).weights.sum(1), 1, rtol=1e-5)
 
 
+def test_a_broken_column_with_a_heavy_tail_is_done_without():
+    rng = np.random.default_rng(0)
+    z = torch.tensor(rng.lognormal(sigma=0.45, size=(6000, 3))).float()
+    z = (z - z.mean(0)) / z.std(0)
+    familiarity, everything = Familiarity(3), torch.ones(3, dtype=torch.bool)
+    familiarity.fit(z, everything, everything)
+
+    def own_weight(rows):
+        return fit_weights(familiarity(rows).fault, everything[None], everything[:1], alpha=1)[0].mean()
+
+    assert familiarity.limits[1, 1, 0] > 3.9
+    assert own_weight(z + torch.tensor([6, 0, 0])) < 0.02 and own_weight(z) > 0.98
+
+
 def test_the_papers_weights_follow_the_broken_column():
     frame, y = table(500, 0)
     model = CGUBayesRegressor(method="CMBRL", weighting="exponential", **QUICK).fit(frame, y, frame.index % 2)
