@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cgu_domainbed.encoders.filter_bank import FilterBank
+from cgu_domainbed.encoders.roots import Roots
 from cgu_domainbed.heads.group import HeadGroup
 from cgu_domainbed.heads.intervention import Training, rebalance
 from cgu_domainbed.heads.ridge import solve_heads_for
@@ -91,42 +92,32 @@ class Blend(nn.Module):
 
 
 class FeatureBlend(Blend):
-    """Beside learnt latents, the linear learner reads the standardised inputs, which hold what they lost."""
+    """Beside learnt latents, the linear learner reads a `bank` of features, which hold what they lost."""
 
     penalties = (0.3, 1.0, 3.0)
 
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, likelihood: Likelihood, n_heads: int, n_latents: int, n_inputs: int) -> None:
-        super().__init__(likelihood, n_heads, n_latents, n_inputs, trees=False)
-        self.register_buffer("centre", torch.zeros(n_inputs))
+    def __init__(
+        self, likelihood: Likelihood, n_heads: int, n_latents: int, bank: FilterBank | Roots
+    ) -> None:
+        super().__init__(likelihood, n_heads, n_latents, bank.n_outputs, trees=False)
+        self.bank = bank
+        self.register_buffer("centre", torch.zeros(bank.n_outputs))
         self.register_buffer("scale", torch.tensor(1.0))
 
-    def features(self, plain: Tensor) -> Tensor:
-        return plain
+    @property
+    def reads_thumbnails(self) -> bool:
+        return isinstance(self.bank, FilterBank)
 
     def inputs(self, z: Tensor, plain: Tensor) -> Tensor:
-        return self.features(plain).sub(self.centre).div_(self.scale)
-
-    def linear_task(self, task: Task, plain: Tensor, noise: Noise) -> Task:
-        features = self.features(plain)
-        variance, self.centre = torch.var_mean(features, 0, correction=0)
-        self.scale = variance.mean().sqrt().clamp_min(1e-6)
-        masks = torch.ones(len(task.masks), len(self.centre), dtype=torch.bool)
-        return replace(task, inputs=(features - self.centre).div_(self.scale), masks=masks)
-
-
-class ImageBlend(FeatureBlend):
-    """For images, it reads convolutional features of their thumbnails."""
-
-    def __init__(self, likelihood: Likelihood, n_heads: int, n_latents: int) -> None:
-        super().__init__(likelihood, n_heads, n_latents, FilterBank.n_outputs)
-        self.bank = FilterBank()
-
-    def features(self, plain: Tensor) -> Tensor:
-        return self.bank(plain)
+        return self.bank(plain).sub_(self.centre).div_(self.scale)
 
     def linear_task(self, task: Task, plain: Tensor, noise: Noise) -> Task:
         self.bank.fit(plain, noise)
-        return super().linear_task(task, plain, noise)
+        features = self.bank(plain)
+        variance, self.centre = torch.var_mean(features, 0, correction=0)
+        self.scale = variance.mean().sqrt().clamp_min(1e-6)
+        masks = torch.ones(len(task.masks), len(self.centre), dtype=torch.bool)
+        return replace(task, inputs=features.sub_(self.centre).div_(self.scale), masks=masks)

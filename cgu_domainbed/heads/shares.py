@@ -4,6 +4,7 @@ from itertools import product
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cgu_domainbed.heads.scouts import Exam
 
@@ -35,7 +36,11 @@ def best_shares(exam: Exam, answers: list[Tensor], prior: Tensor) -> Tensor:
 
 
 def even_shares(exam: Exam, answers: list[Tensor]) -> Tensor:
-    """Equal shares for the learners that remove nearly as much of a constant's loss as the best does."""
+    """An equal say for the learners that remove nearly as much of a constant's loss as the best does.
+
+    A learner whose logits swing twice as far would have twice the say, so it gets half the share.
+    """
     signals = exam.loss(exam.marginal.expand_as(answers[0])) - losses(exam, answers, torch.eye(len(answers)))
     is_near = signals >= signals.max().minimum(LEAST_SIGNAL * signals.max())
-    return is_near / is_near.sum()
+    swings = torch.stack([fits[:, : exam.likelihood.size].std(0, correction=0).mean() for fits in answers])
+    return F.normalize(is_near / swings.clamp_min(1e-6), 1, dim=0)

@@ -1,6 +1,6 @@
 """A saved learner's description, and the migration of older formats.
 
-A migrated model predicts exactly as it did. So the values below are those of the format that is being left,
+A release's model predicts exactly as it did. So the values below are those of the format that is being left,
 and must not follow today's defaults.
 """
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.problem import Problem
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DESCRIPTION_KEY = "_extra_state"  # torch's name for it in a state dict.
 
 # What None stood for in format 1, under the robust and the paper recipe.
@@ -62,6 +62,8 @@ def migrated(state: dict[str, Tensor]) -> dict[str, Tensor]:
     if description["format_version"] <= 2 and description["method"] in _STAGED_1:
         description["settings"]["blend"], description["as_given"]["blend"] = False, None
         _add_tensors_of_3(state, description)
+    if description["format_version"] == 3 and description["method"] in _STAGED_1:
+        _from_3(state, description)
     return state | {DESCRIPTION_KEY: write_description(description)}
 
 
@@ -103,6 +105,12 @@ def _add_tensors_of_3(state: dict[str, Tensor], description: dict[str, Any]) -> 
             1000, 1 if likelihood.discrete else likelihood.size
         )
         state[f"coverage.{table}.n_units"] = torch.tensor(0)
+
+
+def _from_3(state: dict[str, Tensor], description: dict[str, Any]) -> None:
+    """It took no roots of flat features."""
+    if "blend.centre" in state and len(description["input_shape"]) != 3:
+        state["blend.bank.floor"] = torch.full_like(state["blend.centre"], -torch.inf)
 
 
 def _auto_encoder_1(description: dict[str, Any], is_paper: bool) -> str:

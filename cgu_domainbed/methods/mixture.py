@@ -5,9 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cgu_domainbed.encoders.filter_bank import thumbnails
+from cgu_domainbed.encoders.filter_bank import FilterBank, thumbnails
+from cgu_domainbed.encoders.roots import Roots
 from cgu_domainbed.encoders.scaling import at_least_float32
-from cgu_domainbed.heads.blend import Blend, FeatureBlend, ImageBlend
+from cgu_domainbed.heads.blend import Blend, FeatureBlend
 from cgu_domainbed.heads.coverage import Coverage
 from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
 from cgu_domainbed.heads.familiarity import Familiarity, Misfit
@@ -78,7 +79,7 @@ class MixtureLearner(Learner):
 
     def thumbnails(self, x: Tensor) -> Tensor | None:
         """Standardised, if the heads read them."""
-        if not isinstance(self.blend, ImageBlend):
+        if not (isinstance(self.blend, FeatureBlend) and self.blend.reads_thumbnails):
             return None
         scaler = self.ivae.coder.scaler
         return scaler(scaler.within_reach(thumbnails(at_least_float32(x)).nan_to_num()))
@@ -186,6 +187,5 @@ class MixtureLearner(Learner):
             return Blend(*sizes, coder.n_latents, trees=True)
         if coder.trunk.is_pretrained or not coder.trunk.is_built_in:
             return None
-        if len(self.problem.input_shape) == 3:
-            return ImageBlend(*sizes)
-        return FeatureBlend(*sizes, coder.n_features)
+        are_images = len(self.problem.input_shape) == 3
+        return FeatureBlend(*sizes, FilterBank() if are_images else Roots(coder.n_features))

@@ -1,4 +1,4 @@
-"""What a file says of its settings, and the migration from format 1."""
+"""What a file says of its settings, and the migrations."""
 
 import json
 
@@ -59,6 +59,26 @@ def test_format_1_keeps_its_own_rule_for_auto_and_is_never_hedged(tmp_path):
     for learner in (model.learner_, rebuilt):
         assert learner.predict(far).parameters.equal(trained.predict(far).parameters)
         assert not learner.predict(far).excess.any()
+
+
+@pytest.mark.parametrize(
+    ("version", "settings", "later_tensors"),
+    [
+        (2, {"blend": False, "weighting": "exponential"}, ("familiarity.", "coverage.")),
+        (3, {}, ("blend.bank.",)),
+    ],
+)
+def test_formats_2_and_3_open_and_predict_as_they_did(tmp_path, version, settings, later_tensors):
+    model = fitted(X, encoder="mlp", **settings)
+    state = model.learner_.state_dict()
+    description = read_description(state["_extra_state"]) | {"format_version": version}
+    if version == 2:
+        del description["settings"]["blend"]
+    old = {name: value for name, value in state.items() if not name.startswith(later_tensors)}
+    assert len(old) < len(state)
+    old["_extra_state"] = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
+    torch.save({"model_dict": old}, tmp_path / "old")
+    np.testing.assert_array_equal(load(tmp_path / "old").predict(X).ravel(), model.predict(X))
 
 
 @pytest.mark.parametrize(("recipe", "is_plain"), [("paper", True), ("robust", False)])

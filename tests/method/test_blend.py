@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.encoders.filter_bank import FilterBank, thumbnails
+from cgu_domainbed.encoders.roots import Roots
 from cgu_domainbed.heads.intervention import training_rows
-from cgu_domainbed.heads.scouts import MOST_SCOUTS, Scouted
+from cgu_domainbed.heads.scouts import MOST_SCOUTS, Exam, Scouted
+from cgu_domainbed.heads.shares import even_shares
 from cgu_domainbed.heads.training import Task, held_out_folds
 from cgu_domainbed.heads.trees import grow_trees
 from cgu_domainbed.latent.basis import Basis
@@ -106,6 +108,27 @@ def test_the_filter_bank_survives_blank_images(shape):
     bank, small = FilterBank(), thumbnails(torch.ones(shape))
     bank.fit(small, Noise(0))
     assert bank(small).isfinite().all() and bank(normal(*small.shape)).isfinite().all()
+
+
+def test_roots_undo_squares_and_leave_symmetric_features_alone():
+    even = 1 + normal(3000, 5).clamp(-1, 1) * normal(3000, 5, seed=1).sigmoid()
+    even[0] = 0
+    roots = Roots(5)
+    roots.fit(even.square() - 7, Noise(0))
+    torch.testing.assert_close(roots(even.square() - 7), even, atol=1e-3, rtol=0)
+    assert not roots(torch.full((1, 5), -1e6)).any()
+    for x in (even, normal(3000, 5), normal(3000, 5).gt(1).float(), torch.ones(1, 5)):
+        roots.fit(x, Noise(0))
+        assert roots(x).equal(x)
+
+
+def test_a_bolder_learner_gets_no_more_say_and_a_useless_one_none():
+    likelihood, rows = Categorical(2), torch.arange(1000)
+    y = likelihood.features(rows % 2)
+    exam = Exam(likelihood, rows, torch.ones(1000, 1), y, rows // 500, torch.zeros(2), None, 2)
+    good = 3 * y + 0.3 * normal(1000, 2)
+    shares = even_shares(exam, [3 * good, good, normal(1000, 2, seed=1)])
+    torch.testing.assert_close(shares, torch.tensor([0.25, 0.75, 0]))
 
 
 def test_a_blurred_factors_doubtful_rows_are_not_trained_on():
