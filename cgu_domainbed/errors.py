@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MOST_NAMED = 5
+
 
 class InputError(ValueError):
     """Bad data, file or setting. The message names the cause and the remedy."""
@@ -13,5 +15,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     if nearest := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
-    names = list(by_folded.values())
-    return f"Choose from: {', '.join(names[:60])}{', ...' if len(names) > 60 else ''}."
+    return f"Choose from: {abridged(by_folded.values(), 60)}."
+
+
+def abridged(names: Iterable[str], most: int = MOST_NAMED) -> str:
+    """A list for a message, as in "a, b, ..."."""
+    names = list(names)
+    return ", ".join(names[:most] + ["..."] * (len(names) > most))

@@ -22,7 +22,7 @@ from sklearn.utils.validation import (
 
 from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
 from cgu_domainbed.estimators.structure import Structure
@@ -35,8 +35,8 @@ from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.settings import AllSettings
 
-VALUES_A_BATCH = 2**20
-MOST_NAMED = 8  # Columns in a warning.
+VALUES_A_BATCH, MOST_ROWS_A_BATCH = 2**20, 1024
+VALUES_AN_OUTPUT = 10  # What a class or a target counts for, since every head gives it for every draw.
 
 
 class OneDomainWarning(UserWarning):
@@ -255,7 +255,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     def _batches(self, inputs: Any) -> Iterator[torch.Tensor]:
         """The last batch may be padded with repeated rows."""
-        size = min(max(VALUES_A_BATCH // math.prod(inputs.shape[1:]), 8), 256)
+        values = math.prod(inputs.shape[1:]) + VALUES_AN_OUTPUT * self.learner_.likelihood.n_parameters
+        size = min(max(VALUES_A_BATCH // values, 8), MOST_ROWS_A_BATCH)
         for start in range(0, len(inputs), size):
             rows = np.arange(start, min(start + size, len(inputs)))
             # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
@@ -330,7 +331,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
 def _warn_if_far(excess: torch.Tensor, columns: list[str]) -> None:
     if count := int((excess > FAR).sum()):
-        names = ", ".join([*map(repr, columns[:MOST_NAMED]), *["..."] * (len(columns) > MOST_NAMED)])
+        names = abridged(map(repr, columns), 8)
         warnings.warn(
             f"{count:,} of {len(excess):,} rows lie over {FAR:g} standard deviations outside the training "
             f"range{f' of {names}' if names else ''}. Their predictions are extrapolations, and are given "

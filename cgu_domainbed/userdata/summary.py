@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from cgu_domainbed.errors import MOST_NAMED, abridged
 from cgu_domainbed.estimators import answers
 from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.methods.learner import Learner
-
-MOST_NAMED = 5
 
 
 @dataclass
@@ -43,11 +42,9 @@ class Summary:
             )
         if self.at_fault:
             counts = [f"{name!r} ({count:,})" for name, count in self.at_fault.most_common()]
-            yield f"Columns at fault: {_few(counts)}. Check their units, and any marks for missing cells."
+            yield f"Columns at fault: {abridged(counts)}. Check their units, and any marks for missing cells."
         if self.far:
-            columns = f" of {_few([repr(name) for name in sorted(self.far_columns)])}" * bool(
-                self.far_columns
-            )
+            columns = f" of {abridged(map(repr, sorted(self.far_columns)))}" * bool(self.far_columns)
             yield (
                 f"{'Other rows' if self.flagged else 'Rows'} over {FAR:g} standard deviations outside the "
                 f"training range{columns}: {self._share(self.far)}. Their predictions are extrapolations."
@@ -69,9 +66,7 @@ class Summary:
         if not self.new:
             return f"All rows are from training domains, by {self.domains_in}, and got their {what}."
         if self.domains_in:
-            labels = filter(
-                None, [_few([repr(label) for label in self.new_labels]), "blank" * bool(self.blank)]
-            )
+            labels = filter(None, [abridged(map(repr, self.new_labels)), "blank" * bool(self.blank)])
             which = f"{self._share(self.new)}, where {self.domains_in} is {' or '.join(labels)}"
         else:
             which = "all, as their domains are not known"
@@ -79,7 +74,3 @@ class Summary:
 
     def _share(self, count: int) -> str:
         return f"{count:,} of {self.rows:,} ({count / max(self.rows, 1):.1%})"
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:MOST_NAMED] + ["..."] * (len(names) > MOST_NAMED))
