@@ -1,4 +1,4 @@
-"""Default fits on simulated tables: CPU seconds, their ratio to boosting, rows a second, and memory."""
+"""Default fits on simulated tables and digits: CPU seconds, their ratio to boosting, rows a second, and memory."""
 
 import argparse
 import resource
@@ -11,7 +11,10 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
+from benchmarks.suite.split import stacked
 from cgu_domainbed import CGUBayesClassifier
+from cgu_domainbed.data.coloured_digits import arjovsky_domains
+from cgu_domainbed.data.mnist import read_mnist
 from cgu_domainbed.data.synthetic_tables import simulate_table
 
 
@@ -27,6 +30,10 @@ def features(classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     y, domain = rng.integers(classes, size=20_000), rng.integers(5, size=20_000)
     means = 0.2 * rng.normal(size=(classes, 512)) + 0.1 * rng.normal(size=(5, classes, 512))
     return (means[domain, y] + rng.normal(size=(20_000, 512))).astype(np.float32), y, domain
+
+
+def digits(data_dir: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return stacked(arjovsky_domains(read_mnist(data_dir), 0)[:2])
 
 
 CASES = {
@@ -47,18 +54,21 @@ def seconds(work: Callable[..., object], *data: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="run the cases whose name holds this")
-    only = parser.parse_args().only
+    parser.add_argument("--data-dir", default="data", help="where MNIST is")
+    args = parser.parse_args()
+    cases = CASES | {"50,000 coloured digits": lambda: digits(args.data_dir)}
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     threadpool_limits(1)
     CGUBayesClassifier(verbose=False).fit(*table(200, 6))  # Imports and compiles.
     HistGradientBoostingClassifier().fit(*table(200, 6)[:2])
-    for name in (name for name in CASES if only in name):
-        (x, y, domain), model = CASES[name](), CGUBayesClassifier(random_state=0, verbose=False)
+    for name in (name for name in cases if args.only in name):
+        (x, y, domain), model = cases[name](), CGUBayesClassifier(random_state=0, verbose=False)
         fit, speed = seconds(model.fit, x, y, domain), len(x) / seconds(model.predict, x)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # So far, in gigabytes.
         # Boosting grows a tree for each class, which would take long to little purpose.
-        ratio = f"{fit / seconds(HistGradientBoostingClassifier().fit, x, y):.0f}" if y.max() == 1 else ""
+        is_compared = y.max() == 1 and x.ndim == 2
+        ratio = f"{fit / seconds(HistGradientBoostingClassifier().fit, x, y):.0f}" if is_compared else ""
         print(f"| {name} | {fit:.1f} | {ratio} | {speed:,.0f} | {peak:.1f} |", flush=True)
 
 
