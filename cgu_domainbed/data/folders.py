@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cgu_domainbed.data.images import is_image_name
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, abridged
 
 _CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini"})
 
@@ -36,7 +36,7 @@ def scan_folders(folder: str | Path) -> ImageFolders:
         raise InputError(f"{root} has no class folders inside domain folders. {layout}")
     classes = sorted(set().union(*classes_of.values()))
     gaps = [
-        f"{domain} lacks {', '.join(missing[:8])}{', ...' if len(missing) > 8 else ''}"
+        f"{domain} lacks {abridged(missing, 8)}"
         for domain, present in classes_of.items()
         if (missing := sorted(set(classes).difference(present)))
     ]

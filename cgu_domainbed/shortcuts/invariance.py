@@ -71,7 +71,11 @@ class Shift:
 
     @property
     def is_significant(self) -> bool:
-        return self.z() >= SIGNIFICANT or self.foreseen.z(0) >= DOUBTFUL
+        return self.z() >= SIGNIFICANT or self.is_foreseen
+
+    @property
+    def is_foreseen(self) -> bool:
+        return self.foreseen.z(0) >= DOUBTFUL
 
     @property
     def is_detected(self) -> bool:

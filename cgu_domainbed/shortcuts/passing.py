@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtr
 
-from cgu_domainbed.shortcuts.invariance import DOUBTFUL, SIGNIFICANT, Evidence
+from cgu_domainbed.shortcuts.invariance import DOUBTFUL, SIGNIFICANT, Evidence, Shift
 from cgu_domainbed.shortcuts.views import View
 
 COARSEST = 1.0
@@ -62,17 +62,12 @@ def _is_clean(candidate: Candidate, everything: Evidence) -> bool:
 def _is_mended(candidate: Candidate, test: str, everything: Evidence) -> bool:
     """Is half of the shift in all the latents ruled out, by the test or else by the interaction?"""
     view, evidence = candidate.view, candidate.evidence
-    whole = getattr(everything, "link" if view.explains_away else test)
-    if test == "inputs" and (view.explains_away or not whole.is_detected):
-        return False
-    shift, before = getattr(evidence, test), whole.size if whole.is_detected else whole.largest_size / 2
     if view.explains_away:
-        # Nothing is hidden from the probe, so no noise drowns the shift, and its measured size will do.
-        # A clump that is merely a class can pass that, but leaves the interaction where it was.
-        interaction = everything.interaction
-        return shift.size < min(before / 2, COARSEST) and not (
-            interaction.is_significant and evidence.interaction.size > interaction.size / 2
-        )
+        return test == "target" and _is_explained_away(evidence, everything)
+    whole = getattr(everything, test)
+    if test == "inputs" and not whole.is_detected:
+        return False
+    shift, before = getattr(evidence, test), _size_to_halve(whole)
     is_halved = shift.largest_size < min(before / 2, COARSEST)
     if is_halved and view.kind == "clumps":
         return True
@@ -87,6 +82,29 @@ def _is_mended(candidate: Candidate, test: str, everything: Evidence) -> bool:
         and _is_clean(candidate, everything)
         and evidence.interaction.largest_size < everything.interaction.size / 2
     )
+
+
+def _is_explained_away(view: Evidence, everything: Evidence) -> bool:
+    """Does a factor take the shifts in the link and in the interaction with it?
+
+    Nothing is hidden from the probe, so no noise drowns a shift, and its measured size will do. On few rows
+    that size is mostly chance, so where the factor's own link shifts, an insignificant one will do too.
+    """
+
+    def is_gone(shift: Shift, before: float) -> bool:
+        return shift.size < before / 2 or (everything.link.is_foreseen and not shift.is_significant)
+
+    # A clump that is merely a class can mend the link, but leaves the interaction where it was.
+    whole = everything.interaction
+    return (
+        view.link.size < COARSEST
+        and is_gone(view.link, _size_to_halve(everything.link))
+        and (not whole.is_significant or is_gone(view.interaction, whole.size))
+    )
+
+
+def _size_to_halve(whole: Shift) -> float:
+    return whole.size if whole.is_detected else whole.largest_size / 2
 
 
 def _leaves_a_remnant(candidate: Candidate, everything: Evidence) -> bool:

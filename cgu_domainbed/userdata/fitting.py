@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score, root_mean_squared_error
 
-from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, OneDomainWarning, UndecidedWarning
 from cgu_domainbed.estimators.base import find_method
 from cgu_domainbed.settings import PAPER_VALUES
@@ -104,8 +104,7 @@ def _review(data: Labelled, training: np.ndarray) -> None:
 
 
 def _listed(counts: pd.Series) -> str:
-    shown = [f"{label!r} has {count}" for label, count in counts.iloc[:8].items()]
-    return ", ".join(shown + ["..."] * (len(counts) > len(shown)))
+    return abridged((f"{label!r} has {count}" for label, count in counts.items()), 8)
 
 
 def _score(

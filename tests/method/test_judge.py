@@ -211,3 +211,14 @@ def test_a_factor_must_leave_no_coarse_shift_and_take_the_interaction_with_it(li
 
     view = View("clumps", np.eye(4)[:1], explains_away=True)
     assert bool(passing([Candidate(view, evidence(link, interaction))], evidence(40, 40), "target")) == passes
+
+
+@pytest.mark.parametrize(("along_factor", "left", "passes"), [(9, 18, True), (9, 40, False), (1, 18, False)])
+def test_a_factor_whose_own_link_shifts_may_leave_what_chance_would(along_factor, left, passes):
+    def evidence(link):
+        return SimpleNamespace(target=link, link=link, interaction=Shift(ChiSquare(10, 10), errors=100))
+
+    everything = evidence(Shift(ChiSquare(20, 10), 100, (ChiSquare(14, 1),), ChiSquare(along_factor, 1)))
+    view = View("clumps", np.eye(4)[:1], explains_away=True)
+    candidate = Candidate(view, evidence(Shift(ChiSquare(left, 10), errors=100)))
+    assert bool(passing([candidate], everything, "target")) == passes
