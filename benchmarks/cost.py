@@ -1,4 +1,4 @@
-"""Default fits on simulated tables and digits: CPU seconds, their ratio to boosting, rows a second, and memory."""
+"""Default fits on tables and digits: CPU seconds, their ratio to boosting, rows a second, and memory."""
 
 import argparse
 import resource
