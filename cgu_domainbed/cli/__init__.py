@@ -19,6 +19,7 @@ COMMANDS = {
     "doctor": "name what is missing and how to mend it",
     "prepare": "build a dataset's cache",
     "fit": "train a model on a table or on image folders",
+    "adapt": "adapt a model to a new site from unlabelled data",
     "predict": "write a model's predictions to a CSV file",
     "explain": "write a page on what a model found",
     "sweep": "run an experiment file as DomainBed jobs",

@@ -13,7 +13,7 @@ from cgu_domainbed.files import replacing
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a file from cgu fit")
+    add("model", type=Path, metavar="MODEL", help="a file from cgu fit or cgu adapt")
     add(
         "data",
         type=Path,
@@ -36,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="the domain to calibrate intervals and sets for (default: auto, by each row's domain)",
     )
+    add("--adapt", action="store_true", help="first adapt to each site in DATA apart, as cgu adapt does")
+    add("--class-frequencies", action="store_true", help="with --adapt, estimate each site's anew too")
     add("--device", help="such as cpu or cuda (default: a GPU if there is one)")
     add_format_arguments(parser)
 
@@ -44,6 +46,8 @@ def run(args: argparse.Namespace) -> None:
     model_path, data = args.model.expanduser(), args.data.expanduser()
     if not 0 < args.level < 1:
         raise InputError(f"--level must lie between 0 and 1, such as 0.9, and not at {args.level:g}.")
+    if args.class_frequencies and not args.adapt:
+        raise InputError("--class-frequencies is a part of adapting. Add --adapt.")
     if out := args.out and args.out.expanduser():
         check_output(out, model_path, data)
         if out.suffix.lower() in (".parquet", ".pq", ".xlsx", ".xls", ".gz", ".json"):
@@ -59,7 +63,10 @@ def run(args: argparse.Namespace) -> None:
     model = load(model_path)
     model.learner_.to(find_device(args.device))
     summary = Summary()
-    parts = predict_in_parts(model, data, table_format(args), args.keep, args.level, args.domain_is, summary)
+    options = (table_format(args), args.keep, args.level, args.domain_is, summary)
+    parts = predict_in_parts(
+        model, data, *options, adapt=args.adapt, class_frequencies=args.class_frequencies
+    )
     with each_note_once(OutOfRangeWarning):  # The summary counts those rows, over all the parts.
         if out:
             with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:

@@ -1,7 +1,7 @@
 """A file or folder to predict, read a part at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from cgu_domainbed.data.tables.columns import find_columns
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.userdata.examples import holds_images, images_in, input_kinds
-from cgu_domainbed.userdata.pictures import image_paths
+from cgu_domainbed.userdata.pictures import ImageRecipe, image_paths
 from cgu_domainbed.userdata.provenance import Provenance
 from cgu_domainbed.userdata.row_domains import domain_folders, domain_header
 
@@ -25,18 +25,30 @@ class Part:
     domains: pd.Series | None
     """As written. A column's have its name, and folders' have none."""
 
+    def subset(self, rows: np.ndarray | slice) -> "Part":
+        """The rows at these positions."""
+        inputs = self.inputs.iloc[rows] if isinstance(self.inputs, pd.DataFrame) else self.inputs[rows]
+        return Part(self.kept.iloc[rows], inputs, None if self.domains is None else self.domains.iloc[rows])
+
 
 def read_parts(
     model: CGUBayesEstimator, data: Path, format: TableFormat, keep: Sequence[str], with_domains: bool
 ) -> Iterator[Part]:
+    """Parts whose inputs are what the model takes."""
+    parts, images = list_parts(model, data, format, keep, with_domains), Provenance.of(model).images
+    return (batch for part in parts for batch in _opened(part, images)) if images else parts
+
+
+def list_parts(
+    model: CGUBayesEstimator, data: Path, format: TableFormat, keep: Sequence[str], with_domains: bool
+) -> Iterator[Part]:
+    """The same, but images stay unopened: they come in one part, whose inputs are their paths."""
     known = Provenance.of(model)
     if not data.exists():
         raise InputError(f"There is no file or folder {data}.")
     if holds_images(data):
         return _from_images(known, data, keep, with_domains)
-    if format == TableFormat():
-        format = known.format_for(data)
-    return _from_table(model, known, data, format, keep, with_domains)
+    return _from_table(model, known, data, known.format_for(data, format), keep, with_domains)
 
 
 def _from_images(known: Provenance, data: Path, keep: Sequence[str], with_domains: bool) -> Iterator[Part]:
@@ -49,9 +61,7 @@ def _from_images(known: Provenance, data: Path, keep: Sequence[str], with_domain
     paths = images_in(data)
     root = data if data.is_dir() else data.parent
     names = pd.DataFrame({"image": [path.relative_to(root).as_posix() for path in paths]})
-    yield from _in_step(
-        names, known.images.batches(paths), domain_folders(paths, root) if with_domains else None
-    )
+    yield Part(names, np.array(paths, dtype=object), domain_folders(paths, root) if with_domains else None)
 
 
 def _from_table(
@@ -76,9 +86,9 @@ def _from_table(
         frames = list(chunks)
         paths = [path for frame in frames for path in image_paths(frame, *kinds)]
         rows = pd.concat(frames)
-        yield from _in_step(
+        yield Part(
             rows[list(kept)].rename(columns=kept),
-            known.images.batches(paths),
+            np.array(paths, dtype=object),
             rows[domain] if domain else None,
         )
     else:
@@ -90,8 +100,7 @@ def _from_table(
             )
 
 
-def _in_step(rows: pd.DataFrame, batches: Iterable[np.ndarray], domains: pd.Series | None) -> Iterator[Part]:
+def _opened(part: Part, images: ImageRecipe) -> Iterator[Part]:
     done = 0
-    for batch in batches:
-        span = slice(done, done := done + len(batch))
-        yield Part(rows.iloc[span], batch, None if domains is None else domains.iloc[span])
+    for batch in images.batches(list(part.inputs)):
+        yield replace(part.subset(slice(done, done := done + len(batch))), inputs=batch)

@@ -125,6 +125,12 @@ class ImageRecipe:
         for start in range(0, len(files), count):
             yield files[start : start + count]
 
+    def uncached(self, paths: Sequence[Path]) -> Any:
+        """The same in one piece, without a cache. Pixels are decoded only as they are asked for."""
+        if self.mode == "frozen":
+            return np.concatenate(list(self.batches(paths)))
+        return ImageFiles(paths, self.size, self.grey)
+
     def _weights(self) -> str | None:
         file = Path(self.weights)
         if self.weights and not (file.is_file() and content_digest(file) == self.weights_digest):

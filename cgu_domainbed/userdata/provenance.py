@@ -50,7 +50,9 @@ class Provenance:
         except (KeyError, TypeError) as error:
             raise InputError("The model's description of its data is damaged. Fit it again.") from error
 
-    def format_for(self, path: Path) -> TableFormat:
-        """The options that the training file needed say nothing of any other file."""
+    def format_for(self, path: Path, given: TableFormat | None = None) -> TableFormat:
+        """Any options that are `given`. Those that the training file needed say nothing of any other file."""
+        if given and given != TableFormat():
+            return given
         is_training_file = self.path and Path(self.path).resolve() == path.resolve()
         return self.table_format if is_training_file else TableFormat()

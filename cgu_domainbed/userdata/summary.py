@@ -25,12 +25,14 @@ class Summary:
     blank: int = 0
     domains_in: str | None = None
     """Where the rows' domains were read, if anywhere."""
+    adaptation: list[str] = field(default_factory=list)
+    """Lines on what the model is adapted to, if anything."""
 
     def note_new_labels(self, labels: Iterable[str]) -> None:
         self.new_labels = list(dict.fromkeys([*self.new_labels, *labels]))[: MOST_NAMED + 1]
 
     def lines(self, learner: Learner, domain_is: str) -> list[str]:
-        return [*self._familiarity(learner), self._domains(learner, domain_is)]
+        return [*self._familiarity(learner), self._domains(learner, domain_is), *self.adaptation]
 
     def _familiarity(self, learner: Learner) -> Iterator[str]:
         if answers.knows_what_is_familiar(learner):
