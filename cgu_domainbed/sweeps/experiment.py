@@ -9,12 +9,14 @@ from typing import Any
 from charset_normalizer import from_bytes
 
 from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE, TASKS, check_share
 
 Domain = int | str
 
 # Each key with its types and default.
 _Schema = dict[str, tuple[tuple[type, ...], Any]]
 _INHERITED: _Schema = {"draws": ((int,), 1), "steps": ((int,), None), "checkpoint_freq": ((int,), None)}
+_INHERITED |= {"task": ((str,), GENERALISATION), SHARE: ((float, int), 0)}
 _ROW: _Schema = {"algorithm": ((str,), None), "label": ((str,), None), "hparams": ((dict,), {})} | _INHERITED
 _FILE: _Schema = _INHERITED | {
     "format": ((int,), 1),
@@ -48,6 +50,8 @@ class Row:
     draws: int
     steps: int | None
     checkpoint_freq: int | None
+    task: str = GENERALISATION
+    uda_holdout_fraction: float = 0
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,15 @@ def _checked(table: dict[str, Any], schema: _Schema) -> dict[str, Any]:
             misplaced = key in _FILE
             remedy = "Move it above the first [[rows]]." if misplaced else suggest(key, schema)
             raise InputError(f"unknown key {key!r}{' in a row' if schema is _ROW else ''}. {remedy}")
-        types, least = schema[key][0], 0 if key == "first_trial" else 1
+        types, least = schema[key][0], 0 if key in ("first_trial", SHARE) else 1
         if type(value) not in types:
             raise InputError(f"{key} must be {_TYPE_NAMES[types[0]]}, not {value!r}.")
         if type(value) is int and value < least:
             raise InputError(f"{key} must be at least {least}, not {value}.")
+        if key == "task" and value not in TASKS:
+            raise InputError(f"there is no task {value!r}. {suggest(value, TASKS)}")
+        if key == SHARE:
+            check_share(GENERALISATION, value)
     return {key: default for key, (_, default) in schema.items()} | table
 
 
@@ -126,12 +134,13 @@ def _row(table: Any, file: dict[str, Any], overrides: dict[str, Any]) -> Row:
     except (TypeError, ValueError) as error:
         raise InputError(f"hparams cannot hold dates, nan or inf: {hparams}.") from error
     inherited = {key: (file | table | overrides)[key] for key in _INHERITED}
+    check_share(inherited["task"], inherited[SHARE])
     return Row(row["label"] or row["algorithm"], row["algorithm"], hparams, **inherited)
 
 
 def _require_distinct(rows: list[Row]) -> None:
     def settings(row: Row) -> tuple[Any, ...]:
-        return row.algorithm, row.hparams, row.steps, row.checkpoint_freq
+        return row.algorithm, row.hparams, row.steps, row.checkpoint_freq, row.task, row.uda_holdout_fraction
 
     for index, row in enumerate(rows):
         for earlier in rows[:index]:

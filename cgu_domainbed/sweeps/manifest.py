@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
+from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE
 from cgu_domainbed.sweeps.plan import PlannedJob
 
 _NAME = "sweep.json"
@@ -15,7 +16,7 @@ _FORMAT = "cgu-sweep/1"
 # Arguments that tell the jobs of a row apart, or that have no effect on results.
 _NOT_SETTINGS = {"dataset", "test_envs", "hparams_seed", "trial_seed", "seed", "data_dir", "output_dir"}
 _NOT_SETTINGS |= {"skip_model_save", "save_model_every_checkpoint"}
-_HOST_DEFAULTS = {"task": "domain_generalization", "holdout_fraction": 0.2, "uda_holdout_fraction": 0}
+_HOST_DEFAULTS = {"task": GENERALISATION, "holdout_fraction": 0.2, SHARE: 0}
 
 
 def settings_of(args: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +28,12 @@ def settings_of(args: dict[str, Any]) -> dict[str, Any]:
     }
     hparams = settings.pop("hparams", None) or {}
     hparams = json.loads(hparams) if isinstance(hparams, str) else hparams
-    return settings | {f"hparams.{key}": value for key, value in hparams.items()}
+    # The plugin reads the share among the hparams as the argument, but only after the host has printed these.
+    return settings | {key if key == SHARE else f"hparams.{key}": value for key, value in hparams.items()}
+
+
+def task_of(settings: dict[str, Any]) -> str:
+    return settings.get("task", GENERALISATION)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from typing import Any
 
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.sweeps.experiment import Domain, Experiment
+from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE
 from cgu_domainbed.sweeps.task import TRAIN_MODULE, Task
 
 
@@ -53,6 +54,9 @@ def plan_jobs(
                 "steps": row.steps,
                 "checkpoint_freq": row.checkpoint_freq,
                 "hparams": json.dumps(row.hparams, sort_keys=True) if row.hparams else None,
+                # Left out at their defaults, so that the folders of earlier releases keep their names.
+                "task": None if row.task == GENERALISATION else row.task,
+                SHARE: row.uda_holdout_fraction or None,
             }
             jobs.append(PlannedJob(row.label, {key: v for key, v in args.items() if v is not None}))
     return jobs

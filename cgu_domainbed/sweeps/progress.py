@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from cgu_domainbed.sweeps.host_tasks import ADAPTATION
 from cgu_domainbed.sweeps.task import Task
 
 
@@ -61,6 +62,7 @@ def _describe(task: Task) -> str:
     for word in task.argv:
         if word.startswith("--"):
             shown = word in ("--dataset", "--algorithm", "--test_envs", "--hparams_seed", "--trial_seed")
+            shown |= word == "--task" and ADAPTATION in task.argv
         if shown:
             words.append(word)
     return shlex.join(words)

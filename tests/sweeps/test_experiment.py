@@ -48,6 +48,13 @@ def test_files_saved_on_windows(read, encoding):
         ("steps = three", "line 3"),
         ("format = 2", "Upgrade"),
         ("holdout_fraction = 1.0", "between 0 and 1"),
+        ('task = "domain_adaption"', "Did you mean 'domain_adaptation'"),
+        ('task = "domain_adaptation"', "needs unlabelled rows"),
+        ('[[rows]]\nalgorithm = "IRM"\ntask = "domain_adaptation"', "needs unlabelled rows"),
+        ("uda_holdout_fraction = 1000", "less than 1, not 1000"),
+        ("uda_holdout_fraction = -0.1", "at least 0"),
+        ("uda_holdout_fraction = nan", "must be a fraction"),
+        ('uda_holdout_fraction = "10%"', "must be a fraction"),
         ("held_out = []", "indices or names"),
         ("held_out = {VLCS = [0]}", "which datasets lacks"),
         ("held_out = [4]", "no domain with index 4"),
@@ -76,6 +83,18 @@ def test_a_larger_sweep_reuses_folders_and_other_settings_do_not(read):
 
     assert names("trials = 1\nheld_out = [0]") < names("trials = 2\ndraws = 2\nsave_models = true")
     assert not names("") & (names("steps = 9") | names("hparams = {lr = 0.1}"))
+
+
+def test_one_experiment_can_hold_both_tasks(read):
+    row = '[[rows]]\nalgorithm = "ERM"\nlabel = "adapted"\ntask = "domain_adaptation"'
+    plain, adapted = plan(read(BASE + "trials = 1\nheld_out = [0]\nuda_holdout_fraction = 0.1\n" + row))
+    assert adapted.args == plain.args | {"task": "domain_adaptation"}
+    assert plain.args["uda_holdout_fraction"] == 0.1 and plain.name != adapted.name
+
+
+@pytest.mark.parametrize("text", ["", 'task = "domain_generalization"\nuda_holdout_fraction = 0'])
+def test_folders_keep_the_names_of_earlier_releases(read, text):
+    assert plan(read(BASE + text))[0].name == "PACS_ERM_env0_draw0_trial0_8e5747a2af"
 
 
 def test_manifest_keeps_earlier_labels_until_they_are_reused(read, tmp_path):
