@@ -15,10 +15,12 @@ from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.plugin.algorithms import ALGORITHMS
 from cgu_domainbed.plugin.datasets import DATASETS
 from cgu_domainbed.plugin.datasets.base import PluginDataset, check_test_envs
+from cgu_domainbed.plugin.domain_adaptation import take_share_from_hparams
 from cgu_domainbed.plugin.featurizer import TRUNK_SETTINGS
 from cgu_domainbed.plugin.job import current_job
 from cgu_domainbed.plugin.recipes import with_ours_listed
 from cgu_domainbed.settings import FINETUNE_SETTINGS, PACS_SETTINGS, BaseSettings
+from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE, check_share
 
 Hparams = dict[str, Any]
 FLAT_INPUT_HPARAMS = {"mlp_width": 256, "mlp_depth": 3, "mlp_dropout": 0.0}
@@ -29,6 +31,8 @@ def with_plugin_hparams(host_hparams: Callable[..., Hparams]) -> Callable[..., H
 
     @wraps(host_hparams)
     def hparams_for(algorithm: str, dataset: str, *args: Any, **kwargs: Any) -> Hparams:
+        if job := current_job():  # Here, since the host has yet to split the data.
+            take_share_from_hparams(job)
         dataset_type: Any = getattr(datasets, dataset, None)
         is_ours = isinstance(dataset_type, type) and issubclass(dataset_type, PluginDataset)
         hparams = host_hparams(algorithm, dataset_type.TUNED_LIKE if is_ours else dataset, *args, **kwargs)
@@ -44,7 +48,6 @@ def with_plugin_hparams(host_hparams: Callable[..., Hparams]) -> Callable[..., H
             hparams = _on_our_dataset(
                 hparams, dataset_type, is_draw=seed is not None, is_host=len(groups) == 1
             )
-        job = current_job()
         if job and (job.algorithm, job.dataset) == (algorithm, dataset) and dataset_type:
             if algorithm in ALGORITHMS and job.steps:
                 hparams["steps"] = job.steps
@@ -98,6 +101,13 @@ def _on_our_dataset(hparams: Hparams, dataset: type[PluginDataset], is_draw: boo
 def _check_job(job: Namespace, hparams: Hparams, groups: list[type[SettingGroup]], dataset: Any) -> None:
     """Refuse, before any data is read, what the host would accept in silence."""
     check_test_envs(dataset, job.test_envs)
+    try:
+        check_share(getattr(job, "task", GENERALISATION), getattr(job, SHARE, 0))
+    except InputError as error:
+        raise InputError(
+            f"Cannot split the data: {error} DomainBed's train takes it as --{SHARE}, and its sweep as "
+            f"--hparams '{json.dumps({SHARE: 0.1})}'."
+        ) from None
     given = json.loads(job.hparams) if job.hparams else {}
     if given.keys() - hparams.keys():
         known = hparams.keys() | _names_of_other_jobs()
@@ -120,4 +130,4 @@ def _names_of_other_jobs() -> set[str]:
     ]
     groups += [dataset.OPTIONS for dataset in DATASETS]
     tables = [hparams_registry.default_hparams.__wrapped__(name, "PACS") for name in algorithms.ALGORITHMS]
-    return set(FLAT_INPUT_HPARAMS).union(*tables, *(group.rules() for group in groups))
+    return {SHARE, *FLAT_INPUT_HPARAMS}.union(*tables, *(group.rules() for group in groups))

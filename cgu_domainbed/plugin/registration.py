@@ -11,6 +11,7 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.algorithms import ALGORITHMS
 from cgu_domainbed.plugin.datasets import DATASETS
 from cgu_domainbed.plugin.datasets.described import described_datasets
+from cgu_domainbed.plugin.domain_adaptation import with_each_domain_adapted, with_unlabelled_splits
 from cgu_domainbed.plugin.featurizer import with_our_trunks
 from cgu_domainbed.plugin.hparams import with_plugin_hparams
 from cgu_domainbed.plugin.launchers import LAUNCHERS
@@ -31,10 +32,10 @@ def install() -> None:
     hparams_registry.default_hparams = with_plugin_hparams(hparams_registry.default_hparams)
     hparams_registry.random_hparams = with_plugin_hparams(hparams_registry.random_hparams)
     networks.Featurizer = with_our_trunks(networks.Featurizer)
-    misc.accuracy = with_regression(misc.accuracy)
+    misc.accuracy = with_each_domain_adapted(with_regression(misc.accuracy))
     algorithms.Algorithm.__new__ = staticmethod(new_algorithm)
     loader = fast_data_loader.InfiniteDataLoader
-    loader.__init__ = _refusing_to_hang(loader.__init__)
+    loader.__init__ = with_unlabelled_splits(_refusing_to_hang(loader.__init__))
 
 
 def add_dataset(dataset: type) -> None:
