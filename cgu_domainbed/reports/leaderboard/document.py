@@ -11,7 +11,8 @@ from typing import Any, Literal
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS, Metric
 from cgu_domainbed.reports.leaderboard.scores import Board, Cell, average
 from cgu_domainbed.reports.leaderboard.selection import METHODS
-from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job, Sweep, counted
+from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, SAW_TARGET, Job, Sweep, counted
+from cgu_domainbed.sweeps.host_tasks import SHARE
 
 _EMPTY, _INCOMPLETE = "X", "†"
 
@@ -31,22 +32,35 @@ def document(sweep: Sweep, boards: list[Board], brief: bool = False) -> Iterator
     if sweep.notes:
         yield Block("list", items=sweep.notes)
     for selection, group in groupby(boards, key=lambda board: board.selection):
-        own = list(group)
         yield Block("section", METHODS[selection].title)
         yield Block("paragraph", METHODS[selection].summary)
-        explained = {board.dataset for board in own if board.is_empty and board.metric in MAIN_METRICS}
-        for board in own:
-            if board.metric in MAIN_METRICS or board.dataset not in explained:
-                yield from _board(board)
-        for metric in MAIN_METRICS:
-            yield from _summary([board for board in own if board.metric == metric], sweep.labels)
+        for _, of_task in groupby(group, key=lambda board: board.task):
+            yield from _task(list(of_task), sweep.labels)
     if not brief:
         yield Block("section", "Chosen steps and hyperparameters")
         yield from _details(sweep, [board for board in boards if board.metric in MAIN_METRICS])
 
 
+def _task(boards: list[Board], labels: list[str]) -> Iterator[Block]:
+    explained = {board.dataset for board in boards if board.is_empty and board.metric in MAIN_METRICS}
+    for board in boards:
+        if board.metric in MAIN_METRICS or board.dataset not in explained:
+            yield from _board(board)
+    for metric in MAIN_METRICS:
+        yield from _summary([board for board in boards if board.metric == metric], labels)
+
+
+def _heading(subject: str, board: Board) -> str:
+    return f"{subject}, domain adaptation ({SAW_TARGET})" if board.saw_target else subject
+
+
+def _row_heading(board: Board) -> str:
+    """Marked too, since tables get copied without their headings."""
+    return f"Algorithm ({SAW_TARGET})" if board.saw_target else "Algorithm"
+
+
 def _board(board: Board) -> Iterator[Block]:
-    yield Block("subsection", f"{board.name}: {_caption(board.metric)}")
+    yield Block("subsection", f"{_heading(board.name, board)}: {_caption(board.metric)}")
     if board.is_empty:
         yield Block("paragraph", "Every cell is empty.")
     else:
@@ -62,7 +76,9 @@ def _board(board: Board) -> Iterator[Block]:
                     worst = f"{_text(cell, decimals)} ({board.domains[line.worst]})"
                 row += [_text(line.average, decimals), worst]
             rows.append(row)
-        yield Block("scores", items=["Algorithm", *board.domains, *["Avg", "Worst"] * several], rows=rows)
+        yield Block(
+            "scores", items=[_row_heading(board), *board.domains, *["Avg", "Worst"] * several], rows=rows
+        )
         yield Block("paragraph", _extent(board))
     if gaps := _gaps(board):
         yield Block("list", items=gaps)
@@ -94,6 +110,12 @@ def _extent(board: Board) -> str:
     text = f"{span(trials, 'trial')}, {draws}."
     if 1 in trials:
         text += " One trial says nothing of the spread."
+    if board.saw_target:
+        shares = sorted({choice.job.settings.get(SHARE, 0) for choices in cells for choice in choices})
+        percent = " or ".join(f"{100 * share:g}%" for share in shares)
+        text += (
+            f" Each job was given {percent} of the held-out in-split without labels, and scored on the rest."
+        )
     return text if board.covers_all_domains else f"{text} The other domains were not held out."
 
 
@@ -129,17 +151,17 @@ def _summary(boards: list[Board], labels: list[str]) -> Iterator[Block]:
             [label, *(_text(cell, metric.decimals or 0) for cell in [*cells, average(cells, metric)])]
         )
     names = [b.name if b.covers_all_domains else f"{b.name}, only {', '.join(b.domains)}" for b in boards]
-    yield Block("subsection", f"Averages: {_caption(metric)}")
-    yield Block("scores", items=["Algorithm", *names, "Avg"], rows=rows)
+    yield Block("subsection", f"{_heading('Averages', boards[0])}: {_caption(metric)}")
+    yield Block("scores", items=[_row_heading(boards[0]), *names, "Avg"], rows=rows)
     if any(_EMPTY in row[1:] for row in rows):
         reason = "the row was not run on that dataset, or has an empty cell in its table."
         yield Block("list", items=[f"{_EMPTY}: {reason}"])
 
 
 def _details(sweep: Sweep, boards: list[Board]) -> Iterator[Block]:
-    jobs: dict[tuple[str, str], list[Job]] = defaultdict(list)
+    jobs: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
     for job in (job for job in sweep.jobs if job.finished):
-        jobs[job.dataset, job.label].append(job)
+        jobs[job.dataset, job.task, job.label].append(job)
     fixed = {key: _fixed_hparams(row) for key, row in jobs.items()}
 
     for board in (board for board in boards if not board.is_empty):
@@ -147,19 +169,20 @@ def _details(sweep: Sweep, boards: list[Board]) -> Iterator[Block]:
         for line in board.lines:
             for domain, choices in zip(board.domains, line.choices, strict=True):
                 for choice in choices:
-                    job, shared = choice.job, fixed[board.dataset, line.label].keys() | DATA_KEYS
+                    job, shared = choice.job, fixed[board.dataset, board.task, line.label].keys() | DATA_KEYS
                     drawn = {key: value for key, value in job.hparams.items() if key not in shared}
                     score = f"{board.metric.scale * board.metric.value(choice):.{board.metric.decimals}f}"
                     numbers = map(str, (job.trial, job.draw, choice.step))
                     rows.append([line.label, domain, *numbers, score, _pairs(drawn) or "all fixed"])
-        yield Block("subsection", f"{board.name}: {METHODS[board.selection].title}")
+        yield Block("subsection", f"{_heading(board.name, board)}: {METHODS[board.selection].title}")
         header = ["Algorithm", "Held out", "Trial", "Draw", "Step", board.metric.title, "Hyperparameters"]
         yield Block("details", items=header, rows=rows)
 
-    for dataset, name in {board.dataset: board.name for board in boards}.items():
-        if labels := [label for label in sweep.labels if (dataset, label) in fixed]:
+    names = {(board.dataset, board.task): _heading(board.name, board) for board in boards}
+    for (dataset, task), name in names.items():
+        if labels := [label for label in sweep.labels if (dataset, task, label) in fixed]:
             yield Block("subsection", f"{name}: hyperparameters that were the same in every draw")
-            yield Block("list", items=[f"{label}: {_pairs(fixed[dataset, label])}" for label in labels])
+            yield Block("list", items=[f"{label}: {_pairs(fixed[dataset, task, label])}" for label in labels])
 
 
 def _fixed_hparams(jobs: list[Job]) -> dict[str, Any]:

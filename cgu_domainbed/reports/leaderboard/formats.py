@@ -53,11 +53,15 @@ def _markdown(block: Block) -> str:
 def _csv(boards: list[Board], brief: bool) -> str:
     text = io.StringIO()
     columns = _CSV_COLUMNS[: _CSV_COLUMNS.index("trials")] if brief else _CSV_COLUMNS
+    if any(board.saw_target for board in boards):  # Only then, so that other sweeps keep their columns.
+        at = columns.index("metric")
+        columns = [*columns[:at], "task", "saw_unlabelled_target_data", *columns[at:]]
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     for board in boards:
         about = {"selection": board.selection, "dataset": board.dataset, "simulated": board.simulated}
         about |= {"metric": board.metric.key, "unit": board.metric.unit}
+        about |= {"task": board.task, "saw_unlabelled_target_data": board.saw_target}
         writer.writerows(about | row for row in _csv_rows(board))
     return text.getvalue()
 

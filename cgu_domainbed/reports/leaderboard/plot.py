@@ -13,6 +13,7 @@ from cgu_domainbed.files import replacing
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
 from cgu_domainbed.reports.leaderboard.scores import Board, Cell
 from cgu_domainbed.reports.leaderboard.selection import METHODS
+from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET
 
 _PANELS_ACROSS = 4
 # Labels are plain text, and the same records give the same file.
@@ -34,7 +35,10 @@ def _figure(boards: list[Board]) -> Figure:
     counts = [len(board.domains) + (len(board.domains) > 1) for board in boards]
     across = min(_PANELS_ACROSS, max(counts)) if max(counts) != _PANELS_ACROSS + 1 else max(counts)
     downs = [-(-count // across) for count in counts]
-    heights = [0.7 + down * (0.55 + 0.25 * len(b.lines)) for b, down in zip(boards, downs, strict=True)]
+    heights = [
+        0.7 + 0.2 * b.saw_target + down * (0.55 + 0.25 * len(b.lines))
+        for b, down in zip(boards, downs, strict=True)
+    ]
     margin = 0.075 * max(len(line.label) for board in boards for line in board.lines)
     figure = Figure(figsize=(max(6, margin + 2.3 * across), sum(heights) + 0.25), layout="constrained")
     figure.supxlabel(
@@ -42,7 +46,8 @@ def _figure(boards: list[Board]) -> Figure:
     )
     parts = figure.subfigures(len(boards), height_ratios=heights, squeeze=False)[:, 0]
     for board, part, down in zip(boards, parts, downs, strict=True):
-        part.suptitle(f"{board.name}: held-out {board.metric.title}\n{METHODS[board.selection].title}")
+        mark = f"\nDomain adaptation: {SAW_TARGET}" * board.saw_target
+        part.suptitle(f"{board.name}: held-out {board.metric.title}{mark}\n{METHODS[board.selection].title}")
         panels = [(name, [line.cells[i] for line in board.lines]) for i, name in enumerate(board.domains)]
         if len(panels) > 1:
             panels.append(("Average", [line.average for line in board.lines]))

@@ -8,8 +8,9 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.reports.leaderboard.domains import domain_names
 from cgu_domainbed.reports.leaderboard.export import read_export
 from cgu_domainbed.reports.leaderboard.job_folder import job_from_args, read_job
-from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, counted, listing
-from cgu_domainbed.sweeps.manifest import Manifest
+from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET, Job, Sweep, counted, held_out_alone, listing
+from cgu_domainbed.sweeps.host_tasks import ADAPTATION
+from cgu_domainbed.sweeps.manifest import Manifest, task_of
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -26,13 +27,18 @@ def read_sweep(path: Path) -> Sweep:
         raise InputError(" ".join([f"{path} holds no finished job.", *notes, advice]))
     labels = _label(jobs, manifest, notes)
     jobs = _without_repeats(jobs, notes)
+    if adapting := sum(job.finished and job.task == ADAPTATION for job in jobs):
+        notes.append(
+            f"{counted(adapting, 'job')} of the task {ADAPTATION} {SAW_TARGET}. "
+            "Such jobs have tables of their own, and do not measure domain generalisation."
+        )
 
     environments, held_out = {}, {}
     for dataset in dict.fromkeys([*manifest.environments, *sorted({job.dataset for job in jobs})]):
         if own := [job for job in jobs if job.dataset == dataset]:
             environments[dataset] = manifest.environments.get(dataset) or domain_names(dataset, own)
             # Only a plan tells a domain that was never meant to be held out from one whose jobs are missing.
-            planned = sorted({job.test_envs[0] for job in own if len(job.test_envs) == 1})
+            planned = held_out_alone(own)
             every = list(range(len(environments[dataset])))
             held_out[dataset] = planned if planned and dataset in manifest.environments else every
     return Sweep(manifest.title or path.resolve().name, jobs, labels, environments, held_out, notes)
@@ -57,38 +63,39 @@ def _read_jobs(path: Path, manifest: Manifest, notes: list[str]) -> list[Job]:
 
 
 def _label(jobs: list[Job], manifest: Manifest, notes: list[str]) -> list[str]:
-    """Label each job with its row, and return the labels in order. Different settings never share one."""
-    variants: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+    """Label each job with its row, and return the labels in order. In a task, no two settings share one."""
+    variants: dict[tuple[str, str, str], list[dict[str, Any]]] = defaultdict(list)
     for job in jobs:
-        known = variants[job.dataset, job.settings["algorithm"]]
+        known = variants[job.dataset, job.settings["algorithm"], job.task]
         if job.settings not in known:
             known.append(job.settings)
 
     labels = {}
-    for (dataset, algorithm), known in variants.items():
+    for (dataset, algorithm, task), known in variants.items():
         keys = sorted({key for one in known for key in one if any(s.get(key) != one[key] for s in known)})
-        names = [_name(settings, keys, manifest) for settings in known]
-        labels[dataset, algorithm] = names
-        if len(known) > 1 and not set(names) <= manifest.rows.keys():
+        rows = {label: planned for label, planned in manifest.rows.items() if task_of(planned) == task}
+        names = [_name(settings, keys, rows) for settings in known]
+        labels[dataset, algorithm, task] = names
+        if len(known) > 1 and not set(names) <= rows.keys():
             notes.append(
                 f"{algorithm} ran on {dataset} in {len(known)} different configurations. "
                 f"They are not merged: each has its own row."
             )
     for job in jobs:
-        key = job.dataset, job.settings["algorithm"]
+        key = job.dataset, job.settings["algorithm"], job.task
         job.label = labels[key][variants[key].index(job.settings)]
     used = {job.label for job in jobs}
     others = sorted(used - manifest.rows.keys(), key=lambda label: (label.split()[0] != "ERM", label))
     return [label for label in manifest.rows if label in used] + others
 
 
-def _name(settings: dict[str, Any], differing: list[str], manifest: Manifest) -> str:
-    for label, planned in manifest.rows.items():
+def _name(settings: dict[str, Any], differing: list[str], rows: dict[str, dict[str, Any]]) -> str:
+    for label, planned in rows.items():
         if planned == settings:
             return label
     values = ", ".join(f"{key.removeprefix('hparams.')}={settings.get(key, 'default')}" for key in differing)
     name = f"{settings['algorithm']} ({values})" if values else settings["algorithm"]
-    return f"{name} (other settings)" if name in manifest.rows else name
+    return f"{name} (other settings)" if name in rows else name
 
 
 def _without_repeats(jobs: list[Job], notes: list[str]) -> list[Job]:
@@ -96,7 +103,7 @@ def _without_repeats(jobs: list[Job], notes: list[str]) -> list[Job]:
     kept: dict[tuple[Any, ...], list[Job]] = defaultdict(list)
     repeats = []
     for job in sorted(jobs, key=lambda job: not job.finished):
-        twins = kept[job.dataset, job.label, tuple(job.test_envs), job.draw, job.trial]
+        twins = kept[job.dataset, job.task, job.label, tuple(job.test_envs), job.draw, job.trial]
         if twins and not job.finished:
             continue
         if any((twin.seed, twin.hparams) == (job.seed, job.hparams) for twin in twins):

@@ -10,7 +10,8 @@ import numpy as np
 
 from cgu_domainbed.reports.leaderboard.metrics import Metric, metrics_of
 from cgu_domainbed.reports.leaderboard.selection import METHODS, Choice, training_envs
-from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job, Sweep, counted, listing
+from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job, Sweep, counted, held_out_alone, listing
+from cgu_domainbed.sweeps.host_tasks import ADAPTATION, GENERALISATION
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Board:
-    """One dataset under one selection method, in one metric."""
+    """One dataset in one task, under one selection method, in one metric."""
 
     selection: str
     dataset: str
@@ -47,6 +48,12 @@ class Board:
     domains: list[str]
     covers_all_domains: bool
     lines: list[Line]
+    task: str = GENERALISATION
+
+    @property
+    def saw_target(self) -> bool:
+        """Whether its jobs were given unlabelled rows of the held-out domain."""
+        return self.task == ADAPTATION
 
     @property
     def name(self) -> str:
@@ -60,20 +67,35 @@ class Board:
 def leaderboard(
     sweep: Sweep, selections: list[str] | None = None, may_differ: Iterable[str] = ()
 ) -> list[Board]:
-    """The boards of each selection method in turn, by default all three.
+    """The boards of each selection method in turn, by default all three; in each, domain adaptation last.
 
     `may_differ` names hparams that describe the data, and so need not agree among the jobs of a row.
     """
-    datasets = [_Dataset(sweep, name, DATA_KEYS.union(may_differ)) for name in sweep.held_out]
+    data_keys, run = DATA_KEYS.union(may_differ), {(job.task, job.dataset) for job in sweep.jobs}
+    tasks = sorted({task for task, _ in run}, key=lambda task: (task != GENERALISATION, task))
+    datasets = [
+        _Dataset(sweep, name, task, data_keys)
+        for task in tasks
+        for name in sweep.held_out
+        if (task, name) in run
+    ]
     return [board for name in selections or METHODS for dataset in datasets for board in dataset.boards(name)]
 
 
 class _Dataset:
-    def __init__(self, sweep: Sweep, name: str, data_keys: frozenset[str]) -> None:
-        self.name, self.envs, self.names = name, sweep.held_out[name], sweep.environments[name]
-        jobs = [job for job in sweep.jobs if job.dataset == name]
-        self.metrics = metrics_of([job for job in jobs if job.finished])
-        self.simulated = name == "BLTSynthetic" or any(job.hparams.get("simulated") for job in jobs)
+    def __init__(self, sweep: Sweep, name: str, task: str, data_keys: frozenset[str]) -> None:
+        self.name, self.task, self.envs, self.names = (
+            name,
+            task,
+            sweep.held_out[name],
+            sweep.environments[name],
+        )
+        of_any_task = [job for job in sweep.jobs if job.dataset == name]
+        jobs = [job for job in of_any_task if job.task == task]
+        if self.envs == held_out_alone(of_any_task):  # A domain that only the other task held out is no gap.
+            self.envs = held_out_alone(jobs) or self.envs
+        self.metrics = metrics_of([job for job in of_any_task if job.finished])
+        self.simulated = name == "BLTSynthetic" or any(job.hparams.get("simulated") for job in of_any_task)
         self.trials = sorted({job.trial for job in jobs})
         self.groups: dict[tuple[str, int, int], list[Job]] = defaultdict(list)
         rows: dict[str, list[Job]] = defaultdict(list)
@@ -89,7 +111,16 @@ class _Dataset:
         chosen = {label: [self._choose(selection, label, env) for env in self.envs] for label in self.labels}
         domains, whole = [self.names[env] for env in self.envs], len(self.envs) == len(self.names)
         return [
-            Board(selection, self.name, self.simulated, metric, domains, whole, _lines(chosen, metric))
+            Board(
+                selection,
+                self.name,
+                self.simulated,
+                metric,
+                domains,
+                whole,
+                _lines(chosen, metric),
+                self.task,
+            )
             for metric in self.metrics
         ]
 

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from cgu_domainbed.sweeps.manifest import task_of
+
+SAW_TARGET = "saw unlabelled target data"  # The mark of the task domain_adaptation.
+
 # The plugin's datasets write these into hparams. They describe the data, not a configuration.
 _TABLE_KEYS = {"source_columns", "input_resolution", "wild_cells"}
 DATA_KEYS = frozenset({"metric", "target_moments", "target_unit", "simulated", "environments"} | _TABLE_KEYS)
@@ -31,6 +35,10 @@ class Job:
     def finished(self) -> bool:
         return self.state == "finished"
 
+    @property
+    def task(self) -> str:
+        return task_of(self.settings)
+
     @cached_property
     def n_envs(self) -> int:
         return next(env for env in count() if f"env{env}_out_acc" not in self.log)
@@ -47,6 +55,10 @@ class Sweep:
     environments: dict[str, list[str]]
     held_out: dict[str, list[int]]  # the columns of each dataset's table
     notes: list[str]
+
+
+def held_out_alone(jobs: list[Job]) -> list[int]:
+    return sorted({job.test_envs[0] for job in jobs if len(job.test_envs) == 1})
 
 
 def listing(names: list[str], most: int = 10) -> str:
