@@ -1,4 +1,4 @@
-"""Default fits on tables and digits: CPU seconds, their ratio to boosting, rows a second, and memory."""
+"""Default fits: CPU seconds, their ratio to boosting, rows a second, memory, adapting."""
 
 import argparse
 import resource
@@ -65,11 +65,16 @@ def main() -> None:
     for name in (name for name in cases if args.only in name):
         (x, y, domain), model = cases[name](), CGUBayesClassifier(random_state=0, verbose=False)
         fit, speed = seconds(model.fit, x, y, domain), len(x) / seconds(model.predict, x)
+        adapting, predicting = (
+            min(seconds(work, x[:10_000]) for _ in range(3)) for work in (model.adapt, model.predict)
+        )
+        outcome = model.adapt(x[:10_000]).findings_["adaptation"]["outcome"]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # So far, in gigabytes.
         # Boosting grows a tree for each class, which would take long to little purpose.
         is_compared = y.max() == 1 and x.ndim == 2
         ratio = f"{fit / seconds(HistGradientBoostingClassifier().fit, x, y):.0f}" if is_compared else ""
-        print(f"| {name} | {fit:.1f} | {ratio} | {speed:,.0f} | {peak:.1f} |", flush=True)
+        print(f"| {name} | {fit:.1f} | {ratio} | {speed:,.0f} | {peak:.1f} |")
+        print(f"Adapting 10,000 rows ({outcome}): {adapting / predicting:.1f} times predicting.", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,20 @@
 """Run the suite, and append each figure to a file. What the file already holds is skipped."""
 
-import argparse
 import json
-import re
 import time
-import warnings
-from pathlib import Path
-
-import torch
-from threadpoolctl import threadpool_limits
 
 from benchmarks.suite import ordinary, shortcuts
+from benchmarks.suite.command import jobs, parser_for
 from benchmarks.suite.models import MODELS
 
 PROBLEMS = shortcuts.PROBLEMS | ordinary.PROBLEMS
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data-dir", type=Path, default="data")
-    parser.add_argument("--out", type=Path, default="runs/suite.jsonl")
-    parser.add_argument("--only", default="", help="run the problems whose name matches this pattern")
+    parser = parser_for(__doc__, "runs/suite.jsonl", [101, 102, 103])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    torch.set_num_threads(1)
-    threadpool_limits(1)
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.touch()
-    for seed, name in (
-        (seed, name) for seed in args.seeds for name in PROBLEMS if re.search(args.only, name)
-    ):
+    for seed, name in jobs(args, PROBLEMS):
         # Read anew each time, so that two processes can share the file.
         runs = map(json.loads, args.out.read_text().splitlines())
         done = {run["model"]: run for run in runs if (run["problem"], run["seed"]) == (name, seed)}

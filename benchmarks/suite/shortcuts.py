@@ -74,7 +74,7 @@ def ten_colours(folder: Path, seed: int) -> Split:
     return _with_grey_reference(Split(*stacked(domains[:3]), domains[3:], has_classes=True))
 
 
-def photo_style(folder: Path, seed: int) -> Split:
+def photo_style(folder: Path, seed: int, rows: int = 1300, agreement: float = 0.05) -> Split:
     """Frozen PACS features, where being drawn goes with the label. The reference balances the groups."""
     data, rng = frozen_features(folder / "PACS", "resnet18.a1_in1k"), np.random.default_rng(seed)
     x, kind, style = stacked(list(zip(data.features, data.labels, strict=True)))
@@ -86,13 +86,13 @@ def photo_style(folder: Path, seed: int) -> Split:
     group = np.where(kind == "person", -1, 2 * y + is_drawn)
     pools = [list(rng.permutation(np.flatnonzero(group == each))) for each in range(4)]
 
-    def draw(count: int, agreement: float) -> np.ndarray:
+    def draw(count: int, share: float) -> np.ndarray:
         label = rng.integers(2, size=count)
-        drawn = label ^ (rng.random(count) >= agreement)
+        drawn = label ^ (rng.random(count) >= share)
         return np.array([pools[each].pop() for each in 2 * label + drawn])
 
-    first, second, test = draw(1300, 0.98), draw(1300, 0.85), draw(1300, 0.05)
-    training = stacked([(x[rows], y[rows]) for rows in (first, second)])
+    first, second, test = draw(1300, 0.98), draw(1300, 0.85), draw(rows, agreement)
+    training = stacked([(x[part], y[part]) for part in (first, second)])
     split = Split(*training, [(x[test], y[test])], has_classes=True, settings=FROZEN_SETTINGS)
 
     def reference(seed: int) -> float:

@@ -12,6 +12,9 @@ Is a handwritten digit 5 or more? A quarter of the labels are flipped, so shape 
 In the two training domains colour agrees with the label 90% and 80% of the time; held out, 10%.
 These are real MNIST digits, recoloured: {training:,} to train on, and {test:,} others for both tests.
 """
+_ADAPTED = """\
+* Not domain generalisation: this model also saw unlabelled digits of the domain that it is scored on.
+  Each half of a test was scored after adapting to the other half."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +41,8 @@ def run(args: argparse.Namespace) -> None:
     if not args.json:
         print(_INTRODUCTION.format(training=sum(len(y) for _, y in data.training), test=len(test_images)))
     result = run_demo(data, args.seed, progress=not args.json)
-    print(json.dumps(result.accuracies) if args.json else _table(result.accuracies))
+    table = _table(result.accuracies | {"CGUBayes, adapted*": result.adapted})
+    print(json.dumps(result.accuracies) if args.json else f"{table}\n{_ADAPTED}")
     write_overview(result.learner, torch.from_numpy(test_images), args.out)
     if not args.json:
         cut = "the cut latent" if result.learner.cuts.any() else "two latents (nothing was cut)"
@@ -47,6 +51,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _table(accuracies: dict[str, dict[str, float]]) -> str:
     rows = [
-        f"{name:<10}{row['in_domain']:>11.1%}{row['held_out']:>11.1%}" for name, row in accuracies.items()
+        f"{name:<18}{row['in_domain']:>11.1%}{row['held_out']:>11.1%}" for name, row in accuracies.items()
     ]
-    return "\n".join([f"{'Accuracy':<10}{'in-domain':>11}{'held out':>11}", *rows])
+    return "\n".join([f"{'Accuracy':<18}{'in-domain':>11}{'held out':>11}", *rows])

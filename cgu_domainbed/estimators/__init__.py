@@ -2,13 +2,20 @@
 
 from cgu_domainbed.data.wild_cells import WildCellWarning
 from cgu_domainbed.estimators.answers import CoverageWarning
-from cgu_domainbed.estimators.base import CGUBayesEstimator, OneDomainWarning, OutOfRangeWarning, Uncertainty
+from cgu_domainbed.estimators.base import (
+    AdaptationWarning,
+    CGUBayesEstimator,
+    OneDomainWarning,
+    OutOfRangeWarning,
+    Uncertainty,
+)
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.loading import load
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
 from cgu_domainbed.shortcuts.findings import UndecidedWarning
 
 __all__ = [
+    "AdaptationWarning",
     "CGUBayesClassifier",
     "CGUBayesEstimator",
     "CGUBayesRegressor",

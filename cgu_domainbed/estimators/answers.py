@@ -60,7 +60,9 @@ def interval(
 
 def class_sets(learner: Learner, prediction: Prediction, level: float, new_domain: bool) -> np.ndarray:
     """(rows, classes) bool."""
-    return _coverage(learner).sets(prediction.parameters, level, new_domain, prediction.doubt > 0).numpy()
+    # The errors on record are those of the model before it was adapted.
+    doubt = (prediction.doubt > 0) | (isinstance(learner, StagedLearner) and learner.update is not None)
+    return _coverage(learner).sets(prediction.parameters, level, new_domain, doubt).numpy()
 
 
 def unfamiliar(learner: Learner, prediction: Prediction) -> pd.DataFrame:

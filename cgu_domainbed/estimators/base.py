@@ -1,5 +1,6 @@
 """What the classifier and the regressor share."""
 
+import copy
 import json
 import math
 import warnings
@@ -20,8 +21,10 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from cgu_domainbed.adaptation.fitting import summary
 from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import locate
+from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
@@ -45,6 +48,10 @@ class OneDomainWarning(UserWarning):
 
 class OutOfRangeWarning(UserWarning):
     """Rows to predict lie far outside the range of the training rows."""
+
+
+class AdaptationWarning(UserWarning):
+    """`adapt` learnt no shortcut's link again, or ignored some of what it was given."""
 
 
 class Uncertainty(NamedTuple):
@@ -133,6 +140,27 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         self.learner_ = learner.fit(inputs, targets, domain, self.verbose, row_name)
         self.metadata_: dict[str, Any] = {}
         return self
+
+    def adapt(self, X: Any, *, class_frequencies: bool = False) -> Self:
+        """A copy that also predicts from the cut shortcuts, as they behave in the domain of the rows X.
+
+        X needs no labels. With `class_frequencies`, a classifier estimates those anew too. Each call starts
+        from the model as it was fitted. `findings_["adaptation"]` holds the outcome, and an
+        `AdaptationWarning` says why if no link was learnt.
+        """
+        check_is_fitted(self)
+        if class_frequencies and not self.learner_.likelihood.discrete:
+            raise InputError("A regressor has no classes. Leave out `class_frequencies`.")
+        if self.encoder_ and isinstance(X, pd.DataFrame):
+            self._note_other_columns(X)
+        batches = self._batches(self._inputs(X, reset=False), padded=False)
+        adaptation = self.learner_.adaptation_to(batches, class_frequencies)
+        if adaptation.findings["outcome"] != "adapted":
+            warnings.warn(summary(adaptation.findings), AdaptationWarning, stacklevel=2)
+        adapted = copy.deepcopy(self)
+        adapted.learner_.use(adaptation)
+        adapted.metadata_.pop("adapted_on", None)  # What `cgu adapt` recorded of an earlier adaptation.
+        return adapted
 
     @property
     def findings_(self) -> dict[str, Any]:
@@ -253,15 +281,22 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         check_is_fitted(self)
         return Structure(self.learner_, self.encoder_.feature_names if self.encoder_ else ())
 
-    def _batches(self, inputs: Any) -> Iterator[torch.Tensor]:
-        """The last batch may be padded with repeated rows."""
+    def _batches(self, inputs: Any, padded: bool = True) -> Iterator[torch.Tensor]:
+        """The last batch may be `padded` with repeated rows."""
+        padded &= len(inputs.shape) == 2
         values = math.prod(inputs.shape[1:]) + VALUES_AN_OUTPUT * self.learner_.likelihood.n_parameters
         size = min(max(VALUES_A_BATCH // values, 8), MOST_ROWS_A_BATCH)
         for start in range(0, len(inputs), size):
             rows = np.arange(start, min(start + size, len(inputs)))
             # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
-            x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if len(inputs.shape) == 2 else rows]))
+            x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if padded else rows]))
             yield x.to(self.learner_.device)
+
+    def _note_other_columns(self, X: pd.DataFrame) -> None:
+        fitted = set(map(column_key, self.feature_names_in_))
+        if others := [repr(name) for name in X.columns if column_key(str(name)) not in fitted]:
+            message = f"Adapting uses no labels, and ignores what is not an input: {abridged(others)}."
+            warnings.warn(message, AdaptationWarning, stacklevel=3)
 
     def _settings_for(self, learner_type: type[Learner]) -> dict[str, Any]:
         """The settings that were changed; the method refuses any that it does not have."""

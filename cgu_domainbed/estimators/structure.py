@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
@@ -88,12 +87,7 @@ class Structure:
 
     @torch.no_grad()
     def encode(self, x: Tensor) -> np.ndarray:
-        learner, shape = self.learner, self.learner.problem.input_shape
-        if x.shape[1:].numel() != np.prod(shape):
-            raise InputError(f"The inputs have shape {tuple(x.shape[1:])}, but the model takes {shape}.")
-        if not x.isfinite().all():
-            raise InputError("The inputs hold NaN or infinity. Remove or fill those values.")
-        return learner.encoded(x.reshape(len(x), *shape))[0].double().cpu().numpy()
+        return self.learner.encoded(self.learner.shaped(x))[0].double().cpu().numpy()
 
     def _names(self, features: Sequence[str]) -> list[str]:
         """A star marks a column from which the alignment took out a mix."""

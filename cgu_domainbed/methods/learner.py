@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from cgu_domainbed.adaptation.fitting import Adaptation, unadapted
 from cgu_domainbed.data.wild_cells import unknown_row
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.encoders.choice import choose_encoder
@@ -87,6 +88,20 @@ class Learner(nn.Module):
         """The columns in which some of these rows lie far outside the training range, if that is known."""
         return []
 
+    def adaptation_to(self, batches: Iterable[Tensor], class_frequencies: bool = False) -> Adaptation:
+        """What one domain's unlabelled inputs teach the model as it was trained. It stays as it is."""
+        if class_frequencies:
+            raise InputError(
+                f"{self.name} cannot learn class frequencies again. Use CGUBayes, CGUBayesPlusPlus or CMBRL."
+            )
+        return unadapted("nothing_cut", sum(len(self.shaped(x)) for x in batches))
+
+    def use(self, adaptation: Adaptation | None) -> None:
+        """Predict with this adaptation from now on, in place of any other; with None, as trained."""
+        self.findings.pop("adaptation", None)
+        if adaptation:
+            self.findings["adaptation"] = adaptation.findings
+
     @property
     def collection_share(self) -> float:
         return 0.0
@@ -149,14 +164,7 @@ class Learner(nn.Module):
 
         `quickly` skips `head_epistemic` where the weights do not need it.
         """
-        _require_finite(x, "inputs")
-        if x.shape[1:].numel() != math.prod(self.problem.input_shape):
-            raise InputError(
-                f"The inputs have shape {tuple(x.shape[1:])}, but the model takes {self.problem.input_shape}."
-            )
-        prediction = (self.infer_quickly if quickly else self.infer)(
-            x.reshape(len(x), *self.problem.input_shape)
-        )
+        prediction = (self.infer_quickly if quickly else self.infer)(self.shaped(x))
         centre, scale = self.targets.centre.to(dtype), self.targets.scale.to(dtype)
         units = scale.log().sum()  # A differential entropy grows with the unit; for classes the scale is 1.
         return replace(
@@ -165,6 +173,15 @@ class Learner(nn.Module):
             total=prediction.total + units,
             aleatoric=prediction.aleatoric + units,
         )
+
+    def shaped(self, x: Tensor) -> Tensor:
+        """Rows to predict, checked, in the shape that the model takes."""
+        _require_finite(x, "inputs")
+        if x.shape[1:].numel() != math.prod(self.problem.input_shape):
+            raise InputError(
+                f"The inputs have shape {tuple(x.shape[1:])}, but the model takes {self.problem.input_shape}."
+            )
+        return x.reshape(len(x), *self.problem.input_shape)
 
     def _settled(self, settings: BaseSettings) -> BaseSettings:
         """The settings with nothing left open. They must suit what the user knows of the problem."""

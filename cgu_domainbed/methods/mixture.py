@@ -1,10 +1,12 @@
 """Stage 3 of the staged methods: the heads on the aligned latents, and their weighted mixture."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from cgu_domainbed.adaptation.updates import Update
 from cgu_domainbed.encoders.filter_bank import FilterBank, thumbnails
 from cgu_domainbed.encoders.roots import Roots
 from cgu_domainbed.encoders.scaling import at_least_float32
@@ -18,6 +20,7 @@ from cgu_domainbed.heads.intervention import Training
 from cgu_domainbed.heads.uncertainty import Prediction, fit_weights, head_weights, mix_heads
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.settings import Settings
 
 
@@ -33,6 +36,11 @@ class MixtureLearner(Learner):
     centre: Tensor
     transform: Tensor
     """Aligned latents are (z − centre) @ transform. Inactive latents have zero rows and columns."""
+
+    def __init__(self, problem: Problem, settings: Settings, seed: int, pretrained: bool = True) -> None:
+        super().__init__(problem, settings, seed, pretrained)
+        self.update: Update | None = None
+        """What the cut latents say of y in the domain that the model was adapted to."""
 
     @property
     def n_heads(self) -> int:
@@ -112,23 +120,40 @@ class MixtureLearner(Learner):
         return [self.problem.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
 
     def infer(self, x: Tensor) -> Prediction:
-        return self._mixture(x, with_uncertainty=True)
+        return self._infer(x, with_uncertainty=True)
 
     def infer_quickly(self, x: Tensor) -> Prediction:
-        return self._mixture(x, with_uncertainty=self.settings.weighting in ("exponential", "inverse"))
+        return self._infer(x, self.weights_need_uncertainty)
 
-    def _mixture(self, x: Tensor, with_uncertainty: bool) -> Prediction:
-        groups = self.groups()
+    @property
+    def weights_need_uncertainty(self) -> bool:
+        return self.settings.weighting in ("exponential", "inverse")
+
+    def _infer(self, x: Tensor, with_uncertainty: bool) -> Prediction:
         if self.steps_taken < self.settings.steps:
-            return self._frequencies(len(x), sum(group.n_heads for group, _ in groups))
-        z, spread, features = self.encoded(x)
-        centres, misfit = self.centres(z, spread, features, self.thumbnails(x)), self.familiarity(z)
+            return self._frequencies(len(x), sum(group.n_heads for group, _ in self.groups()))
+        return self.mixture(*self.encoded(x), self.thumbnails(x), with_uncertainty, self.update)
+
+    def mixture(
+        self,
+        z: Tensor,
+        spread: Tensor,
+        features: Tensor,
+        small: Tensor | None,
+        with_uncertainty: bool,
+        update: Update | None,
+    ) -> Prediction:
+        def heads_on(latents: Tensor, features: Tensor) -> Tensor:
+            fits = self.centres(latents, spread, features, small)
+            return update(fits, z) if update else fits
+
+        groups, centres, misfit = self.groups(), heads_on(z, features), self.familiarity(z)
         uncertainty = torch.zeros_like(centres[..., 0])
         if with_uncertainty:
             drawn = ((group, inputs(z, spread, features, group.draws)) for group, inputs in groups)
             uncertainty = torch.cat([group.uncertainty(*inputs, z) for group, inputs in drawn], 1)
         if self.settings.weighting == "fit":
-            mixture = self._weighted_by_fit(centres, uncertainty, misfit, spread, features)
+            mixture = self._weighted_by_fit(centres, uncertainty, misfit, features, heads_on)
         else:
             mixture = self._weighted_by_uncertainty(centres, uncertainty)
         if self.familiarity.is_known:
@@ -139,7 +164,12 @@ class MixtureLearner(Learner):
         return hedged(self.likelihood, mixture, self._excess(z).amax(1), worst)
 
     def _weighted_by_fit(
-        self, centres: Tensor, uncertainty: Tensor, misfit: Misfit, spread: Tensor, features: Tensor
+        self,
+        centres: Tensor,
+        uncertainty: Tensor,
+        misfit: Misfit,
+        features: Tensor,
+        heads_on: Callable[[Tensor, Tensor], Tensor],
     ) -> Prediction:
         own, spare = fit_weights(misfit.fault, self.latents_by_head(), self._eligible(), self.settings.alpha)
         if not self.ivae.coder.names_columns:  # A learnt latent is no sensor, which could break alone.
@@ -147,7 +177,7 @@ class MixtureLearner(Learner):
         stand_ins = centres
         if spare.any():
             mended = self.unaligned(misfit.stand_in) if self.keeps_features else features
-            stand_ins = self.centres(misfit.stand_in, spread, mended)
+            stand_ins = heads_on(misfit.stand_in, mended)
         heads, weights = torch.cat([centres, stand_ins], 1), torch.cat([own, spare], 1)
         mixture = mix_heads(self.likelihood, heads, weights, uncertainty)
         return replace(mixture, weights=own + spare, stand_in=spare.sum(1))

@@ -68,6 +68,15 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
         # The other members read all the features, less the cut axes.
         return torch.cat([*graphs, (~self.cuts.any(0)).expand(HEADS_A_MEMBER * len(self.members), -1)])
 
+    def cut_from_all(self) -> Tensor:
+        if self.settings.cut == "evidence" or not self.members:
+            return super().cut_from_all()
+        problem = (
+            self.problem
+        )  # Under the other rules, the members are cut off only from what the user named.
+        named = Knowledge.of(problem.columns, problem.causes, problem.shortcuts, self.ivae).shortcuts
+        return super().cut_from_all() & named.to(self.device)
+
     def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
         if "graphs" in self.member_names:
             super().fit_heads(rows, basis, blankets, cut, known)

@@ -15,9 +15,9 @@ from cgu_domainbed.heads.intervention import training_rows
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.latent.supervision import Supervisor
+from cgu_domainbed.methods.adaptive import AdaptiveLearner
 from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.learner import MOST_ROWS, stage
-from cgu_domainbed.methods.mixture import MixtureLearner
 from cgu_domainbed.methods.settling import settle, tamed, target_names
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
@@ -30,7 +30,7 @@ COLUMN_STEPS = 30
 MEMORISING_EPOCHS = 10
 
 
-class StagedLearner(MixtureLearner):
+class StagedLearner(AdaptiveLearner):
     """Subclasses say how the blankets are found."""
 
     settings_type = Settings
@@ -38,7 +38,6 @@ class StagedLearner(MixtureLearner):
 
     blankets: Tensor
     """(heads, latents): with `~cuts`, what each head predicts from."""
-    cuts: Tensor
 
     def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
         """Stage 2: each head's Markov blanket among the candidate latents, from samples `z` of them."""
@@ -71,6 +70,7 @@ class StagedLearner(MixtureLearner):
             self.fit_heads(rows, decision.basis, blankets, cut, known)
         self._learn_what_is_familiar(rows)
         self.findings |= {"rows": len(rows), **report(decision, cut, known)}
+        self.record_links(rows, cut.levels)
         self.to(device)
 
     def judge_stability(

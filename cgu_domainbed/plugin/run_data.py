@@ -53,9 +53,9 @@ def run_splits(metadata: Mapping[str, Any], data_dir: Path | None = None) -> lis
     )
     names = ", ".join(str(dataset.ENVIRONMENTS[index]) for index in job.test_envs)
     return [
-        split("Training domains' validation rows", "no", np.array(validation))
+        split("Training domains' validation rows", "no", np.array(validation), is_of_training_domains=True)
         if validation
-        else split("Training domains", "yes", np.array(trained)),
+        else split("Training domains", "yes", np.array(trained), is_of_training_domains=True),
         split(f"Held out: {names}", "no", np.array(held_out)),
     ]
 

@@ -30,7 +30,9 @@ def test_the_tests_are_unseen_digits_that_differ_only_in_colour(data):
 
 
 @pytest.mark.filterwarnings("ignore:.*converged")
-def test_json_is_all_that_is_printed(data, monkeypatch, tmp_path, capsys):
+def test_json_is_all_that_is_printed_and_only_the_table_has_the_adapted_row(
+    data, monkeypatch, tmp_path, capsys
+):
     few = demo.DemoData([(x[:19], y[:19]) for x, y in data.training], data.tests)
     small = partial(demo.Settings, n_latents=3, encoder_width=16, head_steps=10, sampler_effort=0.02)
     for name, value in {
@@ -47,6 +49,10 @@ def test_json_is_all_that_is_printed(data, monkeypatch, tmp_path, capsys):
     assert accuracies["ERM"]["in_domain"] > 0.7 > 0.3 > accuracies["ERM"]["held_out"]
     with Image.open(tmp_path / "cgu-demo.png") as picture:
         assert picture.format == "PNG"
+    assert main(["demo"]) == 0
+    *_, fitted, adapted, note = capsys.readouterr().out.split("Accuracy")[1].splitlines()[:6]
+    assert (fitted.split()[0], adapted.split()[1]) == ("CGUBayes", "adapted*")
+    assert "unlabelled" in note
 
 
 @pytest.mark.parametrize("options", [["--seed", "-1"], ["--out", "picture.doc"]])

@@ -65,6 +65,18 @@ def test_a_released_model_survives_saving_again(name, tmp_path):
     assert again.metadata_ == model.metadata_
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore::cgu_domainbed.estimators.AdaptationWarning")
+def test_a_released_model_adapts_or_says_why_not(name, tmp_path):
+    model, inputs = released(name), read_inputs(MODELS / name)
+    model.adapt(inputs).save(tmp_path / "adapted.cgu")
+    adapted = load(tmp_path / "adapted.cgu")
+    assert_says_the_same(model, name)
+    if (found := adapted.findings_["adaptation"])["outcome"] != "adapted":
+        assert found["reason"]
+        assert_says_the_same(adapted, name)
+
+
 def test_the_models_cover_what_they_are_meant_to():
     assert {folder.name for folder in MODELS.iterdir()} == set(NAMES)
     for name in WITH_A_CUT:

@@ -1,6 +1,7 @@
 """Putting the sections together as one HTML file, with a PDF file for each figure."""
 
 import base64
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.reports.explanation.adaptation import adaptation_blocks
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, counted, listed
 from cgu_domainbed.reports.explanation.columns import table_blocks
 from cgu_domainbed.reports.explanation.confidence import confidence_blocks
@@ -28,7 +30,9 @@ from cgu_domainbed.reports.explanation.subject import Subject
 from cgu_domainbed.reports.explanation.unfamiliar import unfamiliar_blocks
 from cgu_domainbed.reports.explanation.verdict import verdict_blocks
 
+ADAPTED = "Adapted to a new domain"
 FIGURES = (
+    "links",
     "graph",
     "roles",
     "traversals",
@@ -64,11 +68,17 @@ def explain(
     learner, subject = model.learner_, Subject(model, [split.shuffled() for split in splits])
     most_rows = most_rows or min(10_000, max(200, 2**25 // math.prod(subject.input_shape)))
     sections: dict[str, list[Block]] = {}
+    in_use, is_adapted = learner, "adaptation" in learner.findings
+    if is_adapted:
+        learner = copy.deepcopy(in_use)
+        learner.use(None)
     with drawing():
         if isinstance(learner, StagedLearner):
             structure = Structure(learner, subject.features)
             latents = describe_latents(structure)
             sections[headline(structure)] = list(verdict_blocks(subject, structure))
+            if is_adapted:
+                sections[ADAPTED] = list(adaptation_blocks(subject, structure.names))
             sections["The graph and the blanket"] = [
                 *structure_blocks(structure, latents),
                 *blend_sentences(learner),
@@ -82,7 +92,12 @@ def explain(
         else:
             why = f"{learner.name} has no stages that test for shortcuts or draw graphs."
             sections["No shortcut was looked for."] = [LeftOut("the graph, traversals and Grad-CAM", why)]
-        outcomes = [outcome_of(learner, split[:most_rows]) for split in subject.splits]
+            if is_adapted:
+                sections[ADAPTED] = list(adaptation_blocks(subject))
+        outcomes = [
+            outcome_of(learner if split.is_of_training_domains else in_use, split[:most_rows])
+            for split in subject.splits
+        ]
         sections["How far to trust a prediction"] = list(confidence_blocks(subject, outcomes))
         sections["Unfamiliar rows"] = list(unfamiliar_blocks(subject, outcomes))
     return Page(title, [_describe(subject), *remarks], sections)
@@ -134,17 +149,7 @@ def _describe(subject: Subject) -> str:
     outputs = listed(subject.outputs)
     if model.learner_.likelihood.discrete:
         outputs = f"{len(subject.outputs)} classes ({outputs})"
-    domains = [str(domain) for domain in model.domains_]
-    if job and "environments" in hparams:
-        domains = [
-            name for index, name in enumerate(hparams["environments"]) if index not in job["test_envs"]
-        ]
-    elif job:
-        domains = [
-            f"env {index}"
-            for index in range(len(domains) + len(job["test_envs"]))
-            if index not in job["test_envs"]
-        ]
+    domains = subject.domains
     source = f" of {job['dataset']}" if job else ""
     simulated = " The data are simulated." * bool(hparams.get("simulated"))
     return (

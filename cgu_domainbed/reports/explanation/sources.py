@@ -40,14 +40,22 @@ def split_examples(model: CGUBayesEstimator, examples: Examples, is_own: bool = 
     """`is_own` says that these are the data that the model was fitted on."""
     read, rows = _reader(model, examples), np.arange(len(examples.X))
     if examples.domains is None:
-        return [Split("All rows", "yes" if is_own else "not known", rows, read)]
+        return [
+            Split("All rows", "yes" if is_own else "not known", rows, read, is_of_training_domains=is_own)
+        ]
     domains = np.asarray(examples.domains).astype(str)
     is_new = ~np.isin(domains, model.domains_.astype(str))
     new = listed(np.unique(domains[is_new]).tolist(), 3)
     # A model that was given no domains cannot tell a new one from its own.
     is_sure = is_own or len(model.domains_) > 1
     splits = [
-        Split("Training domains", "yes" if is_own else "not known", rows[~is_new], read),
+        Split(
+            "Training domains",
+            "yes" if is_own else "not known",
+            rows[~is_new],
+            read,
+            is_of_training_domains=True,
+        ),
         Split(
             f"Held out: {new}" if is_sure else f"Domains: {new}",
             "no" if is_sure else "not known",

@@ -34,6 +34,7 @@ class Split:
     features: Sequence[str] = ()
     classes: Sequence[str] = ()
     """Names that the data know, and a DomainBed model does not."""
+    is_of_training_domains: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)

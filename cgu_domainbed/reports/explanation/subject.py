@@ -60,6 +60,16 @@ class Subject:
         named = self.model.metadata_.get("data", {}).get("targets")
         return named or [f"y{target}" for target in range(self.model.learner_.likelihood.size)]
 
+    @property
+    def domains(self) -> list[str]:
+        """The training domains' names."""
+        job, hparams = (self.model.metadata_.get(key) or {} for key in ("args", "hparams"))
+        if not job:
+            return [str(domain) for domain in self.model.domains_]
+        count = len(self.model.domains_) + len(job["test_envs"])
+        names = hparams.get("environments") or [f"env {index}" for index in range(count)]
+        return [name for index, name in enumerate(names) if index not in job["test_envs"]]
+
     @torch.no_grad()
     def some_latents(self, learner: StagedLearner) -> Tensor:
         """Aligned latents of the first split's first rows, or typical ones if there are no data."""

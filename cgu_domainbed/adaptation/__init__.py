@@ -1,0 +1,1 @@
+"""Learning the cut mechanisms again in a new domain, from rows with no labels."""

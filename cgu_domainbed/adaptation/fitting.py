@@ -1,0 +1,152 @@
+"""From a new domain's latents and stable predictions to an update of the heads, or to why there is none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from cgu_domainbed.adaptation.link import DECIMALS, SIGNIFICANCE, link_without_labels
+from cgu_domainbed.adaptation.updates import (
+    ClassUpdate,
+    QuantityUpdate,
+    Update,
+    class_frequencies,
+    class_reading,
+    quantity_reading,
+)
+
+FEWEST_ROWS = 30
+MOST_ROWS = 20_000  # More would not make the link any better known.
+LEAST_SIGNAL = 0.02  # Of the target's variance. A trace of shortcut in a weaker anchor would pass for a link.
+LEAST_POWER = 9.0  # The χ² that a perfect shortcut must be able to reach.
+OVER_THE_LEAK = 2.0  # How many times its size a link must be, since the anchor holds the leak already.
+FENCE = 3.0  # Standard deviations beyond the middle 90% of the rows, or that range's width if it is more.
+
+REASONS = {
+    "nothing_cut": "No input is cut from all of the model's heads, so there is no shortcut to learn again.",
+    "too_few_rows": "The rows are too few to estimate a link from. Give at least {needed:,} ordinary ones.",
+    "weak_anchor": (
+        "The stable prediction is too weak to anchor the fit: on these rows it says too little of the target "
+        "that the shortcuts could not take straight from the other inputs. More rows may help."
+    ),
+    "entangled": (
+        "The cut latents also hold some of the stable signal, and their link to the target in these rows is "
+        "not clearly more than that. Reading them would count it twice."
+    ),
+    "no_link": "These rows show no clear link between the shortcuts and the target, so they stay cut.",
+}
+
+
+@dataclass(frozen=True)
+class Anchored:
+    """A new domain's rows, as the model that was not adapted sees them."""
+
+    z: np.ndarray
+    """(rows, latents): aligned."""
+    parameters: np.ndarray
+    """The stable prediction."""
+    discrete: bool
+    is_cut: np.ndarray
+    is_stable: np.ndarray
+    """(latents,): those that the shortcuts may follow directly."""
+    dependence: float
+    """How much they did so in training, as a share of their variance."""
+    leak: float
+    """The variance of the stable signal in the shortcuts' latents, where that is known."""
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """`findings` holds plain values; docs/adaptation.md says what each is."""
+
+    findings: dict[str, Any] = field(default_factory=dict)
+    update: Update | None = None
+
+
+def unadapted(outcome: str, n_rows: int, needed: int = FEWEST_ROWS) -> Adaptation:
+    return Adaptation({"outcome": outcome, "rows": n_rows, "reason": REASONS[outcome].format(needed=needed)})
+
+
+def summary(findings: Mapping[str, Any]) -> str:
+    """What an adaptation did, in a sentence or two."""
+    rows = f"{findings['rows']:,} unlabelled rows"
+    if findings["outcome"] == "adapted":
+        also = " and the class frequencies" * ("class_frequencies" in findings)
+        return (
+            f"The shortcuts' link to the target{also} {'were' if also else 'was'} learnt again from {rows}."
+        )
+    if "class_frequencies" in findings:
+        return f"{findings['reason']} Only the class frequencies were learnt again, from {rows}."
+    return f"{findings['reason']} No prediction changes from the model as it was fitted."
+
+
+def fit_adaptation(rows: Anchored, trained_frequencies: np.ndarray | None = None) -> Adaptation:
+    """Given the `trained_frequencies` of the classes, it estimates the new ones too."""
+    n_rows, n_latents = rows.z.shape
+    if n_rows < FEWEST_ROWS:
+        return unadapted(
+            "too_few_rows" if rows.is_cut.any() or trained_frequencies is not None else "nothing_cut", n_rows
+        )
+    chosen = np.random.default_rng(0).permutation(n_rows)[:MOST_ROWS] if n_rows > MOST_ROWS else slice(None)
+    z, parameters = rows.z[chosen], rows.parameters[chosen]
+    if not rows.discrete:
+        mean, log_variance = np.hsplit(parameters, 2)
+        findings, tensors = _relinked(rows, z, mean, np.exp(log_variance.clip(max=20)))
+        return Adaptation(findings, QuantityUpdate(tensors) if tensors else None)
+
+    shift, found = np.zeros(parameters.shape[1]), {}
+    if trained_frequencies is not None:
+        frequencies = class_frequencies(special.softmax(parameters, 1), trained_frequencies)
+        shift, found = np.log(frequencies / trained_frequencies), {"class_frequencies": frequencies.tolist()}
+    chances = special.softmax(parameters + shift, 1)
+    findings, tensors = _relinked(rows, z, chances, chances * (1 - chances))
+    silent = {
+        "fences": np.zeros((2, n_latents)),
+        "weight": np.zeros((n_latents, len(shift))),
+        "bias": 0 * shift,
+    }
+    update = ClassUpdate((tensors or silent) | {"frequencies": shift}) if tensors or found else None
+    return Adaptation(findings | found, update)
+
+
+def _relinked(
+    rows: Anchored, z: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The findings and, if there is a link, an update's tensors."""
+    n_rows, fences = len(rows.z), _fences(z, rows.is_cut | rows.is_stable)
+    if not rows.is_cut.any():
+        return unadapted("nothing_cut", n_rows).findings, {}
+    inside = ((z >= fences[0]) & (z <= fences[1])).all(1)
+    if inside.sum() < (needed := max(FEWEST_ROWS, 2 * int(rows.is_cut.sum() + mean.shape[1]))):
+        return unadapted("too_few_rows", n_rows, needed).findings, {}
+    z, mean, variance = z[inside], mean[inside], variance[inside]
+    link = link_without_labels(z[:, rows.is_cut], mean, z[:, rows.is_stable], rows.dependence)
+    signal, noise = mean.var(0).sum(), variance.mean(0).sum()
+    if signal < LEAST_SIGNAL * (signal + noise) or link.anchor_squares < LEAST_POWER * noise:
+        return unadapted("weak_anchor", n_rows).findings, {}
+    found = {
+        "p_value": link.p_value,
+        "latents": np.flatnonzero(rows.is_cut).tolist(),
+        "slopes": link.slopes.T.round(DECIMALS).tolist(),
+    }
+    if link.p_value > SIGNIFICANCE:
+        return unadapted("no_link", n_rows).findings | found, {}
+    # A leak covaries with the anchor as it does with y. This is the leak that would give the slopes found.
+    as_a_leak = link.trust * (mean @ link.slopes).var(0).sum() * signal / (signal + noise)
+    if as_a_leak < OVER_THE_LEAK**2 * rows.leak:
+        return unadapted("entangled", n_rows).findings | found, {}
+    to_own = np.eye(z.shape[1])[:, rows.is_cut]
+    to_own[rows.is_stable] = -link.direct
+    own = z @ to_own
+    tensors = class_reading(own, mean, link) if rows.discrete else quantity_reading(own, mean, variance, link)
+    tensors |= {"weight": to_own @ tensors["weight"], "fences": fences}
+    return {"outcome": "adapted", "rows": n_rows, **found}, tensors
+
+
+def _fences(z: np.ndarray, are_read: np.ndarray) -> np.ndarray:
+    """A wild cell must not set the link, nor be read through it."""
+    low, high = np.quantile(z, [0.05, 0.95], axis=0)
+    reach = np.where(are_read, np.maximum(high - low, FENCE), np.inf)
+    return np.stack([low - reach, high + reach])

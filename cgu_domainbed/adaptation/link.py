@@ -1,0 +1,128 @@
+"""How the shortcuts move with the target, as the slopes B of  shortcut = y B + stable C + noise.
+
+Without labels the stable prediction stands in for y, since the noise has mean zero given the stable inputs.
+The danger is C: a shortcut that merely follows the stable inputs also moves with their prediction.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, stats
+
+SIGNIFICANCE = 0.003  # Three standard errors. A false link costs far more than a missed one gains.
+ROUNDING = 1e-8  # A variance, in the units of standardised latents.
+ROWS_A_CONTROL = 5
+DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Link:
+    slopes: np.ndarray
+    """(targets or classes, shortcuts): B."""
+    direct: np.ndarray
+    """(stable latents, shortcuts): C."""
+    chi_square: float
+    degrees: int
+    anchor_squares: float
+    """The sum of squares of the stable prediction that C could not imitate."""
+
+    @property
+    def p_value(self) -> float:
+        """Of there being no link."""
+        return float(stats.chi2.sf(self.chi_square, self.degrees)) if self.degrees else 1.0
+
+    @property
+    def trust(self) -> float:
+        """The share of the link to use. It rises from 0, so that one that passed by luck does little harm."""
+        return 1 - float(stats.chi2.isf(SIGNIFICANCE, self.degrees) / self.chi_square) ** 2
+
+
+def whitening(values: np.ndarray) -> np.ndarray:
+    """A map to uncorrelated columns of variance 1, without the directions that do not vary."""
+    variances, directions = np.linalg.eigh(_centred(values).T @ _centred(values) / len(values))
+    return directions[:, variances > ROUNDING] / np.sqrt(variances[variances > ROUNDING])
+
+
+def link_without_labels(
+    shortcuts: np.ndarray, anchor: np.ndarray, stable: np.ndarray, dependence: float
+) -> Link:
+    """Generalised least squares on the `anchor`, the stable prediction's mean, with C as a random effect.
+
+    C is allowed the `dependence` that training showed, or more if these rows show more.
+    """
+    n_rows, s, m, x = len(anchor), _centred(shortcuts), _centred(anchor), _centred(stable)
+    controls = np.argsort(-np.square(x.T @ m).sum(1) / (np.square(x).sum(0) + ROUNDING))
+    controls = controls[: n_rows // ROWS_A_CONTROL]
+    to_s, to_m, to_x = whitening(s), whitening(m), whitening(x[:, controls]) / n_rows**0.5
+    both, basis = np.hstack([m @ to_m, s @ to_s]), x[:, controls] @ to_x
+    along, (d, k, p) = basis.T @ both, (to_m.shape[1], to_s.shape[1], to_x.shape[1])
+    inside = along.T @ along
+    outside = both.T @ both - inside + ROUNDING * np.eye(d + k)
+    # How much more the residuals may vary along the stable latents than across them.
+    inflation = max(1 + n_rows * dependence, _dependence_shown(along, outside, d, n_rows - 1 - p - d))
+    scatter = outside + inside / inflation
+    slopes, residual = _regressed(scatter, d)
+    wilks = np.linalg.slogdet(scatter[d:, d:])[1] - np.linalg.slogdet(residual)[1]
+    from_s, from_m = linalg.pinv(to_s), linalg.pinv(to_m)
+    direct = np.zeros((x.shape[1], s.shape[1]))
+    direct[controls] = (1 - 1 / inflation) * to_x @ (along[:, d:] - along[:, :d] @ slopes) @ from_s
+    return Link(
+        to_m @ slopes @ from_s,
+        direct,
+        float((n_rows - 1 - p - (d + k + 1) / 2) * wilks),  # Bartlett's approximation.
+        d * k,
+        float(np.trace(from_m.T @ scatter[:d, :d] @ from_m)),
+    )
+
+
+def _dependence_shown(along: np.ndarray, outside: np.ndarray, d: int, degrees: int) -> float:
+    """The shortcuts' F ratio on the stable directions that the anchor does not take, where B has no part."""
+    across = linalg.null_space(along[:, :d].T).T @ along[:, d:] if len(along) else along
+    if not across.size:
+        return 1.0
+    return float(degrees * np.mean(across * np.linalg.solve(_regressed(outside, d)[1], across.T).T))
+
+
+def _regressed(scatter: np.ndarray, d: int) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes of the other columns on the first `d`, and the scatter that is left."""
+    slopes = np.linalg.solve(scatter[:d, :d], scatter[:d, d:])
+    return slopes, scatter[d:, d:] - scatter[d:, :d] @ slopes
+
+
+def links_in_training(
+    shortcuts: np.ndarray, y: np.ndarray, stable: np.ndarray, domain: np.ndarray, n_domains: int
+) -> dict[str, Any]:
+    """Each domain's `slopes`, and the `dependence`: the share of the shortcuts' variance that C explains."""
+    slopes: list[Any] = []
+    explained, total = 0.0, ROUNDING
+    for each in range(n_domains):
+        if (rows := domain == each).sum() <= y.shape[1] + stable.shape[1] + 1:
+            slopes.append(None)
+            continue
+        s, target = _centred(shortcuts[rows]), _centred(y[rows])
+        _, without, spare = _least_squares(target, s)
+        fitted, left, fewer = _least_squares(np.hstack([target, _centred(stable[rows])]), s)
+        explained += without - left * spare / fewer
+        total += np.square(s).sum()
+        slopes.append(fitted[: y.shape[1]].T.round(DECIMALS).tolist())
+    dependence = max(explained / total, 0.0) if any(slopes) else 1.0
+    return {"slopes": slopes, "dependence": float(dependence)}
+
+
+def leak_in_training(shortcuts: np.ndarray, y: np.ndarray, levels: np.ndarray) -> float:
+    """The variance that y brings to the shortcuts' latents among rows of one level of their factor."""
+    design = _centred(np.hstack([y, levels[:, None] == np.unique(levels)]))
+    slopes = _least_squares(design, _centred(shortcuts))[0][: y.shape[1]]
+    return float((y @ slopes).var(0).sum())
+
+
+def _least_squares(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float, int]:
+    """The coefficients, the squares that are left, and their degrees of freedom."""
+    white = whitening(design)
+    fitted = white @ (design @ white).T @ values / len(design)
+    return fitted, float(np.square(values - design @ fitted).sum()), len(design) - 1 - white.shape[1]
+
+
+def _centred(values: np.ndarray) -> np.ndarray:
+    return values - values.mean(0)
