@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cgu_domainbed.adaptation.link import DECIMALS, SIGNIFICANCE, link_without_labels
+from cgu_domainbed.adaptation.link import DECIMALS, SIGNIFICANCE, Link, link_without_labels, sharpened
 from cgu_domainbed.adaptation.updates import (
     ClassUpdate,
     QuantityUpdate,
@@ -22,6 +22,7 @@ MOST_ROWS = 20_000  # More would not make the link any better known.
 LEAST_SIGNAL = 0.02  # Of the target's variance. A trace of shortcut in a weaker anchor would pass for a link.
 LEAST_POWER = 9.0  # The χ² that a perfect shortcut must be able to reach.
 OVER_THE_LEAK = 2.0  # How many times its size a link must be, since the anchor holds the leak already.
+EM_STEPS = 2  # They refine C. The anchor alone still decides what the shortcuts say of y.
 FENCE = 3.0  # Standard deviations beyond the middle 90% of the rows, or that range's width if it is more.
 
 REASONS = {
@@ -137,12 +138,24 @@ def _relinked(
     as_a_leak = link.trust * (mean @ link.slopes).var(0).sum() * signal / (signal + noise)
     if as_a_leak < OVER_THE_LEAK**2 * rows.leak:
         return unadapted("entangled", n_rows).findings | found, {}
+    tensors = _reading(rows, z, mean, variance, link)
+    for _ in range(EM_STEPS if rows.discrete and link.direct.any() else 0):
+        chances = special.softmax(np.log(mean + 1e-30) + z @ tensors["weight"] + tensors["bias"], 1)
+        link = sharpened(link, z[:, rows.is_cut], chances, z[:, rows.is_stable])
+        tensors = _reading(rows, z, mean, variance, link)
+    found["slopes"] = link.slopes.T.round(DECIMALS).tolist()
+    return {"outcome": "adapted", "rows": n_rows, **found}, tensors | {"fences": fences}
+
+
+def _reading(
+    rows: Anchored, z: np.ndarray, mean: np.ndarray, variance: np.ndarray, link: Link
+) -> dict[str, np.ndarray]:
+    """An update's tensors, which read the shortcuts less what the stable latents add to them."""
     to_own = np.eye(z.shape[1])[:, rows.is_cut]
     to_own[rows.is_stable] = -link.direct
     own = z @ to_own
     tensors = class_reading(own, mean, link) if rows.discrete else quantity_reading(own, mean, variance, link)
-    tensors |= {"weight": to_own @ tensors["weight"], "fences": fences}
-    return {"outcome": "adapted", "rows": n_rows, **found}, tensors
+    return tensors | {"weight": to_own @ tensors["weight"]}
 
 
 def _fences(z: np.ndarray, are_read: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ Without labels the stable prediction stands in for y, since the noise has mean z
 The danger is C: a shortcut that merely follows the stable inputs also moves with their prediction.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Link:
     """(targets or classes, shortcuts): B."""
     direct: np.ndarray
     """(stable latents, shortcuts): C."""
+    to_direct: np.ndarray
+    """(stable latents, rows): gives C from what B leaves of the shortcuts. It is 0 if C is not needed."""
     chi_square: float
     degrees: int
     anchor_squares: float
@@ -65,15 +67,25 @@ def link_without_labels(
     slopes, residual = _regressed(scatter, d)
     wilks = np.linalg.slogdet(scatter[d:, d:])[1] - np.linalg.slogdet(residual)[1]
     from_s, from_m = linalg.pinv(to_s), linalg.pinv(to_m)
-    direct = np.zeros((x.shape[1], s.shape[1]))
-    direct[controls] = (1 - 1 / inflation) * to_x @ (along[:, d:] - along[:, :d] @ slopes) @ from_s
+    slopes, to_direct = to_m @ slopes @ from_s, np.zeros(x.T.shape)
+    to_direct[controls] = (1 - 1 / inflation) * to_x @ basis.T
     return Link(
-        to_m @ slopes @ from_s,
-        direct,
+        slopes,
+        to_direct @ (s - m @ slopes),
+        to_direct,
         float((n_rows - 1 - p - (d + k + 1) / 2) * wilks),  # Bartlett's approximation.
         d * k,
         float(np.trace(from_m.T @ scatter[:d, :d] @ from_m)),
     )
+
+
+def sharpened(link: Link, shortcuts: np.ndarray, chances: np.ndarray, stable: np.ndarray) -> Link:
+    """B and C after a step of EM. The classes' `chances` given the shortcuts too are nearer to y."""
+    s, y, x = _centred(shortcuts), _centred(chances), _centred(stable)
+    doubt = np.diag(chances.sum(0)) - chances.T @ chances
+    left = y - x @ (link.to_direct @ y)
+    slopes = linalg.pinvh(left.T @ y + doubt, rtol=1e-9) @ left.T @ s
+    return replace(link, slopes=slopes, direct=link.to_direct @ (s - y @ slopes))
 
 
 def _dependence_shown(along: np.ndarray, outside: np.ndarray, d: int, degrees: int) -> float:

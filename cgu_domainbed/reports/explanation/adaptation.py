@@ -18,7 +18,7 @@ MOST_DOMAINS = 8  # That get a column each.
 def adaptation_blocks(subject: Subject, latent_names: Sequence[str] = ()) -> Iterator[Block]:
     learner = subject.model.learner_
     found, source = learner.findings["adaptation"], subject.model.metadata_.get("adapted_on") or {}
-    yield summary(found) + f" The rows were of “{source.get('site')}”." * bool(source.get("site"))
+    yield summary(found) + f" They came from “{source.get('site')}”." * bool(source.get("site"))
     if "class_frequencies" in found:
         trained = learner.likelihood.marginal(learner.get_buffer("totals")[None]).exp().tolist()
         rows = zip(subject.outputs, trained, found["class_frequencies"], strict=True)
@@ -47,12 +47,13 @@ def _links(subject: Subject, shortcuts: Sequence[str]) -> Iterator[Block]:
     strongest = np.argsort(-np.abs(links).max(0).ravel(), kind="stable")[:MOST_LINKS]
     pairs = [divmod(int(place), len(outputs)) for place in np.sort(strongest)]
     values = np.array([links[:, shortcut, output] for shortcut, output in pairs])
+    p_value = findings["adaptation"]["p_value"]
     unit = "a class" if is_discrete else "one standard deviation of a target"
     yield (
         f"A link is how far a shortcut moves with {unit}, in the shortcut's standard deviations in training. "
         "Training links are measured with labels, and the new one is estimated without. It is used only if "
-        f"the p-value for there being no link is under {SIGNIFICANCE:g}; here that is "
-        f"{findings['adaptation']['p_value']:.2g}."
+        f"the p-value for there being no link is under {SIGNIFICANCE:g}. Here it is "
+        + (f"{p_value:.4f}." if p_value >= 1e-4 else "under 0.0001.")
         + f" These are the strongest {MOST_LINKS} of {links[0].size:,}."
         * (links[0].size > MOST_LINKS)
     )
