@@ -24,7 +24,7 @@ class Misfit:
     fault: Tensor
     """The distance from what the sound inputs predict, against a limit that only a gross error passes."""
     stand_in: Tensor
-    """The latents, with each that contradicts the others replaced by what they predict."""
+    """The latents, with each that is at fault replaced by what the others predict."""
 
 
 class Familiarity(nn.Module):
@@ -68,7 +68,7 @@ class Familiarity(nn.Module):
             score[rows] = score[rows].maximum(_ratio(errors.float(), residual))
             least_fault = LEAST_FAULT + self.precision.diagonal().rsqrt()
             fault[rows] = _ratio(errors.float(), residual.maximum(least_fault))
-            mended = (z[rows] - errors).float()
+            mended = (z[rows] - errors * (fault[rows] > 1)).float()  # What is merely unusual stays.
             stand_in[rows] = mended.clamp(-own[0], own[1])  # In case there are more faults.
         return Misfit(score, fault, stand_in)
 

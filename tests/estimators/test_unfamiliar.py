@@ -117,6 +117,16 @@ def test_a_stand_in_is_the_regression_on_the_other_columns(width, column, seed):
     assert stand_in[:, others].equal(rows[:, others])
 
 
+def test_a_stand_in_keeps_a_column_that_is_unusual_but_not_at_fault():
+    z = torch.randn(6000, 3, generator=torch.Generator().manual_seed(0))
+    z[:, 1] = 0.95 * z[:, 0] + 0.3 * z[:, 1]
+    familiarity, everything = Familiarity(3), torch.ones(3, dtype=torch.bool)
+    familiarity.fit(z, everything, everything)
+    misfit = familiarity(torch.tensor([[0.0, 2.0, 9.0]]))
+    assert (misfit.score > 1).tolist() == [[False, True, True]]
+    assert misfit.stand_in[0].tolist() == pytest.approx([0, 2, 0], abs=0.2)
+
+
 def test_a_head_that_does_not_read_the_fault_takes_over():
     reads, eligible = torch.tensor([[True, True], [False, True]]), torch.ones(2, dtype=torch.bool)
     own, spare = fit_weights(torch.tensor([[0.5, 1.0], [9.0, 0.0]]), reads, eligible, alpha=1)
