@@ -2,7 +2,8 @@
 
 from matplotlib.figure import Figure
 
-from benchmarks.publish.tables import HEADLINES, PAGES, ROOT, board, filled, study
+from benchmarks.publish.adaptation import plot_flips
+from benchmarks.publish.tables import HEADLINES, PAGES, RECORDS, ROOT, board, filled, study
 from cgu_domainbed.reports.leaderboard.plot import write_plot
 
 PLOTS = ROOT / "results" / "plots"
@@ -40,6 +41,7 @@ def main() -> None:
     for _, sweep, _ in HEADLINES:
         write_plot([board(sweep)], PLOTS / f"{sweep}.png")
     plot_studies().savefig(PLOTS / "studies.png", dpi=110)
+    plot_flips(RECORDS).savefig(PLOTS / "adaptation.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.publish import suite
+from benchmarks.publish import adaptation, suite
 from benchmarks.publish.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import Board, Cell, leaderboard
 
 ROOT = Path(__file__).parents[2]
 RECORDS = ROOT / "results" / "records"
-PAGES = [ROOT / "README.md", *(ROOT / "results" / f"{name}.md" for name in ("README", "studies", "suite"))]
+PAGES = [
+    ROOT / "README.md",
+    *(ROOT / "results" / f"{name}.md" for name in ("README", "studies", "suite", "adaptation")),
+]
 BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 ROW_HEADINGS = {"latents": "Latents", "components": "J", "groups": "Groups", "samplers": "Sampler"}
 # A label, the sweep, and the held-out domain or None for the average.
@@ -39,8 +42,8 @@ def filled(page: Path) -> str:
 def table(name: str) -> Table:
     if name == "headline":
         return _headline()
-    if name in suite.TABLES:
-        return suite.TABLES[name](RECORDS)
+    if name in (own := suite.TABLES | adaptation.TABLES):
+        return own[name](RECORDS)
     if name == "cmnist-draws":
         return _draws(name)
     rows = _leaderboard(name) if (RECORDS / f"{name}.jsonl.gz").exists() else _study(name)
