@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.utils import _safe_indexing
 
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
@@ -69,7 +70,8 @@ def test_a_released_model_survives_saving_again(name, tmp_path):
 @pytest.mark.filterwarnings("ignore::cgu_domainbed.estimators.AdaptationWarning")
 def test_a_released_model_adapts_or_says_why_not(name, tmp_path):
     model, inputs = released(name), read_inputs(MODELS / name)
-    model.adapt(inputs).save(tmp_path / "adapted.cgu")
+    repeated = _safe_indexing(inputs, np.arange(240) % ORDINARY_ROWS)  # Enough to reach the fit.
+    model.adapt(repeated).save(tmp_path / "adapted.cgu")
     adapted = load(tmp_path / "adapted.cgu")
     assert_says_the_same(model, name)
     if (found := adapted.findings_["adaptation"])["outcome"] != "adapted":

@@ -54,8 +54,7 @@ def _links(subject: Subject, shortcuts: Sequence[str]) -> Iterator[Block]:
         "Training links are measured with labels, and the new one is estimated without. It is used only if "
         f"the p-value for there being no link is under {SIGNIFICANCE:g}. Here it is "
         + (f"{p_value:.4f}." if p_value >= 1e-4 else "under 0.0001.")
-        + f" These are the strongest {MOST_LINKS} of {links[0].size:,}."
-        * (links[0].size > MOST_LINKS)
+        + f" These are the strongest {MOST_LINKS} of {links[0].size:,}." * (links[0].size > MOST_LINKS)
     )
     names, shown = list(known), values
     if len(names) > MOST_DOMAINS:
