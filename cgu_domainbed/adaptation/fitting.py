@@ -52,8 +52,8 @@ class Anchored:
     is_cut: np.ndarray
     is_stable: np.ndarray
     """(latents,): those that the shortcuts may follow directly."""
-    dependence: float
-    """How much they did so in training, as a share of their variance."""
+    dependence: float | None
+    """How much they did so in training, as a share of their variance, if that was measured."""
     leak: float
     """The variance of the stable signal in the shortcuts' latents, where that is known."""
 

@@ -47,11 +47,12 @@ def whitening(values: np.ndarray) -> np.ndarray:
 
 
 def link_without_labels(
-    shortcuts: np.ndarray, anchor: np.ndarray, stable: np.ndarray, dependence: float
+    shortcuts: np.ndarray, anchor: np.ndarray, stable: np.ndarray, dependence: float | None
 ) -> Link:
     """Generalised least squares on the `anchor`, the stable prediction's mean, with C as a random effect.
 
-    C is allowed the `dependence` that training showed, or more if these rows show more.
+    C is allowed the `dependence` that training showed, or more if these rows show more. If neither tells
+    of it, it is allowed any.
     """
     n_rows, s, m, x = len(anchor), _centred(shortcuts), _centred(anchor), _centred(stable)
     controls = np.argsort(-np.square(x.T @ m).sum(1) / (np.square(x).sum(0) + ROUNDING))
@@ -62,7 +63,10 @@ def link_without_labels(
     inside = along.T @ along
     outside = both.T @ both - inside + ROUNDING * np.eye(d + k)
     # How much more the residuals may vary along the stable latents than across them.
-    inflation = max(1 + n_rows * dependence, _dependence_shown(along, outside, d, n_rows - 1 - p - d))
+    shown = _dependence_shown(along, outside, d, n_rows - 1 - p - d)
+    if dependence is None:
+        dependence = float(shown is None)
+    inflation = max(1 + n_rows * dependence, shown or 1)
     scatter = outside + inside / inflation
     slopes, residual = _regressed(scatter, d)
     wilks = np.linalg.slogdet(scatter[d:, d:])[1] - np.linalg.slogdet(residual)[1]
@@ -88,11 +92,11 @@ def sharpened(link: Link, shortcuts: np.ndarray, chances: np.ndarray, stable: np
     return replace(link, slopes=slopes, direct=link.to_direct @ (s - y @ slopes))
 
 
-def _dependence_shown(along: np.ndarray, outside: np.ndarray, d: int, degrees: int) -> float:
+def _dependence_shown(along: np.ndarray, outside: np.ndarray, d: int, degrees: int) -> float | None:
     """The shortcuts' F ratio on the stable directions that the anchor does not take, where B has no part."""
     across = linalg.null_space(along[:, :d].T).T @ along[:, d:] if len(along) else along
     if not across.size:
-        return 1.0
+        return None
     return float(degrees * np.mean(across * np.linalg.solve(_regressed(outside, d)[1], across.T).T))
 
 
@@ -118,8 +122,8 @@ def links_in_training(
         explained += without - left * spare / fewer
         total += np.square(s).sum()
         slopes.append(fitted[: y.shape[1]].T.round(DECIMALS).tolist())
-    dependence = max(explained / total, 0.0) if any(slopes) else 1.0
-    return {"slopes": slopes, "dependence": float(dependence)}
+    dependence = max(float(explained / total), 0.0) if any(slopes) else None
+    return {"slopes": slopes, "dependence": dependence}
 
 
 def leak_in_training(shortcuts: np.ndarray, y: np.ndarray, levels: np.ndarray) -> float:

@@ -34,9 +34,8 @@ class AdaptiveLearner(MixtureLearner):
             stable = self.mixture(*encoded, self.thumbnails(x), self.weights_need_uncertainty, update=None)
             parts.append((encoded[0].cpu(), stable.parameters.cpu()))
         z, parameters = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
-        links = self.findings.get("links", {})
-        # A model from before links were kept allows for any dependence.
-        dependence, leak = links.get("dependence", 1.0), links.get("leak", 0.0)
+        links = self.findings.get("links", {})  # Older models kept none.
+        dependence, leak = links.get("dependence"), links.get("leak", 0.0)
         rows = Anchored(z, parameters, self.likelihood.discrete, *self._roles(), dependence, leak)
         trained = (
             self.likelihood.marginal(self.totals[None]).exp().cpu().numpy() if class_frequencies else None

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.utils import _safe_indexing
 
@@ -77,6 +78,12 @@ def test_a_released_model_adapts_or_says_why_not(name, tmp_path):
     if (found := adapted.findings_["adaptation"])["outcome"] != "adapted":
         assert found["reason"]
         assert_says_the_same(adapted, name)
+
+
+def test_a_released_table_model_gains_from_adapting():
+    site = pd.read_csv(MODELS / "frame" / "labelled.csv").query("site == 'south'")
+    model, x, y = released("frame"), site.drop(columns=["outcome", "site"]), site["outcome"]
+    assert model.adapt(x).score(x, y) > model.score(x, y) + 0.05
 
 
 def test_the_models_cover_what_they_are_meant_to():

@@ -11,6 +11,7 @@ from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Ta
 from cgu_domainbed.reports.explanation.style import GREY, INK, RED, WIDTH, shortened
 from cgu_domainbed.reports.explanation.subject import Subject
 
+LINKS_FIGURE = "links"
 MOST_LINKS = 12
 MOST_DOMAINS = 8  # That get a column each.
 
@@ -69,7 +70,7 @@ def _links(subject: Subject, shortcuts: Sequence[str]) -> Iterator[Block]:
         why = "An earlier release fitted this model, or its domains were too small to measure them."
         yield LeftOut("the links in training", why)
     caption = "Each shortcut's link to the target. A change of sign means that the shortcut has reversed."
-    yield Picture("links", _figure(labels, values), caption)
+    yield Picture(LINKS_FIGURE, _figure(labels, values), caption)
 
 
 def _figure(labels: Sequence[tuple[str, str]], values: np.ndarray) -> Figure:

@@ -14,7 +14,7 @@ from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.reports.explanation.adaptation import adaptation_blocks
+from cgu_domainbed.reports.explanation.adaptation import LINKS_FIGURE, adaptation_blocks
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, counted, listed
 from cgu_domainbed.reports.explanation.columns import table_blocks
 from cgu_domainbed.reports.explanation.confidence import confidence_blocks
@@ -32,7 +32,6 @@ from cgu_domainbed.reports.explanation.verdict import verdict_blocks
 
 ADAPTED = "Adapted to a new domain"
 FIGURES = (
-    "links",
     "graph",
     "roles",
     "traversals",
@@ -132,7 +131,8 @@ def write_page(page: Page, path: Path) -> None:
             scratch.write_bytes(pdf)
     with replacing(path) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
-    for name in set(FIGURES) - pdfs.keys():  # An earlier model's figure must not pass for this one's.
+    # An earlier model's figure must not pass for this one's.
+    for name in {*FIGURES, LINKS_FIGURE} - pdfs.keys():
         (folder / f"{name}.pdf").unlink(missing_ok=True)
 
 
