@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.suite.shortcuts import recoloured
 from benchmarks.suite.split import stacked
 from cgu_domainbed import CGUBayesClassifier
 from cgu_domainbed.data.coloured_digits import arjovsky_domains
@@ -25,12 +26,7 @@ def accuracies(digits: Digits, rows: int, pixel_noise: float, seed: int, oracle:
 
     settings: dict[str, Any] = {"cut": "none", "align": False} if oracle else {}
     model = CGUBayesClassifier(random_state=seed, verbose=False, **settings).fit(shown(x), y, domain)
-    scores = []
-    for flip in FLIPS:
-        is_red = y_test.astype(bool) ^ (rng.random(len(y_test)) < flip)
-        channels = np.stack([is_red, ~is_red], 1)[:, :, None, None]
-        scores.append(model.score(shown(channels * x_test.sum(1, keepdims=True)), y_test))
-    return scores
+    return [model.score(shown(recoloured(x_test, y_test, flip, rng)), y_test) for flip in FLIPS]
 
 
 def main() -> None:

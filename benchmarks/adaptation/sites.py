@@ -36,12 +36,8 @@ def two_colours(problem: Any, flips: list[float], folder: Path, seed: int) -> tu
     """The reversed domain, and its digits coloured again at other flips."""
     split, rng = problem(folder, seed), np.random.default_rng([seed, 1])
     x, y = split.tests[0]
-    sites = {"held out": (x, y)}
-    for flip in flips:
-        is_red = y.astype(bool) ^ (rng.random(len(y)) < flip)
-        channels = np.stack([is_red, ~is_red], 1)[:, :, None, None]
-        sites[f"flip {flip}"] = (channels * x.sum(1, keepdims=True), y)
-    return split, sites
+    flipped = {f"flip {flip}": (shortcuts.recoloured(x, y, flip, rng), y) for flip in flips}
+    return split, {"held out": (x, y)} | flipped
 
 
 def digits_without(domain: int, folder: Path, seed: int) -> Split:

@@ -60,6 +60,12 @@ def two_colours(rows: int, folder: Path, seed: int) -> Split:
     return _with_grey_reference(Split(*stacked(training), [test], has_classes=True))
 
 
+def recoloured(x: np.ndarray, y: np.ndarray, flip: float, rng: np.random.Generator) -> np.ndarray:
+    """Digits in two colours, coloured again so that the colour contradicts y with the chance `flip`."""
+    is_red = y.astype(bool) ^ (rng.random(len(y)) < flip)
+    return np.stack([is_red, ~is_red], 1)[:, :, None, None] * x.sum(1, keepdims=True)
+
+
 def ten_colours(folder: Path, seed: int) -> Split:
     """Each digit has its own tint in most rows, and else a random one; held out, always a random one."""
     rng = np.random.default_rng(seed)

@@ -1,7 +1,7 @@
 """From a new domain's latents and stable predictions to an update of the heads, or to why there is none."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Anchored:
 class Adaptation:
     """`findings` holds plain values; docs/adaptation.md says what each is."""
 
-    findings: dict[str, Any] = field(default_factory=dict)
+    findings: dict[str, Any]
     update: Update | None = None
 
 
@@ -116,9 +116,10 @@ def _relinked(
     rows: Anchored, z: np.ndarray, mean: np.ndarray, variance: np.ndarray
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The findings and, if there is a link, an update's tensors."""
-    n_rows, fences = len(rows.z), _fences(z, rows.is_cut | rows.is_stable)
+    n_rows = len(rows.z)
     if not rows.is_cut.any():
         return unadapted("nothing_cut", n_rows).findings, {}
+    fences = _fences(z, rows.is_cut | rows.is_stable)
     inside = ((z >= fences[0]) & (z <= fences[1])).all(1)
     if inside.sum() < (needed := max(FEWEST_ROWS, 2 * int(rows.is_cut.sum() + mean.shape[1]))):
         return unadapted("too_few_rows", n_rows, needed).findings, {}

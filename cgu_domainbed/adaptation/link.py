@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg, stats
 
+from cgu_domainbed.shortcuts.sample import centred, one_hot
+
 SIGNIFICANCE = 0.003  # Three standard errors. A false link costs far more than a missed one gains.
 ROUNDING = 1e-8  # A variance, in the units of standardised latents.
 ROWS_A_CONTROL = 5
@@ -41,8 +43,12 @@ class Link:
 
 
 def whitening(values: np.ndarray) -> np.ndarray:
-    """A map to uncorrelated columns of variance 1, without the directions that do not vary."""
-    variances, directions = np.linalg.eigh(_centred(values).T @ _centred(values) / len(values))
+    """A map to uncorrelated columns of variance 1, without the directions that do not vary.
+
+    Its floor is absolute, unlike `whitener`'s: an anchor that hardly varies must not be blown up.
+    """
+    values = centred(values)
+    variances, directions = np.linalg.eigh(values.T @ values / len(values))
     return directions[:, variances > ROUNDING] / np.sqrt(variances[variances > ROUNDING])
 
 
@@ -54,7 +60,7 @@ def link_without_labels(
     C is allowed the `dependence` that training showed, or more if these rows show more. If neither tells
     of it, it is allowed any.
     """
-    n_rows, s, m, x = len(anchor), _centred(shortcuts), _centred(anchor), _centred(stable)
+    n_rows, s, m, x = len(anchor), centred(shortcuts), centred(anchor), centred(stable)
     controls = np.argsort(-np.square(x.T @ m).sum(1) / (np.square(x).sum(0) + ROUNDING))
     controls = controls[: n_rows // ROWS_A_CONTROL]
     to_s, to_m, to_x = whitening(s), whitening(m), whitening(x[:, controls]) / n_rows**0.5
@@ -85,7 +91,7 @@ def link_without_labels(
 
 def sharpened(link: Link, shortcuts: np.ndarray, chances: np.ndarray, stable: np.ndarray) -> Link:
     """B and C after a step of EM. The classes' `chances` given the shortcuts too are nearer to y."""
-    s, y, x = _centred(shortcuts), _centred(chances), _centred(stable)
+    s, y, x = centred(shortcuts), centred(chances), centred(stable)
     doubt = np.diag(chances.sum(0)) - chances.T @ chances
     left = y - x @ (link.to_direct @ y)
     slopes = linalg.pinvh(left.T @ y + doubt, rtol=1e-9) @ left.T @ s
@@ -116,9 +122,9 @@ def links_in_training(
         if (rows := domain == each).sum() <= y.shape[1] + stable.shape[1] + 1:
             slopes.append(None)
             continue
-        s, target = _centred(shortcuts[rows]), _centred(y[rows])
+        s, target = centred(shortcuts[rows]), centred(y[rows])
         _, without, spare = _least_squares(target, s)
-        fitted, left, fewer = _least_squares(np.hstack([target, _centred(stable[rows])]), s)
+        fitted, left, fewer = _least_squares(np.hstack([target, centred(stable[rows])]), s)
         explained += without - left * spare / fewer
         total += np.square(s).sum()
         slopes.append(fitted[: y.shape[1]].T.round(DECIMALS).tolist())
@@ -128,8 +134,8 @@ def links_in_training(
 
 def leak_in_training(shortcuts: np.ndarray, y: np.ndarray, levels: np.ndarray) -> float:
     """The variance that y brings to the shortcuts' latents among rows of one level of their factor."""
-    design = _centred(np.hstack([y, levels[:, None] == np.unique(levels)]))
-    slopes = _least_squares(design, _centred(shortcuts))[0][: y.shape[1]]
+    design = centred(np.hstack([y, one_hot(levels)]))
+    slopes = _least_squares(design, centred(shortcuts))[0][: y.shape[1]]
     return float((y @ slopes).var(0).sum())
 
 
@@ -138,7 +144,3 @@ def _least_squares(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, 
     white = whitening(design)
     fitted = white @ (design @ white).T @ values / len(design)
     return fitted, float(np.square(values - design @ fitted).sum()), len(design) - 1 - white.shape[1]
-
-
-def _centred(values: np.ndarray) -> np.ndarray:
-    return values - values.mean(0)

@@ -71,11 +71,8 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
     def cut_from_all(self) -> Tensor:
         if self.settings.cut == "evidence" or not self.members:
             return super().cut_from_all()
-        problem = (
-            self.problem
-        )  # Under the other rules, the members are cut off only from what the user named.
-        named = Knowledge.of(problem.columns, problem.causes, problem.shortcuts, self.ivae).shortcuts
-        return super().cut_from_all() & named.to(self.device)
+        # Under the other rules, the members are cut off only from what the user named.
+        return super().cut_from_all() & self.knowledge().shortcuts.to(self.device)
 
     def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
         if "graphs" in self.member_names:

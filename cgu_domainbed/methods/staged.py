@@ -48,8 +48,7 @@ class StagedLearner(AdaptiveLearner):
         # These stages are small, and full of steps that a GPU would only wait on.
         device, seed = self.device, self.noise.seed()
         self.cpu()
-        rows = self._settled_rows()
-        known = Knowledge.of(self.problem.columns, self.problem.causes, self.problem.shortcuts, self.ivae)
+        rows, known = self._settled_rows(), self.knowledge()
 
         @cache
         def blankets_in(basis: Basis) -> Blankets:
@@ -72,6 +71,10 @@ class StagedLearner(AdaptiveLearner):
         self.findings |= {"rows": len(rows), **report(decision, cut, known)}
         self.record_links(rows, cut.levels)
         self.to(device)
+
+    def knowledge(self) -> Knowledge:
+        """The latents that the user named as causes or as shortcuts."""
+        return Knowledge.of(self.problem.columns, self.problem.causes, self.problem.shortcuts, self.ivae)
 
     def judge_stability(
         self, rows: Rows, known: Knowledge, blankets_in: Callable[[Basis], Blankets], seed: int
