@@ -19,7 +19,7 @@ MOST_DOMAINS = 8  # That get a column each.
 def adaptation_blocks(subject: Subject, latent_names: Sequence[str] = ()) -> Iterator[Block]:
     learner = subject.model.learner_
     found, source = learner.findings["adaptation"], subject.model.metadata_.get("adapted_on") or {}
-    yield summary(found) + f" They came from “{source.get('site')}”." * bool(source.get("site"))
+    yield summary(found) + f" The site was “{source.get('site')}”." * bool(source.get("site"))
     if "class_frequencies" in found:
         trained = learner.likelihood.marginal(learner.get_buffer("totals")[None]).exp().tolist()
         rows = zip(subject.outputs, trained, found["class_frequencies"], strict=True)
