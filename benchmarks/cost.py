@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.suite.split import stacked
 from cgu_domainbed import CGUBayesClassifier
-from cgu_domainbed.data.coloured_digits import arjovsky_domains
-from cgu_domainbed.data.mnist import read_mnist
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.digits.coloured import arjovsky_domains
+from cgu_domainbed.data.digits.mnist import read_mnist
+from cgu_domainbed.data.simulated.tables import simulate_table
 
 
 def table(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 import torch
 
-from cgu_domainbed.data.extraction import Extractor
-from cgu_domainbed.data.folders import scan_folders
-from cgu_domainbed.data.frozen import cached_features
-from cgu_domainbed.data.images import read_images
+from cgu_domainbed.data.photos.extraction import Extractor
+from cgu_domainbed.data.photos.folders import scan_folders
+from cgu_domainbed.data.photos.frozen import cached_features
+from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.encoders.backbones import load_backbone
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 
 
 def outcome(seed: int) -> tuple[str, str]:

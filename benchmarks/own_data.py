@@ -19,7 +19,7 @@ def write_table(path: Path, rows: int) -> None:
     import pyarrow as pa
     from pyarrow import csv
 
-    from cgu_domainbed.data.synthetic_tables import simulate_table
+    from cgu_domainbed.data.simulated.tables import simulate_table
 
     table = simulate_table(100, [(2, 1, 1.5, -2)], n_domains=DOMAINS, rows=rows // DOMAINS, n_noise=45)
     columns = {f"x{index:02}": values for index, values in enumerate(table.x.round(4).astype(np.float32).T)}

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cgu_domainbed.data.blt import open_blt, prepare_blt
-from cgu_domainbed.data.blt_protocols import PROTOCOLS
-from cgu_domainbed.data.blt_synthetic import write_blt
+from cgu_domainbed.data.blt.cache import open_blt, prepare_blt
+from cgu_domainbed.data.blt.protocols import PROTOCOLS
+from cgu_domainbed.data.blt.synthetic import write_blt
 
 
 def link_download(originals: list[Path], folder: Path, frames: int) -> None:

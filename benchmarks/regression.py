@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from cgu_domainbed import CGUBayesRegressor, load
-from cgu_domainbed.data.blt_synthetic import simulate_blt
+from cgu_domainbed.data.blt.synthetic import simulate_blt
 from cgu_domainbed.data.tables import read_table
 from cgu_domainbed.methods.erm import ERMLearner
 from cgu_domainbed.settings import BaseSettings

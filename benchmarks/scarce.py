@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.suite.shortcuts import recoloured
 from benchmarks.suite.split import stacked
 from cgu_domainbed import CGUBayesClassifier
-from cgu_domainbed.data.coloured_digits import arjovsky_domains
-from cgu_domainbed.data.mnist import Digits, read_mnist
+from cgu_domainbed.data.digits.coloured import arjovsky_domains
+from cgu_domainbed.data.digits.mnist import Digits, read_mnist
 
 FLIPS = (0.9, 0.5, 0.1)
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 
 STRONG, WEAK = (2.0, 1.0, -2.0), (0.6, 0.3, -0.6)
 SEVERAL = (STRONG, (0.5, 1.2, -1.0), (1.0, 0.5, -1.0))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from cgu_domainbed.data.coloured_digits import COLOUR_FLIPS, Domain, colour_digits
-from cgu_domainbed.data.mnist import bundled_digits
+from cgu_domainbed.data.digits.coloured import COLOUR_FLIPS, Domain, colour_digits
+from cgu_domainbed.data.digits.mnist import bundled_digits
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.methods.cmbrl import CMBRLLearner

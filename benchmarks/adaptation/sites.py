@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.suite import ordinary, shortcuts
 from benchmarks.suite.split import Split, stacked
-from cgu_domainbed.data.coloured_digits import arjovsky_domains
-from cgu_domainbed.data.mnist import read_mnist
+from cgu_domainbed.data.digits.coloured import arjovsky_domains
+from cgu_domainbed.data.digits.mnist import read_mnist
 
 Sites = dict[str, tuple[Any, np.ndarray]]
 Problem = Callable[[Path, int], tuple[Split, Sites]]

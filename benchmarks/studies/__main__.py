@@ -10,7 +10,7 @@ import torch
 from benchmarks.studies.identifiability import identifiability
 from benchmarks.studies.joint import components, joint_departures
 from benchmarks.studies.staged import departures, latents, samplers
-from cgu_domainbed.data.mnist import read_mnist
+from cgu_domainbed.data.digits.mnist import read_mnist
 from cgu_domainbed.graphs import ConvergenceWarning
 
 STUDIES = {

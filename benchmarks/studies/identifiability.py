@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks.studies.shared import Lines, Split
-from cgu_domainbed.data.coloured_digits import arjovsky_domains
-from cgu_domainbed.data.mnist import Digits
+from cgu_domainbed.data.digits.coloured import arjovsky_domains
+from cgu_domainbed.data.digits.mnist import Digits
 from cgu_domainbed.methods import CMBRLLearner
 from cgu_domainbed.rows import Batch
 

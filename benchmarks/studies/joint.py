@@ -3,8 +3,8 @@
 from typing import Any
 
 from benchmarks.studies.shared import Lines, Split
-from cgu_domainbed.data.coloured_digits import mao_domains
-from cgu_domainbed.data.mnist import Digits
+from cgu_domainbed.data.digits.coloured import mao_domains
+from cgu_domainbed.data.digits.mnist import Digits
 from cgu_domainbed.methods import CMBRLJointLearner
 from cgu_domainbed.methods.joint import SUBSETS
 from cgu_domainbed.settings import GROUPS, JointSettings

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from cgu_domainbed.data.coloured_digits import Domain
+from cgu_domainbed.data.digits.coloured import Domain
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods.learner import Learner, Problem
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from benchmarks.studies.shared import Lines, Split, accuracy
-from cgu_domainbed.data.coloured_digits import arjovsky_domains
-from cgu_domainbed.data.mnist import Digits
+from cgu_domainbed.data.digits.coloured import arjovsky_domains
+from cgu_domainbed.data.digits.mnist import Digits
 from cgu_domainbed.heads.uncertainty import head_weights
 from cgu_domainbed.methods import CGUBayesLearner, CMBRLLearner
 from cgu_domainbed.methods.staged import StagedLearner

@@ -13,10 +13,10 @@ from sklearn.neural_network import MLPClassifier
 
 from benchmarks.suite.models import flat, linear_model, plain_error
 from benchmarks.suite.split import Split, stacked
-from cgu_domainbed.data.coloured_digits import arjovsky_domains
-from cgu_domainbed.data.frozen import frozen_features
-from cgu_domainbed.data.linear_unit_tests import EXAMPLES, WIDTH, linear_unit_test
-from cgu_domainbed.data.mnist import read_mnist
+from cgu_domainbed.data.digits.coloured import arjovsky_domains
+from cgu_domainbed.data.digits.mnist import read_mnist
+from cgu_domainbed.data.photos.frozen import frozen_features
+from cgu_domainbed.data.simulated.linear_unit_tests import EXAMPLES, WIDTH, linear_unit_test
 from cgu_domainbed.settings import FROZEN_SETTINGS
 
 

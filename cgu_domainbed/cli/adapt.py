@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
+from cgu_domainbed.cli.options import add_format_arguments, table_format
 from cgu_domainbed.cli.outputs import check_output
-from cgu_domainbed.cli.prepare import add_format_arguments, table_format
 from cgu_domainbed.errors import InputError
 
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     model_path, data, out = args.model.expanduser(), args.data.expanduser(), args.out.expanduser()
     check_output(out, model_path, model_path / "model.pkl", data)
 
-    from cgu_domainbed.data.images import is_image_name
+    from cgu_domainbed.data.photos.images import is_image_name
     from cgu_domainbed.data.tables import TABLE_SUFFIXES
     from cgu_domainbed.devices import find_device
     from cgu_domainbed.estimators.loading import load_finished

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
+from cgu_domainbed.cli.options import add_format_arguments, table_format
 from cgu_domainbed.cli.outputs import check_output
-from cgu_domainbed.cli.prepare import add_format_arguments, table_format
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
 

@@ -3,12 +3,9 @@
 import argparse
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cgu_domainbed.cli.options import add_format_arguments, table_format
 from cgu_domainbed.errors import InputError
-
-if TYPE_CHECKING:
-    from cgu_domainbed.data.tables import TableFormat
 
 # DomainBed's folder for each photo benchmark.
 PHOTO_FOLDERS = {"pacs": "PACS", "vlcs": "VLCS", "officehome": "office_home"}
@@ -25,22 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     own = datasets.add_parser("images", help="extract frozen features of any domain/class/image folders")
     own.add_argument("folder", type=Path)
     _add_backbone(own)
-
-
-def add_format_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options of every command that reads a table."""
-    group = parser.add_argument_group("table format (detected unless given)")
-    group.add_argument("--separator", help="one character, 'tab' or 'space'")
-    group.add_argument("--encoding", help="such as utf-8 or cp1252")
-    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    group.add_argument("--header-line", type=int, metavar="N", help="the line of the column names, from 1")
-
-
-def table_format(args: argparse.Namespace) -> "TableFormat":
-    """What `add_format_arguments` parsed."""
-    from cgu_domainbed.data.tables import TableFormat
-
-    return TableFormat(args.separator, args.encoding, args.decimal, args.header_line)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -90,9 +71,9 @@ def _add_synthetic(parser: argparse.ArgumentParser) -> None:
 
 
 def _run_blt(args: argparse.Namespace) -> None:
-    from cgu_domainbed.data.blt import open_blt, prepare_blt
-    from cgu_domainbed.data.blt_protocols import PROTOCOLS
-    from cgu_domainbed.data.blt_rows import BLTOptions
+    from cgu_domainbed.data.blt.cache import open_blt, prepare_blt
+    from cgu_domainbed.data.blt.protocols import PROTOCOLS
+    from cgu_domainbed.data.blt.rows import BLTOptions
 
     if args.time is None and (args.time_pattern or args.time_tolerance is not None):
         raise InputError("--time-pattern and --time-tolerance need --time, the column to join on.")
@@ -106,14 +87,14 @@ def _run_blt(args: argparse.Namespace) -> None:
 
 
 def _run_synthetic(args: argparse.Namespace) -> None:
-    from cgu_domainbed.data.blt_synthetic import write_blt
+    from cgu_domainbed.data.blt.synthetic import write_blt
 
     write_blt(args.folder, args.layout, args.seed, args.frames)
     print(f"Wrote {args.frames:,} simulated frames a protocol to {args.folder}")
 
 
 def _run_photos(args: argparse.Namespace) -> None:
-    from cgu_domainbed.data.frozen import frozen_features
+    from cgu_domainbed.data.photos.frozen import frozen_features
 
     if args.device:  # Checked even if the cache is whole. Otherwise torch is imported only for extracting.
         from cgu_domainbed.devices import find_device

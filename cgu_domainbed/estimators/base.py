@@ -22,9 +22,9 @@ from sklearn.utils.validation import (
 )
 
 from cgu_domainbed.adaptation.fitting import summary
-from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import locate
 from cgu_domainbed.data.tables.columns import column_key
+from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError, abridged, suggest

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from cgu_domainbed.adaptation.fitting import Adaptation, unadapted
-from cgu_domainbed.data.wild_cells import unknown_row
+from cgu_domainbed.data.tables.wild_cells import unknown_row
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.encoders.choice import choose_encoder
 from cgu_domainbed.encoders.scaling import RunningScaler

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from cgu_domainbed.data.wild_cells import WildCells, pull_in, unknown_row
+from cgu_domainbed.data.tables.wild_cells import WildCells, pull_in, unknown_row
 from cgu_domainbed.encoders.scaling import RunningScaler
 
 

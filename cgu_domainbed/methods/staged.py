@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cgu_domainbed.data.wild_cells import WildCells, warn_of
+from cgu_domainbed.data.tables.wild_cells import WildCells, warn_of
 from cgu_domainbed.encoders.scaling import at_least_float32
 from cgu_domainbed.heads.fitting import needs_more
 from cgu_domainbed.heads.intervention import training_rows

@@ -12,7 +12,7 @@ from domainbed import datasets
 from domainbed.lib import misc
 from torch.utils.data import ConcatDataset, default_collate
 
-from cgu_domainbed.data.folders import scan_folders
+from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.formats import IMAGENET_PIXELS
 from cgu_domainbed.plugin import register

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cgu_domainbed.data.folders import list_images
-from cgu_domainbed.data.images import is_image_name
+from cgu_domainbed.data.photos.folders import list_images
+from cgu_domainbed.data.photos.images import is_image_name
 from cgu_domainbed.data.tables import Kind, TableFormat, find_column, read_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.folders import scan_folders
+from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.errors import InputError

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
-from cgu_domainbed.data.frozen import cached_features
-from cgu_domainbed.data.images import IMAGE_SUFFIXES, image_header, read_images
+from cgu_domainbed.data.photos.frozen import cached_features
+from cgu_domainbed.data.photos.images import IMAGE_SUFFIXES, image_header, read_images
 from cgu_domainbed.data.tables import locate
 from cgu_domainbed.devices import Device
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE
@@ -119,7 +119,7 @@ class ImageRecipe:
     def batches(self, paths: Sequence[Path], device: Device = None) -> Iterator[np.ndarray]:
         """The same, a few at a time and without a cache."""
         if self.mode == "frozen":
-            from cgu_domainbed.data.extraction import Extractor
+            from cgu_domainbed.data.photos.extraction import Extractor
             from cgu_domainbed.encoders.backbones import load_backbone
 
             yield from Extractor(load_backbone(self.backbone, self._weights()), device=device).batches(paths)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.column_encoders import loosely
 from cgu_domainbed.data.tables import TableFormat, stream_table
+from cgu_domainbed.data.tables.column_encoders import loosely
 from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.methods.problem import MOST_DOMAINS

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.wild_cells import WildCells, pull_in
+from cgu_domainbed.data.tables.encoding import TableEncoder
+from cgu_domainbed.data.tables.wild_cells import WildCells, pull_in
 
 LARGEST = float(np.finfo(np.float32).max)
 

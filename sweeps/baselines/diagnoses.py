@@ -5,7 +5,7 @@ from itertools import product
 import torch
 from torch import Tensor, nn
 
-from cgu_domainbed.data.coloured_digits import COLOUR_FLIPS
+from cgu_domainbed.data.digits.coloured import COLOUR_FLIPS
 from cgu_domainbed.plugin.baselines import icarl
 from cgu_domainbed.plugin.baselines.base import two_layers
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import AdaptationWarning
 from cgu_domainbed.reports.explanation.blocks import Picture, Table

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from cgu_domainbed.cli import main
-from cgu_domainbed.data.blt import open_blt, prepare_blt
-from cgu_domainbed.data.blt_pixels import Geometry
-from cgu_domainbed.data.blt_protocols import PROTOCOLS, protocol_order
-from cgu_domainbed.data.blt_rows import BLTOptions
+from cgu_domainbed.data.blt.cache import open_blt, prepare_blt
+from cgu_domainbed.data.blt.pixels import Geometry
+from cgu_domainbed.data.blt.protocols import PROTOCOLS, protocol_order
+from cgu_domainbed.data.blt.rows import BLTOptions
 from cgu_domainbed.errors import InputError
 
 SMALL = BLTOptions(crop=8, size=4)

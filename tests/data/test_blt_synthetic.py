@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from cgu_domainbed.cli import main
-from cgu_domainbed.data import blt_mechanics as mechanics
-from cgu_domainbed.data.blt import open_blt
-from cgu_domainbed.data.blt_protocols import RATIOS
-from cgu_domainbed.data.blt_synthetic import simulate_blt, write_blt
+from cgu_domainbed.data.blt import mechanics
+from cgu_domainbed.data.blt.cache import open_blt
+from cgu_domainbed.data.blt.protocols import RATIOS
+from cgu_domainbed.data.blt.synthetic import simulate_blt, write_blt
 from cgu_domainbed.errors import InputError
 
 

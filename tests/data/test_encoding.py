@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import read_table, stream_table
+from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.errors import InputError
 
 FRAME = pd.DataFrame({"Body mass": [1, 2, None, 9, 4, 2], "ward": ["b", "a", "a", "b", "z", None]})

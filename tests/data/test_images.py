@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from cgu_domainbed.data.folders import scan_folders
-from cgu_domainbed.data.images import open_image, read_images
+from cgu_domainbed.data.photos.folders import scan_folders
+from cgu_domainbed.data.photos.images import open_image, read_images
 from cgu_domainbed.errors import InputError
 
 

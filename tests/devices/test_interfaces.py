@@ -10,9 +10,9 @@ import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.cli import main
-from cgu_domainbed.data import extraction
-from cgu_domainbed.data.extraction import Extractor
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.photos import extraction
+from cgu_domainbed.data.photos.extraction import Extractor
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs import sample_dags

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.data.wild_cells import pull_in
+from cgu_domainbed.data.tables.wild_cells import pull_in
 from cgu_domainbed.encoders.scaling import LARGEST_DEVIATION, RunningScaler
 from cgu_domainbed.estimators import OutOfRangeWarning, WildCellWarning
 from cgu_domainbed.likelihoods import Gaussian

@@ -6,7 +6,7 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import UndecidedWarning
 from tests.release.make_models import MODELS, read_inputs

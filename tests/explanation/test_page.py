@@ -8,7 +8,7 @@ import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.cli import main
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.likelihoods import Categorical

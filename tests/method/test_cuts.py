@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from cgu_domainbed import CGUBayesClassifier
-from cgu_domainbed.data.linear_unit_tests import linear_unit_test
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.linear_unit_tests import linear_unit_test
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.estimators import UndecidedWarning
 from cgu_domainbed.graphs import ConvergenceWarning
 from cgu_domainbed.heads.intervention import training_rows

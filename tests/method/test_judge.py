@@ -7,8 +7,8 @@ import pytest
 import torch
 from scipy import stats
 
-from cgu_domainbed.data.linear_unit_tests import linear_unit_test
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.linear_unit_tests import linear_unit_test
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import CGUBayesLearner

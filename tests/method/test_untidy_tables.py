@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 
 EXTRAS = {
     "copy": lambda frame, y, domain: frame["x2"],

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from torch import nn
 from torch.nn import functional as F
 
-from cgu_domainbed.data.coloured_digits import arjovsky_domains, mao_domains
+from cgu_domainbed.data.digits.coloured import arjovsky_domains, mao_domains
 from cgu_domainbed.errors import InputError
 
 HPARAMS = {"lr": 3e-3, "weight_decay": 0.0, "nonlinear_classifier": False}

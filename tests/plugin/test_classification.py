@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cgu_domainbed import load
-from cgu_domainbed.data.mnist import read_mnist
+from cgu_domainbed.data.digits.mnist import read_mnist
 from cgu_domainbed.errors import InputError
 
 QUICK = {"n_latents": 4, "encoder_width": 16, "head_steps": 20, "sampler_effort": 0.02}

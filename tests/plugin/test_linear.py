@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from cgu_domainbed.data.linear_unit_tests import EXAMPLES, linear_unit_test
+from cgu_domainbed.data.simulated.linear_unit_tests import EXAMPLES, linear_unit_test
 from cgu_domainbed.errors import InputError
 
 

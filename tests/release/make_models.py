@@ -22,7 +22,7 @@ import pandas as pd
 import cgu_domainbed
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.checkout.hook import set_patched
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 
 MODELS = Path(__file__).parent / "models"
 COMMON = {"steps": 400, "encoder_width": 8, "head_width": 8, "random_state": 0, "verbose": False}

@@ -19,7 +19,7 @@ from pathlib import Path
 import cgu_domainbed
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.cli import COMMANDS
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.methods import METHODS
 from cgu_domainbed.settings import AllSettings
 from cgu_domainbed.userdata import description

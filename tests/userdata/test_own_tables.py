@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cgu_domainbed import CGUBayesClassifier, load
-from cgu_domainbed.data.synthetic_tables import simulate_table
+from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.data.tables import reader
 from cgu_domainbed.userdata import read_for_model
 from cgu_domainbed.userdata.predictions import as_text

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from domainbed import datasets
 
-from cgu_domainbed.data.wild_cells import warn_of
+from cgu_domainbed.data.tables.wild_cells import warn_of
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.tissue import Frames

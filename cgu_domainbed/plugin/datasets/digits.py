@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from cgu_domainbed.data.coloured_digits import DOMAIN_SIZES, arjovsky_domains, mao_domains
-from cgu_domainbed.data.mnist import read_mnist
+from cgu_domainbed.data.digits.coloured import DOMAIN_SIZES, arjovsky_domains, mao_domains
+from cgu_domainbed.data.digits.mnist import read_mnist
 from cgu_domainbed.declaration import SettingGroup, setting
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 

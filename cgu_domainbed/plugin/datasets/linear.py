@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cgu_domainbed.data.linear_unit_tests import linear_unit_test
+from cgu_domainbed.data.simulated.linear_unit_tests import linear_unit_test
 from cgu_domainbed.declaration import SettingGroup, setting
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 

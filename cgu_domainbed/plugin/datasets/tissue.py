@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cgu_domainbed.data.blt import open_blt
-from cgu_domainbed.data.blt_protocols import PROTOCOLS
-from cgu_domainbed.data.blt_synthetic import simulate_blt
+from cgu_domainbed.data.blt.cache import open_blt
+from cgu_domainbed.data.blt.protocols import PROTOCOLS
+from cgu_domainbed.data.blt.synthetic import simulate_blt
 from cgu_domainbed.declaration import SettingGroup, setting
 from cgu_domainbed.encoders.backbones import pixel_statistics
 from cgu_domainbed.methods.formats import IMAGENET_PIXELS

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from cgu_domainbed.data.images import read_images
+from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture

@@ -1,4 +1,4 @@
-"""BLTSynthetic: a simulated camera over the simulated sheet of `blt_mechanics`."""
+"""BLTSynthetic: a simulated camera over the simulated sheet of `mechanics`."""
 
 import csv
 from pathlib import Path
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 from tqdm import tqdm
 
-from cgu_domainbed.data.blt_mechanics import load_history
-from cgu_domainbed.data.blt_protocols import CROP, FRAME_SHAPE, PROTOCOLS, BLTData
+from cgu_domainbed.data.blt.mechanics import load_history
+from cgu_domainbed.data.blt.protocols import CROP, FRAME_SHAPE, PROTOCOLS, BLTData
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.files import replacing
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cgu_domainbed.data.blt_frames import pair_frames
-from cgu_domainbed.data.blt_pixels import check_geometry, write_pixels
-from cgu_domainbed.data.blt_protocols import BLTData
-from cgu_domainbed.data.blt_rows import LAYOUTS, BLTOptions, read_rows
+from cgu_domainbed.data.blt.frames import pair_frames
+from cgu_domainbed.data.blt.pixels import check_geometry, write_pixels
+from cgu_domainbed.data.blt.protocols import BLTData
+from cgu_domainbed.data.blt.rows import LAYOUTS, BLTOptions, read_rows
 from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing

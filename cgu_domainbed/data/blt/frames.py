@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cgu_domainbed.data.blt_rows import BLTOptions, Row, refuse
-from cgu_domainbed.data.folders import list_images
+from cgu_domainbed.data.blt.rows import BLTOptions, Row, refuse
+from cgu_domainbed.data.photos.folders import list_images
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cgu_domainbed.data.images import is_image_name
+from cgu_domainbed.data.photos.images import is_image_name
 from cgu_domainbed.errors import InputError, abridged
 
 _CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini"})

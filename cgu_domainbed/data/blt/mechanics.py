@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cgu_domainbed.data.blt_protocols import RATIOS
+from cgu_domainbed.data.blt.protocols import RATIOS
 
 Array = NDArray[np.float64]
 

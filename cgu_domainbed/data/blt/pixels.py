@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from cgu_domainbed.data.blt_frames import Frame
-from cgu_domainbed.data.blt_protocols import CROP, FRAME_SHAPE
-from cgu_domainbed.data.blt_rows import SHOWN_PROBLEMS, BLTOptions, refuse
+from cgu_domainbed.data.blt.frames import Frame
+from cgu_domainbed.data.blt.protocols import CROP, FRAME_SHAPE
+from cgu_domainbed.data.blt.rows import SHOWN_PROBLEMS, BLTOptions, refuse
 from cgu_domainbed.data.caches import digest
-from cgu_domainbed.data.images import image_header, open_image
+from cgu_domainbed.data.photos.images import image_header, open_image
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
 

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
-from cgu_domainbed.data.folders import scan_folders
+from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.encoders.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.files import replacing
 
 if TYPE_CHECKING:
-    from cgu_domainbed.data.extraction import Extractor
+    from cgu_domainbed.data.photos.extraction import Extractor
     from cgu_domainbed.devices import Device
 
 FORMAT_VERSION = 1
@@ -93,7 +93,7 @@ def cached_features(
 
     @cache
     def extractor() -> "Extractor":
-        from cgu_domainbed.data.extraction import Extractor
+        from cgu_domainbed.data.photos.extraction import Extractor
         from cgu_domainbed.encoders.backbones import load_backbone
 
         return Extractor(load_backbone(name, weights), precision, device)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
-from cgu_domainbed.data.mnist import Digits
+from cgu_domainbed.data.digits.mnist import Digits
 
 Domain = tuple[NDArray[np.float32], NDArray[np.int64]]
 LABEL_NOISE = 0.25

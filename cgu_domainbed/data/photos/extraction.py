@@ -11,7 +11,7 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from cgu_domainbed.data.images import read_images
+from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.devices import Device, find_device
 from cgu_domainbed.encoders.backbones import IMAGE_SIZE, Backbone
 

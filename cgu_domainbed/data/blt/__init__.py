@@ -1,0 +1,1 @@
+"""The biaxial loading test of soft tissue: the real download, and a simulation of it."""

@@ -1,0 +1,1 @@
+"""Handwritten digits, plain and recoloured."""

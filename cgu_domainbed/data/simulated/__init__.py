@@ -1,0 +1,1 @@
+"""Simulated tables whose causes are known."""

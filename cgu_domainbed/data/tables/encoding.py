@@ -1,0 +1,153 @@
+"""Turning a frame of numbers and categories into a matrix."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import asdict
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cgu_domainbed.data.tables import Kind
+from cgu_domainbed.data.tables.column_encoders import CategoryColumn, NumberColumn
+from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.tables.screening import reason_to_leave_out
+from cgu_domainbed.errors import InputError
+
+FORMAT_VERSION = 1
+MAX_FEATURES = 10_000
+MAX_CELLS = 1_000_000_000
+
+
+class TableEncoder:
+    """Encodes numbers as they are and categories one-hot. Columns are matched by name, in any order.
+
+    Columns named in `categorical` are one-hot whatever they hold. `left_out` gives the reason for each
+    column that cannot be a feature, such as an ID or free text.
+    """
+
+    def __init__(self, categorical: Collection[str] = ()) -> None:
+        self.categorical = list(categorical)
+        self.left_out: dict[str, str] = {}
+        self._columns: list[NumberColumn | CategoryColumn] = []
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each output column."""
+        return [feature for column in self._columns for feature in column.features()]
+
+    @property
+    def source_columns(self) -> list[str]:
+        """For each output column, the input column that it comes from."""
+        return [column.name for column in self._columns for _ in column.features()]
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The input columns in use, as `stream_table` takes them."""
+        return {
+            column.name: "number" if isinstance(column, NumberColumn) else "text" for column in self._columns
+        }
+
+    def fit(self, frame: pd.DataFrame) -> Self:
+        frame = _named_by_strings(frame)
+        if frame.empty:
+            raise InputError("The table has no rows, or no columns to use as features.")
+        forced = set(find_columns(frame.columns, self.categorical))
+        columns: list[NumberColumn | CategoryColumn] = []
+        left_out = {}
+        for name in frame.columns:
+            is_number = name not in forced and _holds_numbers(frame[name])
+            if name not in forced and (reason := reason_to_leave_out(name, frame[name], is_number)):
+                left_out[name] = reason
+            else:
+                columns.append(
+                    NumberColumn.fit(name, frame) if is_number else CategoryColumn.fit(name, frame)
+                )
+        reasons = "; ".join(f"{name!r} {reason}" for name, reason in left_out.items())
+        remedy = "To keep one as categories, list it under `categorical`."
+        width = sum(len(column.features()) for column in columns)
+        if not width:
+            raise InputError(f"No column can be a feature: {reasons}. {remedy}")
+        if width > MAX_FEATURES:
+            raise InputError(
+                f"The table makes {width:,} features; the limit is {MAX_FEATURES:,}. Drop columns."
+            )
+        if width * len(frame) > MAX_CELLS:
+            raise InputError(
+                f"{len(frame):,} rows of {width:,} features pass the limit of {MAX_CELLS:,} cells. "
+                "Sample the rows, or drop columns with many categories."
+            )
+        if left_out:
+            warnings.warn(f"Left out of the features: {reasons}. {remedy}", stacklevel=2)
+        self._columns, self.left_out = columns, left_out
+        return self
+
+    def transform(self, frame: pd.DataFrame) -> NDArray[Any]:
+        """The matrix (rows, features), in float32 unless a column needs more. Other columns are ignored."""
+        if not self._columns:
+            raise InputError("The encoder is not fitted. Call fit first.")
+        frame = _named_by_strings(frame)
+        headers = find_columns(frame.columns, self.kinds, frame.attrs.get("source", "The table"))
+        wide = any(isinstance(column, NumberColumn) and column.needs_float64 for column in self._columns)
+        matrix: NDArray[Any] = np.zeros(
+            (len(frame), len(self.feature_names)), np.float64 if wide else np.float32
+        )
+        start = 0
+        for column, header in zip(self._columns, headers, strict=True):
+            end = start + len(column.features())
+            column.write(frame, header, matrix[:, start:end])
+            start = end
+        return matrix
+
+    def refuse_left_out(self, role: str, names: Collection[str]) -> None:
+        """Refuse a column in the argument `role` that is not among the features."""
+        keys = {column_key(name) for name in names if name not in self.kinds}
+        for name in (name for name in self.left_out if column_key(name) in keys):
+            raise InputError(
+                f"{name!r} is left out of the features, as it {self.left_out[name]}. "
+                f"Take it out of `{role}`, or keep it by listing it under `categorical`."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fitted encoder in JSON's types."""
+        kinds = self.kinds
+        return {
+            "version": FORMAT_VERSION,
+            "categorical": list(self.categorical),
+            "left_out": dict(self.left_out),
+            "columns": [{"kind": kinds[column.name], **asdict(column)} for column in self._columns],
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        try:
+            if saved["version"] != FORMAT_VERSION:
+                raise InputError(
+                    f"The table encoding has format {saved['version']}, and this release reads format "
+                    f"{FORMAT_VERSION}. Upgrade cgu-domainbed."
+                )
+            encoder = cls(saved["categorical"])
+            encoder.left_out = dict(saved["left_out"])
+            for fields in map(dict, saved["columns"]):
+                encoder._columns.append(
+                    {"number": NumberColumn, "text": CategoryColumn}[fields.pop("kind")](**fields)
+                )
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"The saved table encoding is damaged ({error}). Fit the model again."
+            ) from error
+        return encoder
+
+
+def _named_by_strings(frame: pd.DataFrame) -> pd.DataFrame:
+    names = [str(name) for name in frame.columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"The table has more than one column named {repeated[0]!r}. Rename one.")
+    return frame if names == list(frame.columns) else frame.set_axis(names, axis=1)
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    return kind in ("integer", "floating", "mixed-integer-float", "decimal")
