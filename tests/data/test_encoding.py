@@ -25,6 +25,7 @@ def test_matrix_and_names():
     assert encoder.transform(FRAME).dtype == np.float32
     assert encoder.feature_names[1:5] == ["Body mass is missing", "ward=a", "ward=b", "ward is rare"]
     assert encoder.source_columns == ["Body mass"] * 2 + ["ward"] * 4
+    assert encoder.categories == {"ward": ["a", "b"]}
 
 
 def test_a_saved_encoder_reads_reordered_and_respelt_columns():

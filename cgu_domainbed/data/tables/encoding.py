@@ -50,6 +50,13 @@ class TableEncoder:
             column.name: "number" if isinstance(column, NumberColumn) else "text" for column in self._columns
         }
 
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """The levels of each column of categories, without the rare ones."""
+        return {
+            column.name: list(column.levels) for column in self._columns if isinstance(column, CategoryColumn)
+        }
+
     def fit(self, frame: pd.DataFrame) -> Self:
         frame = _named_by_strings(frame)
         if frame.empty:
