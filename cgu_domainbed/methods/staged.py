@@ -1,5 +1,6 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cgu_domainbed.data.tables.wild_cells import WildCells, warn_of
+from cgu_domainbed.data.tables.wild_cells import WildCells, unknown_row, warn_of
 from cgu_domainbed.encoders.scaling import at_least_float32
 from cgu_domainbed.heads.fitting import needs_more
 from cgu_domainbed.heads.intervention import training_rows
@@ -20,6 +21,7 @@ from cgu_domainbed.methods.adaptive import AdaptiveLearner
 from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.learner import MOST_ROWS, stage
 from cgu_domainbed.methods.settling import settle, tamed, target_names
+from cgu_domainbed.methods.uncut import WANTED
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
 from cgu_domainbed.settings import Settings
@@ -67,12 +69,9 @@ class StagedLearner(AdaptiveLearner):
         for _ in stage([0], "finding blankets", progress):
             blankets = blankets_in(decision.basis)
         for _ in stage([0], "training the heads", progress):
-            cut = RULES[self.settings.resolved("cut")](decision, blankets.domain_children).obeying(known)
-            self.cuts = cut.axes
-            self.fit_heads(rows, decision.basis, blankets, cut, known)
-        self._learn_what_is_familiar(rows)
-        self.findings |= {"rows": len(rows), **report(decision, cut, known)}
-        self.record_links(rows, cut.levels)
+            if (twins := WANTED.get()) is not None:
+                twins += self._uncut_twins(rows, decision, blankets, known, device)
+            self._last_stage(rows, decision, blankets, known)
         self.to(device)
 
     def knowledge(self) -> Knowledge:
@@ -111,6 +110,31 @@ class StagedLearner(AdaptiveLearner):
         training = training_rows(self.likelihood, rows, basis, cut, self.noise, self.is_supervised)
         self.findings["widened"] = widened
         self.train_heads(training, cut.visible(self.blankets))
+
+    def _last_stage(self, rows: Rows, decision: Decision, blankets: Blankets, known: Knowledge) -> None:
+        cut = _cut_by(self.settings.resolved("cut"), decision, blankets, known)
+        self.cuts = cut.axes
+        self.fit_heads(rows, decision.basis, blankets, cut, known)
+        self._learn_what_is_familiar(rows)
+        self.findings |= {"rows": len(rows), **report(decision, cut, known)}
+        self.record_links(rows, cut.levels)
+
+    def _uncut_twins(
+        self, rows: Rows, decision: Decision, blankets: Blankets, known: Knowledge, device: torch.device
+    ) -> list["StagedLearner"]:
+        """What `also_uncut` promises. It is called before the heads draw any noise."""
+        if decision.cuts and self.supervision_waits and not self.settings.align:
+            return []  # With cut="none" there would be no search, and so the supervision would have run.
+        ours, none = (
+            _cut_by(rule, decision, blankets, known) for rule in (self.settings.resolved("cut"), "none")
+        )
+        if ours.axes.equal(none.axes) and not ours.explains_away:
+            return [self]
+        twin = copy.deepcopy(self)
+        twin.settings, twin.locate = replace(self.settings, cut="none"), unknown_row
+        twin.as_given.pop("cut", None)
+        twin._last_stage(rows, decision, blankets, known)
+        return [twin.to(device)]
 
     def _learn_what_is_familiar(self, rows: Rows) -> None:
         z = self.aligned(rows.mean)
@@ -225,3 +249,7 @@ class StagedLearner(AdaptiveLearner):
             self.settings,
             self.noise,
         )
+
+
+def _cut_by(rule: str, decision: Decision, blankets: Blankets, known: Knowledge) -> Cut:
+    return RULES[rule](decision, blankets.domain_children).obeying(known)
