@@ -18,6 +18,7 @@ COMMANDS = {
     "unlink": "restore a DomainBed checkout",
     "doctor": "name what is missing and how to mend it",
     "prepare": "build a dataset's cache",
+    "compare": "hold out each site, and say which model to use",
     "fit": "train a model on a table or on image folders",
     "adapt": "adapt a model to a new site from unlabelled data",
     "predict": "write a model's predictions to a CSV file",

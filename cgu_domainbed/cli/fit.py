@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cgu_domainbed.cli.introduction import introduce, list_columns
+from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.cli.options import (
     SEVERAL,
     add_method_arguments,
@@ -18,6 +20,7 @@ from cgu_domainbed.cli.outputs import check_output
 
 if TYPE_CHECKING:
     from cgu_domainbed.estimators import CGUBayesEstimator
+    from cgu_domainbed.userdata.fitting import Fit
     from cgu_domainbed.userdata.labelled import Labelled
 
 
@@ -42,31 +45,41 @@ def run(args: argparse.Namespace) -> None:
     find_device(args.device)
     data = read_labelled(data_source(args), settings)
     held_out = find_domains(data, args.holdout)
-    _introduce(data, held_out, inferred=not args.task and data.kind != "folders")
+    introduce(data, held_out, task_was_given=bool(args.task))
     arguments = {"method": args.method, "random_state": args.seed, "device": args.device}
     fit = fit_model(data, held_out, settings | arguments | {"verbose": sys.stderr.isatty()})
     fit.model.save(out)
-    print(_summary(fit.model))
-    for domain, score in fit.scores.items():
-        print(f"Held-out domain {domain}: {score}")
+    if fit.model.encoder_:
+        list_columns(fit.model.encoder_, data.source.ignore)
+    print(_summary(fit.model), flush=True)
+    if held_out:
+        with each_note_once():
+            print(_held_out_report(data, fit, held_out))
     model = shlex.quote(str(out))
     print(f"Saved {out}. Next: cgu explain {model}, or cgu predict {model} DATA --out FILE.csv")
 
 
-def _introduce(data: "Labelled", held_out: list[str], inferred: bool) -> None:
+def _held_out_report(data: "Labelled", fit: "Fit", held_out: list[str]) -> str:
+    """A line for each domain, which scripts read, and then the tables of `cgu compare`."""
     import pandas as pd
 
-    if data.table is not None:
-        print(f"Data: {len(data.y):,} rows of {data.table.shape[1]:,} input columns")
-    else:
-        print(f"Data: {len(data.y):,} images, as {data.recipe} (--images changes that)")
-    classes = f" into {len(pd.unique(data.y))} classes" if data.has_classes else ""
-    why = f", as {data.task_reason} (--task changes that)" if inferred else ""
-    print(f"Task: {data.source.task}{classes}{why}", flush=True)
-    if data.domains is not None:
-        sizes = pd.Series(data.domains).value_counts().sort_index().items()
-        listed = (f"{name} ({size:,}{', held out' * (name in held_out)})" for name, size in sizes)
-        print(f"Domains: {', '.join(listed)}", flush=True)
+    from cgu_domainbed.comparison import remarks, tables
+    from cgu_domainbed.comparison.holding_out import score_held_out
+    from cgu_domainbed.comparison.measures import MEASURES
+    from cgu_domainbed.comparison.study import Study
+
+    study = Study.of(data, fit.model, fit.inputs)
+    scores, lines = score_held_out(study, fit.model, held_out), []
+    for site, ours in scores[scores["model"] == fit.model.method].groupby("site", sort=False):
+        if data.has_classes:
+            commonest = pd.Series(data.y[study.rows_of([site])]).value_counts(normalize=True).iloc[0]
+            said = f"accuracy {ours['accuracy'].item():.1%}; its commonest class makes up {commonest:.1%}"
+        else:
+            shares = (MEASURES["r2"].shown(share) for share in ours["r2"])
+            each = zip(ours["target"], ours["rmse"], shares, strict=True)
+            said = "; ".join(f"{name}: RMSE {error:.4g}, R^2 {share}" for name, error, share in each)
+        lines.append(f"Held-out domain {site}: {said}")
+    return "\n".join([*lines, "", tables.as_lines(scores), "", *remarks.on_scores(study, scores)])
 
 
 def _summary(model: "CGUBayesEstimator") -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import r2_score, root_mean_squared_error
 
 from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, OneDomainWarning, UndecidedWarning
@@ -21,13 +20,14 @@ from cgu_domainbed.userdata.provenance import Provenance
 FEWEST_ROWS = 10
 RARE_CLASS = 10
 TINY_DOMAIN = 20
+Model = CGUBayesClassifier | CGUBayesRegressor
 
 
 @dataclass(frozen=True)
 class Fit:
-    model: CGUBayesClassifier | CGUBayesRegressor
-    scores: dict[str, str]
-    """For each held-out domain, in words."""
+    model: Model
+    inputs: Any
+    """Of all the rows, the held-out ones too, as the model takes them."""
 
 
 def find_domains(data: Labelled, names: Sequence[str]) -> list[str]:
@@ -45,11 +45,8 @@ def find_domains(data: Labelled, names: Sequence[str]) -> list[str]:
     return found
 
 
-def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, Any]) -> Fit:
-    """Train on all but the `held_out` domains, and score on those. `arguments` are the estimator's."""
-    domains = np.full(len(data.y), "all", dtype=object) if data.domains is None else data.domains
-    training = ~pd.Series(domains).isin(held_out).to_numpy()
-    _review(data, training)
+def estimator_for(data: Labelled, arguments: Mapping[str, Any]) -> Model:
+    """An unfitted estimator with these `arguments`, and otherwise the defaults that suit the data."""
     estimator_type = CGUBayesClassifier if data.has_classes else CGUBayesRegressor
     suited = data.recipe.settings() if data.recipe else {}
     known = find_method(arguments.get("method", estimator_type.method)).settings_type.rules()
@@ -58,12 +55,25 @@ def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, A
         defaults = {name: value for name, value in defaults.items() if name not in PAPER_VALUES}
     source = data.source
     defaults |= {"causes": source.causes or None, "shortcuts": source.shortcuts or None}
-    model = estimator_type(categorical=source.categorical, **defaults | dict(arguments))
-    inputs = data.inputs(model.device)
+    return estimator_type(categorical=source.categorical, **defaults | dict(arguments))
+
+
+def train(model: Model, inputs: Any, y: np.ndarray, domains: np.ndarray) -> Model:
+    """Fit `model`, without the warnings that a command gives in its own terms."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", OneDomainWarning)  # `_review` has said so, in a command's terms.
-        warnings.simplefilter("ignore", UndecidedWarning)  # The command's summary gives the outcome.
-        model.fit(_rows(inputs, training), data.y[training], domains=domains[training])
+        warnings.simplefilter("ignore", OneDomainWarning)
+        warnings.simplefilter("ignore", UndecidedWarning)
+        return model.fit(inputs, y, domains=domains)
+
+
+def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, Any]) -> Fit:
+    """Train on all but the `held_out` domains. `arguments` are the estimator's."""
+    domains = np.full(len(data.y), "all", dtype=object) if data.domains is None else data.domains
+    training = ~pd.Series(domains).isin(held_out).to_numpy()
+    _review(data, training)
+    model, source = estimator_for(data, arguments), data.source
+    inputs = data.inputs(model.device)
+    train(model, take_rows(inputs, training), data.y[training], domains[training])
     model.metadata_["data"] = Provenance(
         kind=data.kind,
         path=str(absolute(source.data)),
@@ -75,11 +85,11 @@ def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, A
         cache_dir=str(absolute(source.cache_dir)) if source.cache_dir else None,
         table_format=source.format,
     ).to_dict()
-    rows = {name: domains == name for name in held_out}
-    return Fit(model, {name: _score(model, _rows(inputs, at), data, at) for name, at in rows.items()})
+    return Fit(model, inputs)
 
 
-def _rows(inputs: Any, chosen: np.ndarray) -> Any:
+def take_rows(inputs: Any, chosen: np.ndarray) -> Any:
+    """The rows of a frame, an array or unread images that a mask chooses."""
     if chosen.all():
         return inputs
     return inputs.subset(chosen) if isinstance(inputs, ImageFiles) else inputs[chosen]
@@ -105,19 +115,6 @@ def _review(data: Labelled, training: np.ndarray) -> None:
 
 def _listed(counts: pd.Series) -> str:
     return abridged((f"{label!r} has {count}" for label, count in counts.items()), 8)
-
-
-def _score(
-    model: CGUBayesClassifier | CGUBayesRegressor, inputs: Any, data: Labelled, rows: np.ndarray
-) -> str:
-    y, predicted = data.y[rows], model.predict(inputs)
-    if data.has_classes:
-        commonest = pd.Series(y).value_counts(normalize=True).iloc[0]
-        return f"accuracy {(predicted == y).mean():.1%}; its commonest class makes up {commonest:.1%}"
-    errors = root_mean_squared_error(y, predicted, multioutput="raw_values")
-    shares = r2_score(y, predicted, multioutput="raw_values") if len(y) > 1 else np.nan * errors
-    scores = zip(data.source.target, errors, shares, strict=True)
-    return "; ".join(f"{name}: RMSE {error:.4g}, R^2 {share:.3f}" for name, error, share in scores)
 
 
 def _note(message: str) -> None:

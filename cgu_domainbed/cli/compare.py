@@ -1,0 +1,81 @@
+"""`cgu compare DATA --target COL --domain COL`"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+from cgu_domainbed.cli.introduction import introduce, list_columns
+from cgu_domainbed.cli.options import (
+    add_method_arguments,
+    add_source_arguments,
+    data_paths,
+    data_source,
+    method_settings,
+)
+from cgu_domainbed.cli.outputs import check_output
+from cgu_domainbed.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--out",
+        type=Path,
+        default=Path("comparison", "scores.csv"),
+        metavar="FILE",
+        help="the scores (default: %(default)s)",
+    )
+    add("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf (default: --out, ending in .png)")
+    add(
+        "--measure",
+        choices=["accuracy", "balanced_accuracy", "auc", "rmse", "r2"],
+        help="what the advice rests on (default: accuracy or rmse)",
+    )
+    add("--folds", type=int, metavar="N", help="hold out more than N domains in N groups (default: 12)")
+    add("--jobs", type=int, metavar="N", help="folds to run at once (default: one a core, or one on a GPU)")
+    add_method_arguments(parser)
+    add_source_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    settings, (out, plot) = method_settings(args), _outputs(args)
+
+    from cgu_domainbed.comparison.holding_out import hold_out_in_turn
+    from cgu_domainbed.comparison.study import Study
+    from cgu_domainbed.data.tables.encoding import TableEncoder
+    from cgu_domainbed.devices import find_device
+    from cgu_domainbed.estimators.base import find_method
+    from cgu_domainbed.userdata.fitting import estimator_for
+    from cgu_domainbed.userdata.labelled import read_labelled
+
+    find_method(args.method)
+    find_device(args.device)
+    data = read_labelled(data_source(args), settings)
+    introduce(data, [], task_was_given=bool(args.task))
+    if data.table is not None:
+        # Only to be shown. Each fold fits an encoder of its own, and gives its warnings.
+        with warnings.catch_warnings(action="ignore"):
+            list_columns(TableEncoder(data.source.categorical).fit(data.table), data.source.ignore)
+    arguments = {"method": args.method, "random_state": args.seed, "device": args.device, "verbose": False}
+    study = Study.of(data, estimator_for(data, settings | arguments))
+    result = hold_out_in_turn(study, args.measure, args.folds, args.jobs, progress=True)
+    print(f"\n{result}", flush=True)
+    result.save(out)
+    result.plot(plot)
+    print(f"\nSaved {out} and {plot}.")
+
+
+def _outputs(args: argparse.Namespace) -> tuple[Path, Path]:
+    """The two files to write, checked before the minutes of training."""
+    out, inputs = args.out.expanduser(), data_paths(args)
+    check_output(out, *inputs)
+    if out.suffix.lower() not in (".csv", ".tsv"):
+        raise InputError(f"--out takes the table of scores, so end {out.name!r} in .csv or .tsv.")
+    plot = args.plot.expanduser() if args.plot else out.with_suffix(".png")
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot takes a picture, so end {plot.name!r} in .png, .svg or .pdf.")
+    try:
+        check_output(plot, *inputs)
+    except InputError as error:
+        raise InputError(str(error).replace("--out", "--plot")) from error
+    return out, plot

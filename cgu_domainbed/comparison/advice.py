@@ -1,0 +1,108 @@
+"""From the scores to one sentence on what to use."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from cgu_domainbed.comparison.baselines import BOOSTING, CONSTANT, LINEAR, NAMES
+from cgu_domainbed.comparison.fold import ADAPTED, UNCUT
+from cgu_domainbed.comparison.measures import MEASURES, Measure
+from cgu_domainbed.comparison.tables import by_site
+
+SIGNIFICANCE = 0.05  # Two-sided, since the leader is picked after the fact.
+FEWEST_SITES = 3  # Two can agree by luck, to the last digit.
+
+
+@dataclass(frozen=True)
+class Standings:
+    """One measure of each model at each site where it is defined."""
+
+    table: pd.DataFrame
+    measure: Measure
+    method: str
+
+    @classmethod
+    def of(cls, scores: pd.DataFrame, name: str, method: str, spreads: dict[str, float]) -> Self:
+        """Several targets are averaged. `spreads` are their standard deviations, which put RMSEs on a par."""
+        measure, tables = MEASURES[name], {target: by_site(scores, name, target) for target in spreads}
+        if len(tables) > 1 and name == "rmse":
+            measure = Measure("standardised RMSE", ".3f", higher_is_better=False)
+            tables = {target: table / spreads[target] for target, table in tables.items()}
+        return cls(pd.concat(tables).groupby(level=1, sort=False).mean().dropna(), measure, method)
+
+    @property
+    def merits(self) -> pd.DataFrame:
+        """Higher is better."""
+        return self.table if self.measure.higher_is_better else -self.table
+
+    def best(self, models: list[str]) -> str:
+        """The one with the best mean. A tie goes to the first, which is the simplest."""
+        return self.merits[models].mean().round(12).idxmax()
+
+    def leads_clearly(self, model: str, rival: str) -> bool:
+        """By a paired t-test over the sites, since it is another site that the model will meet."""
+        leads = self.merits[model] - self.merits[rival]
+        if len(leads) < FEWEST_SITES:
+            return False
+        return bool(leads.mean() > leads.sem() * stats.t.ppf(1 - SIGNIFICANCE / 2, len(leads) - 1))
+
+    def mean(self, model: str) -> str:
+        return self.measure.shown(self.table[model].mean())
+
+    def worst(self, model: str) -> str:
+        return self.measure.shown(self.table[model].iloc[self.merits[model].argmin()])
+
+    def called(self, model: str) -> str:
+        plain = {CONSTANT: "a constant", LINEAR: "the linear model", BOOSTING: "gradient boosting"}
+        return (plain | {UNCUT: f"{self.method} without the cut"}).get(model, model)
+
+    def doubt(self, model: str, rival: str) -> str:
+        """A clause on a lead that is not clear, or nothing."""
+        if self.leads_clearly(model, rival):
+            return ""
+        if len(self.table) < FEWEST_SITES:
+            return ", a lead that so few sites cannot tell from noise"
+        ahead = np.sum(self.merits[model] > self.merits[rival])
+        return f", a lead that is within noise (ahead at {ahead} of {len(self.table)} sites)"
+
+
+def advise(standings: Standings) -> tuple[str | None, str]:
+    """The model to use, if any beats the constant, and a sentence that says so.
+
+    The adapted model has seen more than the others, so it is no candidate.
+    """
+    s, title = standings, standings.measure.title
+    if s.table.empty:
+        return None, f"No model can be recommended, as the {title} is undefined at every site."
+    models = [name for name in s.table if name != ADAPTED]
+    best = s.best(models)
+    if best == CONSTANT:
+        nearest = s.best(models[1:])
+        return None, (
+            f"Use none of these models at a new site: none beats a constant, whose mean {title} is "
+            f"{s.mean(CONSTANT)} against {s.mean(nearest)} for the nearest, {s.called(nearest)}."
+        )
+    # Our two variants are often all but equal, which must not hide a lead over the plain models.
+    rival = s.best([name for name in (models if best in NAMES else NAMES) if name != best])
+    setting = " (cut=none)" * (best == UNCUT)
+    if not (s.merits[best] - s.merits[rival]).mean().round(12):
+        return best, (
+            f"Use {s.called(best)}: it ties with {s.called(rival)}, at a mean {title} of {s.mean(best)} on "
+            "held-out sites, and is the simpler."
+        )
+    doubt, is_safer = s.doubt(best, rival), s.merits[best].min() >= s.merits[rival].min()
+    # A doubtful lead is no reason to choose, unless the worst site bears it out.
+    start = f"Use {s.called(best)}{setting}: its"
+    if doubt and not is_safer and rival != CONSTANT:
+        start = f"Use {s.called(best)}{setting} or {s.called(rival)}: the former's"
+    end = ""
+    if rival != CONSTANT and len(s.table) >= FEWEST_SITES and not s.leads_clearly(best, CONSTANT):
+        end = f"; its lead over a constant ({s.mean(CONSTANT)}) is within noise{' too' * bool(doubt)}"
+    return best, (
+        f"{start} mean {title} on held-out sites is {s.mean(best)} against {s.mean(rival)} for "
+        f"{s.called(rival)}{doubt}, {'and' if is_safer else 'but'} its worst is {s.worst(best)} against "
+        f"{s.worst(rival)}{end}."
+    )

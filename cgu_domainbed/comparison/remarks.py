@@ -1,0 +1,87 @@
+"""What a reader must know to read the scores rightly."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pandas as pd
+
+from cgu_domainbed.comparison import baselines
+from cgu_domainbed.comparison.advice import Standings
+from cgu_domainbed.comparison.fold import ADAPTED, UNCUT
+from cgu_domainbed.comparison.measures import MEASURES
+from cgu_domainbed.comparison.study import Study
+from cgu_domainbed.comparison.tables import measures_in
+from cgu_domainbed.errors import abridged
+from cgu_domainbed.userdata.fitting import FEWEST_ROWS
+
+
+def on_scores(study: Study, scores: pd.DataFrame) -> Iterator[str]:
+    """Undefined scores, and what the baselines were given."""
+    for name in measures_in(scores):
+        if len(sites := scores.loc[scores[name].isna(), "site"].unique()):
+            measure = MEASURES[name]
+            yield (
+                f"The {measure.title} is undefined where a site {measure.undefined_if}, so the mean and the "
+                f"worst leave out {_listed(sites)}."
+            )
+    if study.image_features is not None:
+        yield (
+            f"The baselines read {study.image_features.shape[1]:,} pixel values or frozen features of each "
+            f"image, and boosting at most {baselines.IMAGE_COMPONENTS} principal components of them."
+        )
+    if len(study.y) > (cap := baselines.row_cap(study)):
+        yield f"The baselines train on at most {cap:,} rows, drawn at random."
+    if study.estimator.shortcuts is not None:
+        yield "The columns that you named as shortcuts are kept from the baselines too."
+
+
+def on_folds(sites: pd.DataFrame) -> Iterator[str]:
+    """How the sites were held out. `sites` is `Comparison.sites`."""
+    sizes = sites["fold"].value_counts()
+    if sizes.max() > 1:
+        yield f"The {len(sites)} sites were held out in {len(sizes)} groups, and each was scored apart."
+    if len(sites) - sizes.max() == 1:
+        yield (
+            "A model that trains on one site cannot find a shortcut, so where only one was left the scores "
+            "say nothing of the cut. A model fitted on all the sites may still make one."
+        )
+    if "outcome" in sites and len(skipped := sites.index[sites["outcome"] == "not_trained"]):
+        yield (
+            f"There are no scores for {_listed(skipped)}, as the other sites have under {FEWEST_ROWS} rows "
+            "or a single value of the target."
+        )
+
+
+def on_the_cut(sites: pd.DataFrame, standings: Standings, best: str | None) -> Iterator[str]:
+    """What the cut and adaptation did."""
+    if "cut" not in sites or standings.table.empty:
+        return
+    s, title = standings, standings.measure.title
+    folds = sites.dropna(subset="cut").drop_duplicates("fold")
+    if not (cutting := folds["cut"].sum()):
+        undecided = (folds["outcome"] == "undecided").sum()
+        why = f" In {undecided} of {len(folds)} folds the data were too few to tell." * bool(undecided)
+        yield f"{s.method} made no cut of its own, so it is the same model with and without the cut.{why}"
+    else:
+        counts = Counter(
+            name for names in folds.loc[folds["cut"].astype(bool), "cut_columns"] for name in names
+        )
+        columns = abridged((f"{name!r} in {count}" for name, count in counts.most_common()), 8)
+        yield (
+            f"{s.method} made a cut in {cutting} of {len(folds)} folds{f' ({columns})' * bool(counts)}. "
+            f"Its mean {title} is {s.mean(s.method)} with the cut and {s.mean(UNCUT)} without."
+        )
+    if adapted := (sites["adaptation"] == "adapted").sum():
+        rival = best or baselines.CONSTANT
+        said = f"Given each site's unlabelled rows, it adapted to {adapted} of {len(sites)} sites"
+        if s.best([rival, ADAPTED]) == ADAPTED:
+            yield (
+                f"{said}, and then has the best mean {title}, {s.mean(ADAPTED)} against {s.mean(rival)} for "
+                f"{s.called(rival)}{s.doubt(ADAPTED, rival)}. If you will have such rows, consider adapting."
+            )
+        else:
+            yield f"{said}, for a mean {title} of {s.mean(ADAPTED)}, which does not beat {s.called(rival)}."
+
+
+def _listed(sites: pd.Index) -> str:
+    return abridged(map(repr, sites.tolist()), 8)
