@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
             raise
         splits, remarks = [], [f"This page was made without data. {error}"]
     title = "/".join(args.model.absolute().parts[-2 if args.model.name == "model.pkl" else -1 :])
-    page = explain(model, splits, title, args.rows, remarks)
+    page = explain(model, splits, title, args.rows, remarks, str(args.model))
     write_page(page, args.out)
     for note in [*remarks, *(block for block in page.blocks if isinstance(block, LeftOut))]:
         print(f"cgu explain: note: {note}", file=sys.stderr)

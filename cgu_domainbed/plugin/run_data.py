@@ -52,12 +52,13 @@ def run_splits(metadata: Mapping[str, Any], data_dir: Path | None = None) -> lis
         photos=_photos(dataset),
         features=getattr(dataset, "feature_names", ()),
         classes=classes,
+        sites=np.repeat([str(name) for name in dataset.ENVIRONMENTS], [len(domain) for domain in dataset]),
     )
     names = ", ".join(str(dataset.ENVIRONMENTS[index]) for index in job.test_envs)
     return [
-        split("Training domains' validation rows", "no", np.array(validation), is_of_training_domains=True)
+        split("Training sites' validation rows", "no", np.array(validation), is_of_training_domains=True)
         if validation
-        else split("Training domains", "yes", np.array(trained), is_of_training_domains=True),
+        else split("Training sites", "yes", np.array(trained), is_of_training_domains=True),
         split(f"Held out: {names}", "no", np.array(held_out)),
     ]
 

@@ -17,7 +17,7 @@ from cgu_domainbed.methods.learner import Problem
 from cgu_domainbed.reports.explanation import outcome
 from cgu_domainbed.reports.explanation.blocks import LeftOut, Picture, Table
 from cgu_domainbed.reports.explanation.graph import edge_shares
-from cgu_domainbed.reports.explanation.page import FIGURES, explain
+from cgu_domainbed.reports.explanation.page import COLUMNS, FIGURES, explain
 from cgu_domainbed.reports.explanation.sources import model_splits, split_examples
 from cgu_domainbed.settings import BaseSettings
 from cgu_domainbed.shortcuts.alignment import align
@@ -72,6 +72,7 @@ def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys
     stale = fitted / "page-figures" / "saliency.pdf"
     stale.parent.mkdir()
     stale.touch()
+    stale.with_stem("cut-2-sites").touch()
     data = (fitted / "t.csv").rename(fitted / "moved.csv")
     status = main(["explain", str(fitted / "m.pt"), "--out", str(fitted / "page.html")])
     data.rename(fitted / "t.csv")
@@ -94,7 +95,7 @@ def test_scores_are_the_models_and_say_what_was_trained_on(fitted):
     errors = (model.predict(frame) != frame.y).groupby(frame.site == "C").mean()
     page = explain(model, model_splits(model, None), "")
     assert [row[:4] for row in scores(page)] == [
-        ["Training domains", "1,000", "yes", f"{errors[False]:.1%}"],
+        ["Training sites", "1,000", "yes", f"{errors[False]:.1%}"],
         ["Held out: C", "500", "no", f"{errors[True]:.1%}"],
     ]
     shortcut, cause, _ = (
@@ -115,6 +116,7 @@ def test_other_files_may_have_been_trained_on_or_have_no_labels(fitted, tmp_path
     page = explain(model, model_splits(model, tmp_path / "bare.csv"), "")
     assert "The data have no labels" in words(page)
     assert pictures(page).keys() == {"graph", "roles", "responses", "weights"}
+    assert "Importance" in page.sections[COLUMNS][1].headings
 
 
 @pytest.mark.parametrize(
@@ -163,10 +165,10 @@ def test_the_evidence_is_what_was_measured(fitted):
     everything["target"] |= {"z": 77.7, "errors": 9.0}
     view |= {"passed": "target", "signal": 0.25, "target": {"z": 4.2, "size": 0.01, "errors": 50.0}}
     page = explain(model, [], "")
-    whole, cut, *_ = next(block for block in page.blocks if isinstance(block, Table)).rows
+    whole, cut, *_ = page.sections["The evidence for the verdict"][0].rows
     assert (whole[0], whole[2:4], whole[-1]) == ("All inputs", ["—", "—"], "0")
     assert (cut[1:4], cut[-2:]) == (["25%", "4.2", "0.010"], ["p(y | set)", str(view["heads"])])
-    assert "A significant shift remains in a stable set (z = 4.2)" in words(page)
+    assert "remains after the cut (z = 4.2," in words(page)
 
 
 def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
@@ -187,7 +189,7 @@ def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
 @pytest.mark.parametrize("name", ["wide", "plus_plus", "paper", "job/model.pkl"])
 def test_a_model_of_the_earlier_release_shows_no_figures_of_its_rules(name):
     page = explain(load(MODELS / (name if "/" in name else f"{name}/model.cgu")), [], "")
-    assert not any(isinstance(block, Table) for block in next(iter(page.sections.values())))
+    assert not any(isinstance(block, Table) and "Set" in block.headings for block in page.blocks)
     for phrase in ("An earlier release fitted", "may not be the sampler's"):
         assert (phrase in words(page)) == (name != "paper")
 
@@ -206,6 +208,8 @@ def test_a_cut_axis_that_mixes_columns():
     page = explain(model, [], "")
     assert "“mix 1” is carried by “d” (64%) and “c” (36%)." in words(page)
     assert model.cut_columns_ == []
+    roles = {name: role.text for name, role in page.sections[COLUMNS][1].rows}
+    assert [name for name in roles if roles[name] == "Partly cut"] == ["c", "d"]
     assert sorted(model.latent_names_) == ["a", "b", "c*", "mix 1"]
     assert "CMBRL finds one blanket" in words(page)
     assert "That needs data" in words(page)
@@ -235,7 +239,7 @@ def test_images_with_several_targets_from_arrays(regression, tmp_path):
     np.savez(tmp_path / "d.npz", X=x, y=y)
     page = explain(model, model_splits(model, tmp_path / "d.npz"), "")
     assert "too few to tell" in next(iter(page.sections))
-    assert "There is one training domain" in words(page)
+    assert "There is one training site" in words(page)
     assert pictures(page).keys() == {*FIGURES} - {"responses"}
     assert pictures(page)["saliency"].caption.startswith("Grad-CAM")
     low, high = model.predict_interval(x, 0.9)

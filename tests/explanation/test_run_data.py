@@ -30,6 +30,9 @@ def test_the_rows_are_those_of_the_train_script(domainbed, monkeypatch, tmp_path
     expected = [x for env, (split, _) in enumerate(script["out_splits"]) if env != 1 for x, _ in split]
     assert torch.equal(validation.inputs(), torch.stack(expected))
     assert torch.equal(held_out.inputs(), torch.stack([x for x, _ in script["in_splits"][1][0]]))
+    names = [str(name) for name in script["dataset"].ENVIRONMENTS]
+    sites = [names[env] for env, (split, _) in enumerate(script["out_splits"]) if env != 1 for _ in split]
+    assert (validation.row_sites.tolist(), held_out.site_names) == (sites, [names[1]])
 
 
 @pytest.mark.parametrize(("dataset", "message"), [("Mine", "no dataset 'Mine'"), ("PACS", "no folder")])

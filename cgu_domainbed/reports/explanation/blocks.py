@@ -1,6 +1,6 @@
 """The parts of the page. All their strings are plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,11 +9,50 @@ if TYPE_CHECKING:  # `cgu fit` shares the wording, and draws nothing.
 
 
 @dataclass(frozen=True)
+class Marked:
+    """Words that stand out, and a remark on them: a cell of a table, or the lead of what follows."""
+
+    text: str
+    tone: str = ""
+    """`used` is blue and `cut` is red."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Bar:
+    text: str
+    share: float
+    """Of the longest bar."""
+
+
+Cell = str | Marked | Bar
+
+
+@dataclass(frozen=True)
 class Table:
     headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Cell]]
     folded_under: str = ""
     """A long table stays closed behind this line."""
+    words: int = 1
+    """How many of the first columns hold words. The others hold figures."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    meanings: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    """It holds options between backticks."""
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Steps:
+    steps: Sequence[Step]
 
 
 @dataclass(frozen=True)
@@ -35,7 +74,7 @@ class LeftOut:
         return f"Left out: {self.what}. {self.why}"
 
 
-Block = str | Table | Picture | LeftOut
+Block = str | Marked | Terms | Steps | Table | Picture | LeftOut
 
 
 def listed(names: Sequence[str], most: int = 6) -> str:

@@ -14,12 +14,16 @@ from cgu_domainbed.reports.explanation.cover import cover_blocks
 from cgu_domainbed.reports.explanation.heads import weighting_sentence
 from cgu_domainbed.reports.explanation.measures import coverage, loss_after_rejecting, reliability
 from cgu_domainbed.reports.explanation.scoring import Outcome, error_name, error_text, row_losses
-from cgu_domainbed.reports.explanation.style import BLUE, GREY, RED, WIDTH
+from cgu_domainbed.reports.explanation.style import BLUE, GREY, RED, WIDTH, percent
 from cgu_domainbed.reports.explanation.subject import NEEDS_DATA, Subject
 
 LEVELS = np.linspace(0.05, 0.95, 19)
 REJECTED = np.linspace(0, 0.9, 46)
 _COLOURS = (BLUE, RED)
+_CALIBRATION = {
+    True: "The calibration error is the mean gap between how sure the model is and how often it is right.",
+    False: "An interval's cover is the share of the true values that lie in it, and should match its level.",
+}
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,7 @@ def confidence_blocks(subject: Subject, outcomes: list[Outcome]) -> Iterator[Blo
     else:
         scores = [_score(learner, outcome) for outcome in outcomes]
         yield _summary(subject, outcomes, scores)
-        exposures = {split.trained_on for split in subject.splits}
-        if "yes" in exposures:
-            yield "Figures from rows that the model was trained on flatter it. Give other rows with --data."
-        if "not known" in exposures:
-            yield "Rows marked “not known” may have been trained on. If so, their figures flatter the model."
+        yield _CALIBRATION[learner.likelihood.discrete]
         yield from cover_blocks(learner, outcomes)
         yield _calibration(learner, outcomes, scores)
         yield _rejection(learner, outcomes, scores)
@@ -58,7 +58,7 @@ def confidence_blocks(subject: Subject, outcomes: list[Outcome]) -> Iterator[Blo
 
 def _score(learner: Learner, outcome: Outcome) -> Score:
     assert outcome.y is not None
-    parameters, losses = outcome.prediction.parameters, row_losses(learner, outcome)
+    parameters, losses = outcome.prediction.parameters, row_losses(outcome)
     means = learner.likelihood.mean(parameters).double().numpy()
     if learner.likelihood.discrete:
         return Score(losses, *reliability(means.max(1), losses == 0))
@@ -96,7 +96,7 @@ def _calibration(learner: Learner, outcomes: list[Outcome], scores: list[Score])
     names = ("Confidence", "Accuracy") if is_discrete else ("The interval's level", "Targets inside it")
     axes.set(xlabel=names[0], ylabel=names[1])
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(_percent)
+        axis.set_major_formatter(percent)
     figure.legend(loc="outside lower center", fontsize=7)
     bins = " Each point is an equal share of the rows." * is_discrete
     return Picture("calibration", figure, f"Calibration. Below the dotted line the model is too sure.{bins}")
@@ -112,12 +112,14 @@ def _rejection(learner: Learner, outcomes: list[Outcome], scores: list[Score]) -
         if has_epistemic:
             axes.plot(REJECTED, _errors(learner, score, epistemic, REJECTED), "--", color=colour, linewidth=1)
     axes.set(xlabel="Rows rejected", ylabel=error_name(learner), ylim=(0, 1.05 * axes.get_ylim()[1]))
-    axes.xaxis.set_major_formatter(_percent)
+    axes.xaxis.set_major_formatter(percent)
     if learner.likelihood.discrete:
-        axes.yaxis.set_major_formatter(_percent)
+        axes.yaxis.set_major_formatter(percent)
     figure.legend(loc="outside lower center", fontsize=7)
     return Picture(
-        "rejection", figure, caption + " Dashed: by its epistemic part alone." * bool(has_epistemic)
+        "rejection",
+        figure,
+        caption + " Dashed: by the heads' disagreement alone, its epistemic part." * bool(has_epistemic),
     )
 
 
@@ -139,7 +141,7 @@ def _weights(outcomes: list[Outcome], rule: str) -> Picture:
     left.set(xlabel="Head", ylabel="Weight", ylim=(0, 1.1 * left.get_ylim()[1]))
     left.locator_params(axis="x", integer=True)
     right.set(xlabel="Heads in effect, 1 / Σ weight²", ylabel="Rows")
-    right.yaxis.set_major_formatter(_percent)
+    right.yaxis.set_major_formatter(percent)
     figure.legend(loc="outside lower center", ncols=2, fontsize=7)
     return Picture(
         "weights",
@@ -148,7 +150,3 @@ def _weights(outcomes: list[Outcome], rule: str) -> Picture:
         "Left: each head's median weight and its 5% to 95% range, against equal weights (dotted). "
         "Right: how many heads share a row.",
     )
-
-
-def _percent(share: float, position: float) -> str:
-    return f"{100 * share:g}%"

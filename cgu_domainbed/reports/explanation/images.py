@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture
-from cgu_domainbed.reports.explanation.latents import Latents
+from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Terms, listed
+from cgu_domainbed.reports.explanation.latents import LATENT, Latents
 from cgu_domainbed.reports.explanation.pixels import as_rgb, draw_tiles
 from cgu_domainbed.reports.explanation.saliency import GRAD_CAM, saliency
 from cgu_domainbed.reports.explanation.splits import Split
@@ -25,23 +25,14 @@ N_EXAMPLES = 6
 
 def image_blocks(subject: Subject, learner: StagedLearner, latents: Latents) -> Iterator[Block]:
     chosen, z = chosen_latents(latents, 4), subject.some_latents(learner)
-    if subject.is_frozen or not learner.ivae.decodes_inputs:
-        yield LeftOut("decoder traversals", "This model's decoder gives a backbone's features, not pictures.")
-    else:
-        starts = "a real image" if subject.splits else "random latents"
-        figure = _grid(len(chosen), 1.85)
-        for axes, latent in zip(figure.axes, chosen, strict=True):
-            draw_traversal(axes, learner, latents, latent, z, n_rows=3)
-        yield Picture(
-            "traversals",
-            figure,
-            f"Decoder traversals. Each row starts from {starts}, and sweeps one latent over its range, in "
-            "standard deviations, while the others are held.",
-        )
+    yield Terms({"Latent": f"{LATENT} It has no name, so the pictures are the only guide to what it means."})
     if not subject.splits:
-        yield LeftOut("real images by latent, and Grad-CAM", NEEDS_DATA)
+        yield LeftOut("real images by latent, and where the model looks", NEEDS_DATA)
     elif subject.is_frozen and not subject.splits[0].photos:
-        yield LeftOut("real images by latent, and Grad-CAM", "The data hold features, and not their images.")
+        yield LeftOut(
+            "real images by latent, and where the model looks",
+            "The data hold features, and not their images.",
+        )
     else:
         figure = _grid(len(chosen), 1.25)
         for axes, latent in zip(figure.axes, chosen, strict=True):
@@ -50,9 +41,27 @@ def image_blocks(subject: Subject, learner: StagedLearner, latents: Latents) -> 
             draw_tiles(axes, np.stack(ends), rows=["low", "high"])
             title_latent(axes, latents, latent)
         yield Picture(
-            "extremes", figure, f"Of {len(z)} real images, those lowest and highest in each latent."
+            "extremes",
+            figure,
+            f"Of {len(z)} real images, those lowest and highest in some of the latents. What tells the two "
+            "rows apart is what that latent measures.",
         )
         yield _saliency_block(subject, learner, latents)
+    if subject.is_frozen or not learner.ivae.decodes_inputs:
+        yield LeftOut(
+            "pictures drawn by the model", "It works on a pretrained network's features, not on pixels."
+        )
+    else:
+        starts = "a real image" if subject.splits else "random latents"
+        figure = _grid(len(chosen), 1.85)
+        for axes, latent in zip(figure.axes, chosen, strict=True):
+            draw_traversal(axes, learner, latents, latent, z, n_rows=3)
+        yield Picture(
+            "traversals",
+            figure,
+            f"Pictures drawn by the model. Each row starts from {starts}, and moves one latent from low to "
+            "high, in standard deviations, while the others are held.",
+        )
 
 
 def _grid(n_panels: int, height: float) -> Figure:
@@ -77,8 +86,8 @@ def _pictures(split: Split, learner: StagedLearner) -> np.ndarray:
 
 def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) -> Block:
     examples = [split[: N_EXAMPLES // len(subject.splits)] for split in subject.splits]
-    spurious = "cut latents" if latents.is_cut.any() else "other latents"
-    groups = {"blanket": latents.in_blanket, spurious: latents.spurious}
+    spurious = "cut latents" if latents.is_cut.any() else "unused latents"
+    groups = {"used latents": latents.in_blanket, spurious: latents.spurious}
     groups = {name: members for name, members in groups.items() if members.any()}
     try:
         images, front, encoder = _route(examples, learner)
@@ -89,7 +98,7 @@ def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) 
         z = learner.aligned(learner.ivae.encode(front(x))[0])
         return [
             _evidence(learner, z.where(torch.from_numpy(members), z.detach()))
-            if name == "blanket" and latents.influence.any()
+            if name == "used latents" and latents.influence.any()
             else z[:, members].square().sum(1)
             for name, members in groups.items()
         ]
@@ -107,14 +116,11 @@ def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) 
     caption = (
         "Grad-CAM" if technique == GRAD_CAM else "With no convolutional maps for Grad-CAM, |gradient × input|"
     )
-    caption += (
-        " shows where the blanket's latents get their evidence for the prediction, and what moves the "
-        f"{spurious} from their mean. Each map is scaled to its own peak."
-    )
+    bright = {"used latents": "get their evidence for the prediction", spurious: "respond"}
+    where = listed([f"where the {name} {bright[name]}" for name in groups])
+    caption += f" makes these heat maps, which are bright {where}. They are a rough guide."
     if learner.findings.get("shares", {}).get("linear"):
-        caption += " The maps leave out the heads' linear learner, which does not read the latents."
-    if len(groups) < 2:
-        caption += f" This model has no {'blanket' if spurious in groups else 'latents outside its blanket'}."
+        caption += " They leave out the model's linear part, which does not read the latents."
     if len(examples) > 1:
         caption += f" From the left: {'; '.join(f'{len(split)} of “{split.name}”' for split in examples)}."
     return Picture("saliency", figure, caption)

@@ -10,6 +10,7 @@ from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.methods.staged import StagedLearner
 
+LATENT = "One of the numbers, z0, z1 and so on, by which the model sums up its input."
 _PROBE_ROWS = 128
 
 
@@ -87,6 +88,8 @@ def column_movements(learner: StagedLearner) -> np.ndarray:
 
 def feature_shares(structure: Structure) -> np.ndarray:
     """[latent, feature]: the feature's share of the squared movement: what the latent stands for."""
+    if structure.columns and structure.is_plain.all():
+        return np.eye(len(structure.names))
     squares = column_movements(structure.learner) ** 2
     if structure.columns:
         # An axis is its column less what the others predict of it. Holding it drags that column along.

@@ -15,50 +15,59 @@ from cgu_domainbed.shortcuts.invariance import FEWEST_ERRORS, SIGNIFICANT
 
 MOST_NAMED = 30
 LEAST_SHARE = 0.05
+NOT_EXAMINED = "No shortcut was looked for."
 
 _HEADLINES = {
     "stable": "Stable as it is: no shortcut was found.",
     "cut": "Stable after this cut. A shortcut was found and cut.",
-    "unmended": "It shifts, but no cut mends it.",
+    "unmended": "The link to the target shifts, but no cut mends it.",
     "undecided": "The data are too few to tell whether there is a shortcut.",
-    "not_examined": "No shortcut was looked for.",
+    "not_examined": NOT_EXAMINED,
 }
-_REASONS = {
+_FINDINGS = {
     "stable": (
-        "The invariance tests find that the link between the inputs and the target is the same in all "
-        "training domains. A shortcut that works equally well in all of them cannot be seen."
+        "The tests find no difference between the training sites in how the inputs relate to the target. "
+        "That is no guarantee: a shortcut that works equally well at all of them cannot be seen."
     ),
     "cut": (
-        "The link between the inputs and the target differs between the training domains. Leaving some out "
-        "gives a stable set, which passes an invariance test and still predicts the target."
+        "How the inputs relate to the target differs between the training sites. After a cut, the inputs "
+        "that are left pass a test of stability, and still predict the target. That is evidence, not proof, "
+        "that they will hold at a new site."
     ),
     "unmended": (
-        "The link between the inputs and the target differs between the training domains, and no set that "
-        "still predicts the target passes an invariance test. A cause may be unmeasured, or act differently "
-        "by domain. Check the model on labelled rows of a new domain before you rely on it there."
+        "How the inputs relate to the target differs between the training sites, and no cut that was tried "
+        "leaves inputs that are both stable and useful. A cause may be unrecorded, or act differently at "
+        "each site."
     ),
     "undecided": (
-        "The invariance tests can neither show a shift nor rule one out: a domain is small, lacks a class, "
-        "or is predicted almost without error. Add rows or domains, or name a table's known shortcuts in "
-        "`shortcuts`."
+        "The tests can neither show a difference between the sites nor rule one out: a site is small, lacks "
+        "a class, or is predicted almost without error. So the model may be using a shortcut."
     ),
-    "not_examined": "The settings turned off the invariance tests.",
+    "not_examined": "The settings turned off the tests for shortcuts.",
 }
-_ONE_DOMAIN = "There is one training domain, and a shortcut shows only as a difference between domains."
+_ADVICE = {
+    "unmended": " Check the model on labelled rows of a new site before you rely on it there.",
+    "undecided": " Add rows or sites, or name a table's known shortcuts in `shortcuts`.",
+}
+_ONE_DOMAIN = "There is one training site, and a shortcut shows only as a difference between sites."
 _LABEL_SHIFT = (
-    "Given the target, the inputs are distributed alike in all training domains, so there is nothing to cut. "
-    "The target's own distribution differs, as in label shift, so check the calibration in a new domain."
+    "Rows with the same target look alike at all training sites, so there is nothing to cut. But the target "
+    "itself is distributed differently (label shift), so predictions may run high or low at a new site."
+)
+_UNPLACED_SHIFT = (
+    "How the inputs relate to the target does differ between the training sites, but the tests cannot say "
+    "whether any cut would mend that. So the model may be using a shortcut."
 )
 _EARLIER_RELEASE = (
-    "An earlier release fitted this model, and looked for shortcuts by other rules. Fit it again to learn "
-    "whether what it reads passes the invariance tests."
+    "An earlier release fitted this model, and looked for shortcuts by other rules. Whether what it reads "
+    "passes today's tests is not known."
 )
 _UNTESTED = {"one_domain": "undecided", "too_few_rows": "undecided", "not_examined": "not_examined"}
 
 
 def headline(structure: Structure) -> str:
     findings, follows = structure.learner.findings, structure.learner.settings.cut == "evidence"
-    outcome = _outcome(findings)
+    outcome = tested_outcome(findings)
     if outcome == "cut" and not follows:
         return "Stable only after a cut, which the heads do not follow."
     if outcome:
@@ -71,15 +80,26 @@ def headline(structure: Structure) -> str:
 
 
 def reason(structure: Structure) -> str:
-    """What the headline rests on, and what to do about it."""
+    """What the headline rests on, and in short what to do about it."""
+    findings = structure.learner.findings
+    return finding(structure) + _ADVICE.get(tested_outcome(findings) or "", "") * (
+        findings["verdict"] != "one_domain"
+    )
+
+
+def finding(structure: Structure) -> str:
+    """What the headline rests on."""
     findings = structure.learner.findings
     if findings["verdict"] == "one_domain":
         return _ONE_DOMAIN
-    if not (outcome := _outcome(findings)):
+    if not (outcome := tested_outcome(findings)):
         return _EARLIER_RELEASE
     if outcome == "stable" and _is_significant(findings["evidence"]["everything"]["target"]):
         return _LABEL_SHIFT
-    return _REASONS[outcome]
+    tests = findings["evidence"].get("everything")
+    if outcome == "undecided" and tests and _is_significant(tests["target"]):
+        return _UNPLACED_SHIFT
+    return _FINDINGS[outcome]
 
 
 def consequences(structure: Structure) -> Iterator[str]:
@@ -100,8 +120,8 @@ def consequences(structure: Structure) -> Iterator[str]:
     yield from _cuts(structure)
     if remnants := [view[view["passed"]]["z"] for view in views if _is_significant(view[view["passed"]])]:
         yield (
-            f"A significant shift remains in a stable set (z = {max(remnants):.1f}). The set was accepted "
-            "because its cut removes nearly all of the shift."
+            f"Some difference between the sites remains after the cut (z = {max(remnants):.1f}, where "
+            f"{SIGNIFICANT:g} is beyond chance). The cut was accepted because it removes most of it."
         )
     if shortcuts := learner.problem.shortcuts:
         yield f"Cut on your word, not on evidence, and left out of the tests: {_quoted(list(shortcuts))}."
@@ -109,24 +129,30 @@ def consequences(structure: Structure) -> Iterator[str]:
         yield f"Kept on your word, whatever the evidence: {_quoted(list(causes))}."
 
 
-def carriers(structure: Structure, source_columns: Sequence[str]) -> Iterator[str]:
-    """The columns behind each shortcut or cut latent that is not itself a column."""
+def mixes(structure: Structure, source_columns: Sequence[str]) -> pd.DataFrame:
+    """[column, latent]: the column's share in each shortcut or cut latent that is not itself a column."""
     axes = structure.learner.findings["axes"]
     if structure.columns:
-        mixes = [axis["latent"] for axis in axes if axis["kind"] != "latent"]
+        latents = [axis["latent"] for axis in axes if axis["kind"] != "latent"]
     else:
         is_cut = structure.cuts.mean(0) >= 0.5
-        mixes = list(dict.fromkeys([*(axis["latent"] for axis in axes), *is_cut.nonzero()[0].tolist()]))
-    if not mixes:
-        return
-    columns = pd.DataFrame(feature_shares(structure).T).groupby(list(source_columns), sort=False).sum()
-    for latent in mixes:
+        latents = list(dict.fromkeys([*(axis["latent"] for axis in axes), *is_cut.nonzero()[0].tolist()]))
+    shares = feature_shares(structure)[latents].T if latents else np.empty((len(source_columns), 0))
+    return (
+        pd.DataFrame(shares, columns=np.array(latents, int)).groupby(list(source_columns), sort=False).sum()
+    )
+
+
+def carriers(structure: Structure, source_columns: Sequence[str]) -> Iterator[str]:
+    """The columns behind each of the `mixes`."""
+    columns = mixes(structure, source_columns)
+    for latent in columns:
         shares = columns[latent].sort_values(ascending=False)
         main = shares.iloc[: max(3, (shares >= LEAST_SHARE).sum())]
         parts = [f"“{name}” ({share:.0%})" for name, share in main.items() if share >= 0.005]
         yield f"“{structure.names[latent]}” is carried by {listed(parts, 12) or 'no column in particular'}."
-    if not structure.columns:
-        yield "The columns are read off the decoder, so they are only as good as its reconstructions."
+    if not structure.columns and not columns.empty:
+        yield "These shares are estimates, only as good as the model's own reconstruction of the columns."
 
 
 def views_in_use(structure: Structure) -> list[Mapping[str, Any]]:
@@ -151,7 +177,7 @@ def _is_significant(test: Mapping[str, float]) -> bool:
     return is_informative(test) and test["z"] >= SIGNIFICANT
 
 
-def _outcome(findings: Mapping[str, Any]) -> str | None:
+def tested_outcome(findings: Mapping[str, Any]) -> str | None:
     """None if an earlier release looked for shortcuts, since it ran no invariance tests."""
     return findings.get("outcome") or _UNTESTED.get(findings["verdict"])
 

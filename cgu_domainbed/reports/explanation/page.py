@@ -3,7 +3,7 @@
 import base64
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,22 +16,32 @@ from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.adaptation import LINKS_FIGURE, adaptation_blocks
-from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, counted, listed
+from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Steps, counted, listed
 from cgu_domainbed.reports.explanation.columns import table_blocks
 from cgu_domainbed.reports.explanation.confidence import confidence_blocks
+from cgu_domainbed.reports.explanation.cut_links import CUT_FIGURES, link_blocks
 from cgu_domainbed.reports.explanation.heads import blend_sentences, bypass_sentences
 from cgu_domainbed.reports.explanation.images import image_blocks
-from cgu_domainbed.reports.explanation.latents import describe_latents
-from cgu_domainbed.reports.explanation.outcome import headline
-from cgu_domainbed.reports.explanation.scoring import outcome_of
-from cgu_domainbed.reports.explanation.splits import Split
+from cgu_domainbed.reports.explanation.latents import Latents, describe_latents
+from cgu_domainbed.reports.explanation.next_steps import next_steps
+from cgu_domainbed.reports.explanation.outcome import NOT_EXAMINED, headline
+from cgu_domainbed.reports.explanation.ranking import column_roles, ranking_blocks
+from cgu_domainbed.reports.explanation.scoring import Outcome, outcome_of
+from cgu_domainbed.reports.explanation.sites import SITES_FIGURE, score_groups, site_blocks, summary
+from cgu_domainbed.reports.explanation.splits import Split, natural
 from cgu_domainbed.reports.explanation.structure import structure_blocks
 from cgu_domainbed.reports.explanation.style import drawing, rendered
 from cgu_domainbed.reports.explanation.subject import Subject, on_cpu
 from cgu_domainbed.reports.explanation.unfamiliar import unfamiliar_blocks
-from cgu_domainbed.reports.explanation.verdict import verdict_blocks
+from cgu_domainbed.reports.explanation.verdict import (
+    evidence_blocks,
+    technical_terms,
+    verdict_sentences,
+    verdict_terms,
+)
 
-ADAPTED = "Adapted to a new domain"
+COLUMNS, SCORES, NEXT = "Your columns", "Scores at each site", "What to do next"
+LINKS, ADAPTED, TECHNICAL = "The cut columns, site by site", "Adapted to a new domain", "Technical details"
 FIGURES = (
     "graph",
     "roles",
@@ -50,7 +60,7 @@ class Page:
     title: str
     introduction: list[str]
     sections: dict[str, list[Block]]
-    """By heading. The first heading is the verdict."""
+    """By heading. The first is the verdict, and those after `TECHNICAL` are its parts."""
 
     @property
     def blocks(self) -> list[Block]:
@@ -63,48 +73,73 @@ def explain(
     title: str,
     most_rows: int | None = None,
     remarks: Sequence[str] = (),
+    file: str = "",
 ) -> Page:
-    """`most_rows` limits the rows of each split that are scored. The model stays on its device."""
+    """`most_rows` limits the rows of each split that are scored. The model stays on its device.
+
+    `file` names the model in the commands that the page suggests.
+    """
     if reason := why_unfinished(model.learner_):
         raise InputError(reason)
     model = copy.copy(model)
     model.learner_ = on_cpu(model.learner_)
     learner, subject = model.learner_, Subject(model, [split.shuffled() for split in splits])
     most_rows = most_rows or min(10_000, max(200, 2**25 // math.prod(subject.input_shape)))
-    sections: dict[str, list[Block]] = {}
-    in_use, is_adapted = learner, "adaptation" in learner.findings
-    if is_adapted:
+    in_use = learner
+    if "adaptation" in learner.findings:
         learner = copy.deepcopy(in_use)
         learner.use(None)
+    outcomes = [
+        outcome_of(learner if split.is_of_training_domains else in_use, split[:most_rows])
+        for split in subject.splits
+    ]
+    structure = Structure(learner, subject.features) if isinstance(learner, StagedLearner) else None
+    if structure and structure.columns:
+        structure.columns = tuple(subject.source_columns)
+    latents = describe_latents(structure) if structure else None
     with drawing():
-        if isinstance(learner, StagedLearner):
-            structure = Structure(learner, subject.features)
-            latents = describe_latents(structure)
-            sections[headline(structure)] = list(verdict_blocks(subject, structure))
-            if is_adapted:
-                sections[ADAPTED] = list(adaptation_blocks(subject, structure.names))
-            sections["The graph and the blanket"] = [
-                *structure_blocks(structure, latents),
-                *blend_sentences(learner),
-            ]
-            if latents.active.any():
-                describe = table_blocks if subject.is_table else image_blocks
-                sections["What the latents stand for"] = [
-                    *bypass_sentences(learner),
-                    *describe(subject, learner, latents),
-                ]
-        else:
-            why = f"{learner.name} has no stages that test for shortcuts or draw graphs."
-            sections["No shortcut was looked for."] = [LeftOut("the graph, traversals and Grad-CAM", why)]
-            if is_adapted:
-                sections[ADAPTED] = list(adaptation_blocks(subject))
-        outcomes = [
-            outcome_of(learner if split.is_of_training_domains else in_use, split[:most_rows])
-            for split in subject.splits
-        ]
-        sections["How far to trust a prediction"] = list(confidence_blocks(subject, outcomes))
-        sections["Unfamiliar rows"] = list(unfamiliar_blocks(subject, outcomes))
+        sections = dict(_plain_sections(subject, structure, latents, outcomes, file))
+        sections |= _technical_sections(subject, structure, latents, outcomes)
     return Page(title, [_describe(subject), *remarks], sections)
+
+
+def _plain_sections(
+    subject: Subject, structure: Structure | None, latents: Latents | None, outcomes: list[Outcome], file: str
+) -> Iterator[tuple[str, list[Block]]]:
+    """For a reader who knows the data, and not the method."""
+    groups, columns = score_groups(outcomes), column_roles(subject, structure) if subject.is_table else []
+    heading = headline(structure) if structure else NOT_EXAMINED
+    verdict = [*verdict_sentences(subject, structure), *([summary(subject, groups)] if groups else [])]
+    said = " ".join([heading, *verdict, *(column.role for column in columns)])
+    yield heading, [*verdict, verdict_terms(subject, structure, said)]
+    if columns:
+        yield COLUMNS, list(ranking_blocks(subject, columns, outcomes))
+    yield SCORES, list(site_blocks(subject, groups))
+    yield NEXT, [Steps(next_steps(subject, structure, groups, file))]
+    if cut := sorted((column for column in columns if column.is_cut), key=lambda column: column.role):
+        yield LINKS, list(link_blocks(subject, [column.name for column in cut], outcomes))
+    if structure and latents and latents.active.any() and not subject.is_table:
+        yield "What the model looks at", list(image_blocks(subject, structure.learner, latents))
+
+
+def _technical_sections(
+    subject: Subject, structure: Structure | None, latents: Latents | None, outcomes: list[Outcome]
+) -> Iterator[tuple[str, list[Block]]]:
+    opening: list[Block] = ["The rest is for checking the method's own work.", technical_terms(structure)]
+    no_graphs = LeftOut("the graph and the latents", f"{subject.model.learner_.name} has no such stages.")
+    yield TECHNICAL, opening if structure else [*opening, no_graphs]
+    if structure and (evidence := list(evidence_blocks(structure))):
+        yield "The evidence for the verdict", evidence
+    if "adaptation" in subject.model.findings_:
+        yield ADAPTED, list(adaptation_blocks(subject, structure.names if structure else ()))
+    if structure and latents:
+        learner = structure.learner
+        heads = [*blend_sentences(learner), *bypass_sentences(learner)]
+        yield "The graph and the blanket", [*structure_blocks(structure, latents), *heads]
+        if latents.active.any() and subject.is_table:
+            yield "What the latents stand for", list(table_blocks(subject, learner, latents))
+    yield "How far to trust a prediction", list(confidence_blocks(subject, outcomes))
+    yield "Unfamiliar rows", list(unfamiliar_blocks(subject, outcomes))
 
 
 def figure_folder(path: Path) -> Path:
@@ -121,34 +156,35 @@ def write_page(page: Page, path: Path) -> None:
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    html = templates.get_template("page.jinja").render(page=page, pngs=pngs, folder=folder.name)
+    templates.filters["kind"] = lambda block: type(block).__name__
+    html = templates.get_template("page.jinja").render(
+        page=page, pngs=pngs, folder=folder.name, technical=TECHNICAL
+    )
     for name, pdf in pdfs.items():
         with replacing(folder / f"{name}.pdf") as scratch:
             scratch.write_bytes(pdf)
     with replacing(path) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
     # An earlier model's figure must not pass for this one's.
-    for name in {*FIGURES, LINKS_FIGURE} - pdfs.keys():
+    for name in {*FIGURES, LINKS_FIGURE, SITES_FIGURE, *CUT_FIGURES} - pdfs.keys():
         (folder / f"{name}.pdf").unlink(missing_ok=True)
 
 
 def _describe(subject: Subject) -> str:
-    model, shape = subject.model, subject.input_shape
-    job, hparams = (model.metadata_.get(key) or {} for key in ("args", "hparams"))
-    inputs = f"images of {' × '.join(map(str, shape))} values"
-    if len(shape) == 1:
-        inputs = (
-            counted(len(set(subject.source_columns)), "column")
-            if subject.is_table
-            else "a frozen backbone's features"
-        )
-    outputs = listed(subject.outputs)
-    if model.learner_.likelihood.discrete:
-        outputs = f"{len(subject.outputs)} classes ({outputs})"
-    domains = subject.domains
+    model, domains = subject.model, subject.domains
+    job, hparams, data = (model.metadata_.get(key) or {} for key in ("args", "hparams", "data"))
+    inputs = counted(len(subject.columns), "column") if subject.is_table else "images"
+    target = listed([f"“{name}”" for name in subject.outputs])
+    if subject.is_discrete:
+        named = "".join(f"“{name}”, " for name in data.get("targets", ()))
+        target = f"{named}one of {len(subject.outputs)} classes ({listed(subject.outputs)})"
     source = f" of {job['dataset']}" if job else ""
-    simulated = " The data are simulated." * bool(hparams.get("simulated"))
+    origin = f", here a value of “{data['domain']}”" if data.get("domain") else ""
     return (
-        f"{model.learner_.name} predicts {outputs} from {inputs}. It was trained on "
-        f"{counted(len(domains), 'domain')}{source}{f': {listed(domains)}' * (len(domains) > 1)}.{simulated}"
+        f"This {model.learner_.name} model predicts its target, {target}, from {inputs}. It was trained on "
+        f"{counted(len(domains), 'site')}{source}"
+        f"{f': {listed(sorted(domains, key=natural))}' * (len(domains) > 1)}. "
+        f"A site is one source of data{origin}; the commands call it a domain."
+        + " Each image counts as a row." * (not subject.is_table)
+        + " The data are simulated." * bool(hparams.get("simulated"))
     )

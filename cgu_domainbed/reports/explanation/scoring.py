@@ -17,6 +17,7 @@ _EXPOSURE = {"yes": "trained on", "no": "not trained on", "not known": "perhaps 
 class Outcome:
     """A model's answers to one split."""
 
+    learner: Learner
     split: Split
     prediction: Prediction
     y: np.ndarray | None
@@ -34,16 +35,21 @@ def outcome_of(learner: Learner, split: Split) -> Outcome:
     whole = Prediction(
         *(torch.cat([getattr(part, entry.name) for part in parts]) for entry in fields(Prediction))
     )
-    return Outcome(split, whole, None if labels[0] is None else np.concatenate(labels))
+    return Outcome(learner, split, whole, None if labels[0] is None else np.concatenate(labels))
 
 
-def row_losses(learner: Learner, outcome: Outcome) -> np.ndarray:
-    """0 or 1, or squared errors."""
-    assert outcome.y is not None
-    means = learner.likelihood.mean(outcome.prediction.parameters).double().numpy()
+def row_losses(outcome: Outcome) -> np.ndarray:
+    likelihood = outcome.learner.likelihood
+    means = likelihood.mean(outcome.prediction.parameters).double().numpy()
+    return losses_of(outcome.learner, means.argmax(1) if likelihood.discrete else means, outcome.y)
+
+
+def losses_of(learner: Learner, answers: np.ndarray, y: np.ndarray | None) -> np.ndarray:
+    """For each row, 0 or 1, or the squared error."""
+    assert y is not None
     if learner.likelihood.discrete:
-        return 1.0 - (means.argmax(1) == outcome.y)
-    return np.square((outcome.y.reshape(means.shape) - means) / units(learner)).mean(1)
+        return 1.0 - (answers == y)
+    return np.square((y.reshape(len(y), -1) - answers) / units(learner)).mean(1)
 
 
 def units(learner: Learner) -> np.ndarray | float:
@@ -62,4 +68,9 @@ def error_text(learner: Learner, error: float) -> str:
 
 
 def three_digits(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}"
+    return f"{float(f'{value:.3g}'):,.12g}"
+
+
+def aligned_digits(value: float, largest: float) -> str:
+    """With the decimals that three digits of the `largest` need, so that a column of them lines up."""
+    return f"{value:,.{max(0, 2 - int(np.floor(np.log10(largest or 1))))}f}"

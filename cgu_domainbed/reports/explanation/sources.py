@@ -50,20 +50,20 @@ def split_examples(model: CGUBayesEstimator, examples: Examples, is_own: bool = 
     is_sure = is_own or len(model.domains_) > 1
     splits = [
         Split(
-            "Training domains",
+            "Training sites",
             "yes" if is_own else "not known",
             rows[~is_new],
             read,
             is_of_training_domains=True,
         ),
         Split(
-            f"Held out: {new}" if is_sure else f"Domains: {new}",
+            f"Held out: {new}" if is_sure else f"Sites: {new}",
             "no" if is_sure else "not known",
             rows[is_new],
             read,
         ),
     ]
-    return [split for split in splits if len(split)]
+    return [replace(split, sites=domains) for split in splits if len(split)]
 
 
 def _reader(model: CGUBayesEstimator, examples: Examples) -> Callable[[np.ndarray], tuple[Any, Any]]:

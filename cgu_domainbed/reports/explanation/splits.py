@@ -1,6 +1,7 @@
 """Rows to examine a model on, grouped by what the model has seen of them."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,11 @@ import torch
 from torch import Tensor
 
 VALUES_A_BATCH = 2**20
+
+
+def natural(name: str) -> list[Any]:
+    """A key that sorts "site 2" before "site 10"."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,20 @@ class Split:
     classes: Sequence[str] = ()
     """Names that the data know, and a DomainBed model does not."""
     is_of_training_domains: bool = False
+    sites: np.ndarray | None = None
+    """The domain's name for each number in `rows`, if it is known."""
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.trained_on == "no" and not self.is_of_training_domains
+
+    @property
+    def row_sites(self) -> np.ndarray:
+        return np.full(len(self), "All rows", object) if self.sites is None else self.sites[self.rows]
+
+    @property
+    def site_names(self) -> list[str]:
+        return sorted(set(self.row_sites.tolist()), key=natural)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREY, INK = "#0072b2", "#d55e00", "#9a9a9a", "#222222"
+PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", RED, INK, GREY)
 WIDTH = 6.75  # Inches: the text of a two-column paper.
 
 _STYLE: dict[Any, Any] = {
@@ -49,6 +50,11 @@ def rendered(figure: Figure, format: str) -> bytes:
     figure.savefig(file, format=format, dpi=200, metadata=_UNDATED.get(format))
     figure.set_layout_engine("none")  # Laid out once, for every format.
     return file.getvalue()
+
+
+def percent(share: float, position: float) -> str:
+    """Formats an axis."""
+    return f"{100 * share:g}%"
 
 
 def shortened(label: str, length: int = 26) -> str:

@@ -47,6 +47,24 @@ class Subject:
     def is_table(self) -> bool:
         return len(self.input_shape) == 1 and not self.is_frozen
 
+    @property
+    def is_discrete(self) -> bool:
+        return self.model.learner_.likelihood.discrete
+
+    @property
+    def is_adapted(self) -> bool:
+        return self.model.findings_.get("adaptation", {}).get("outcome") == "adapted"
+
+    @property
+    def adapted_site(self) -> str:
+        site = (self.model.metadata_.get("adapted_on") or {}).get("site")
+        return f"the site “{site}”" if site else "one new site"
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether `cgu predict` takes this model. One that was trained on arrays knows no files."""
+        return "data" in self.model.metadata_ or self.model.encoder_ is not None
+
     @cached_property
     def features(self) -> list[str]:
         if self.model.encoder_ is not None:
@@ -58,7 +76,17 @@ class Subject:
     @property
     def source_columns(self) -> list[str]:
         """For each feature, the table's column that it comes from."""
-        return self.features if self.model.encoder_ is None else self.model.encoder_.source_columns
+        own = list(self.model.learner_.problem.columns)
+        # A DomainBed model may know its columns only by number, where its data know their names.
+        return self.features if own == [f"x{place}" for place in range(len(own))] else own
+
+    @cached_property
+    def columns(self) -> dict[str, list[int]]:
+        """The user's columns, each with the places of its features."""
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.source_columns):
+            places.setdefault(name, []).append(place)
+        return places
 
     @property
     def outputs(self) -> list[str]:

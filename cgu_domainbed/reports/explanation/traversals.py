@@ -47,9 +47,9 @@ def draw_traversal(
 
 
 def title_latent(axes: Axes, latents: Latents, latent: int, separator: str = ": ") -> None:
-    part, colour = "outside the blanket", INK
+    part, colour = "not used", INK
     if latents.is_cut[latent]:
         part, colour = "cut", RED
     elif latents.in_blanket[latent]:
-        part, colour = "added to the blanket" if latents.is_beyond[latent] else "in the blanket", BLUE
+        part, colour = "used", BLUE
     axes.set_title(f"{shortened(latents.names[latent], 22)}{separator}{part}", color=colour, fontsize=8)

@@ -52,7 +52,7 @@ def _shares(
         flagged = table["flagged"].to_numpy()
         row = [outcome.split.name, f"{flagged.sum():,} of {len(flagged):,} ({flagged.mean():.1%})"]
         if outcome.y is not None:
-            losses = row_losses(learner, outcome)
+            losses = row_losses(outcome)
             row += [_error(learner, losses[among]) for among in (flagged, ~flagged)]
         if has_stand_ins:
             row.append(f"{outcome.prediction.stand_in.numpy()[flagged].mean():.0%}" if flagged.any() else "—")
@@ -70,9 +70,7 @@ def _columns(subject: Subject, outcomes: Sequence[Outcome], flags: list[pd.DataF
     counts = [Counter(name for names in table["columns"] for name in names) for table in flags]
     if not (total := sum(counts, Counter[str]())):
         return
-    # A DomainBed model may know its columns only by number, where its data know their names.
-    own = subject.model.learner_.problem.columns
-    names = dict(zip(own, subject.source_columns, strict=True)) if own[0] == "x0" else {}
+    names = dict(zip(subject.model.learner_.problem.columns, subject.source_columns, strict=True))
     yield (
         "The flagged rows by the column at fault. A row can have several."
         + f" These are the commonest {MOST_COLUMNS} of {len(total):,}." * (len(total) > MOST_COLUMNS)
@@ -80,7 +78,7 @@ def _columns(subject: Subject, outcomes: Sequence[Outcome], flags: list[pd.DataF
     yield Table(
         ["Column at fault", *(outcome.split.name for outcome in outcomes)],
         [
-            [names.get(name, name), *(f"{count[name]:,}" for count in counts)]
+            [names[name], *(f"{count[name]:,}" for count in counts)]
             for name, _ in total.most_common(MOST_COLUMNS)
         ],
     )

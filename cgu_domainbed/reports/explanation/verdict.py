@@ -1,40 +1,88 @@
-"""The page's first section: the outcome, what carries a shortcut, and the measured evidence."""
+"""The verdict in plain words, and the measured evidence for it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation import outcome
-from cgu_domainbed.reports.explanation.blocks import Block, Table, counted
+from cgu_domainbed.reports.explanation.blocks import Block, Table, Terms, counted
+from cgu_domainbed.reports.explanation.latents import LATENT
 from cgu_domainbed.reports.explanation.subject import Subject
 from cgu_domainbed.shortcuts.invariance import DOUBTFUL, FEWEST_ERRORS, SIGNIFICANT
 
 _TESTS = {"target": "p(y | set)", "inputs": "p(set | y)"}
 _LEGEND = (
-    "The test of p(y | set) asks whether the target's residuals depend on the domain, and that of p(set | y) "
-    f"whether the set does, given the target. A z of {SIGNIFICANT:g} or more is a significant shift, "
-    f"and so is {DOUBTFUL:g} along a two-valued factor of learnt latents. Its size is an effect size, "
-    "which does not grow with the rows."
+    "A set is the inputs that a head may use, and y is the target. The test of p(y | set) asks whether the "
+    "errors in predicting y depend on the domain, and that of p(set | y) whether the set does, given y. "
+    f"A z of {SIGNIFICANT:g} or more is a significant shift, and so is {DOUBTFUL:g} along a two-valued "
+    "factor of learnt latents. Its size is an effect size, which does not grow with the rows."
 )
 
 
-def verdict_blocks(subject: Subject, structure: Structure) -> Iterator[Block]:
-    findings = structure.learner.findings
-    yield outcome.reason(structure)
+def verdict_sentences(subject: Subject, structure: Structure | None) -> Iterator[str]:
+    if structure is None:
+        yield f"{subject.model.learner_.name} runs no tests for shortcuts, so it may be using one."
+        return
+    yield outcome.finding(structure)
     yield from outcome.consequences(structure)
     if subject.is_table:
         yield from outcome.carriers(structure, subject.source_columns)
-    if findings["offset"] and structure.cuts.any():
+    if subject.is_adapted:
+        yield f"The model was then adapted to {subject.adapted_site}, and reads what was cut again."
+
+
+def verdict_terms(subject: Subject, structure: Structure | None, said: str) -> Terms:
+    """The terms in `said`, which is the verdict and the columns' roles."""
+    noun = "A column" if subject.is_table else "Something in the images, such as a background or a colour,"
+    meanings = {
+        "Shortcut": f"{noun} that predicts the target, but in a way that changes from site to site. A model "
+        "that relies on it can fail at a new site.",
+        "Cut": "Kept out of the model's predictions.",
+    }
+    if re.search("[Ss]tab(le|ility)", said):
+        meanings["Stable"] = "Related to the target in the same way at every training site."
+    if structure and "head" in said:
+        meanings["Heads"] = _heads(structure)
+    if re.search(r"“z\d+”", said):
+        meanings["Latent"] = LATENT
+    if "“mix " in said:
+        meanings["Mix"] = "A weighted sum of columns."
+    return Terms(meanings)
+
+
+def technical_terms(structure: Structure | None) -> Terms:
+    meanings = {"Domain": "A site."}
+    if structure:
+        feature = "A column as the model reads it: its numbers, one category, or a flag for a missing cell."
+        meanings |= {"Feature, or latent": feature} if structure.columns else {"Latent": LATENT}
+        meanings["Heads"] = _heads(structure)
+        meanings["Graph"] = (
+            "A guess at what acts on what, drawn as arrows by a search called the sampler. Arrows lead from "
+            "the target's parents to it, and from it to its children. A spouse is a child's other parent."
+        )
+        meanings["Decoder"] = "The part of the model that turns latents back into an input."
+    return Terms(meanings)
+
+
+def _heads(structure: Structure) -> str:
+    if len(structure.cuts) == 1:
+        return "The parts of a model that make its predictions. This model has one."
+    return f"The {len(structure.cuts)} predictors that the model averages. Each may use different inputs."
+
+
+def evidence_blocks(structure: Structure) -> Iterator[Block]:
+    if structure.learner.findings["offset"] and structure.cuts.any():
         yield (
             "Hiding the shortcut would not do, as the other latents give it away. So the heads see it, but "
             "were trained beside a fixed model of what it says of the target in each domain, which is left "
             "out in prediction."
         )
-    if "everything" in findings["evidence"]:
-        yield from _evidence(structure)
+    if "everything" in structure.learner.findings["evidence"]:
+        yield from _tests(structure)
 
 
-def _evidence(structure: Structure) -> Iterator[Block]:
+def _tests(structure: Structure) -> Iterator[Block]:
     evidence, views = structure.learner.findings["evidence"], outcome.views_in_use(structure)
     n_uncut = int((structure.cuts == structure.declared_cuts).all(1).sum())
     everything = "All other inputs" if structure.declared_cuts.any() else "All inputs"
