@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
-from cgu_domainbed.cli.options import add_format_arguments, table_format
+from cgu_domainbed.cli.options import add_data_argument, data_and_format, data_paths
 from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
 
@@ -13,22 +13,18 @@ from cgu_domainbed.errors import InputError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a file from cgu fit")
-    add(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a new site's table, table of image paths, or folder of images; it needs no labels",
+    add_data_argument(
+        parser, "a new site's table, table of image paths, or folder of images; it needs no labels"
     )
     add("--out", type=Path, required=True, metavar="MODEL", help="the file to write; not the first MODEL")
     add("--site", metavar="NAME", help="the site to adapt to, if DATA holds several")
     add("--class-frequencies", action="store_true", help="estimate the site's class frequencies anew too")
     add("--device", help="such as cpu or cuda (default: a GPU if there is one)")
-    add_format_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    model_path, data, out = args.model.expanduser(), args.data.expanduser(), args.out.expanduser()
-    check_output(out, model_path, model_path / "model.pkl", data)
+    model_path, out, (data, format) = args.model.expanduser(), args.out.expanduser(), data_and_format(args)
+    check_output(out, model_path, model_path / "model.pkl", *data_paths(args))
 
     from cgu_domainbed.data.photos.images import is_image_name
     from cgu_domainbed.data.tables import TABLE_SUFFIXES
@@ -48,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     check_output(out, *map(Path, filter(None, [known.path, known.images.weights if known.images else None])))
     model.learner_.to(find_device(args.device))
     with each_note_once():
-        adapted, lines = adapt_to_site(model, data, table_format(args), args.site, args.class_frequencies)
+        adapted, lines = adapt_to_site(model, data, format, args.site, args.class_frequencies)
     adapted.save(out)
     print("\n".join(lines))
     saved = shlex.quote(str(out))

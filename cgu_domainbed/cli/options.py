@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,28 +25,55 @@ def add_format_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", help="such as utf-8 or cp1252")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     group.add_argument("--header-line", type=int, metavar="N", help="the line of the column names, from 1")
+    group.add_argument(
+        "--columns", **SEVERAL, metavar="NAME", help="the columns' names, for a file with no header"
+    )
+    group.add_argument(
+        "--missing", **SEVERAL, metavar="MARK", help="further marks for a missing cell, such as -9"
+    )
+    group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook to read")
 
 
 def table_format(args: argparse.Namespace) -> "TableFormat":
     """What `add_format_arguments` parsed."""
     from cgu_domainbed.data.tables import TableFormat
 
-    return TableFormat(args.separator, args.encoding, args.decimal, args.header_line)
+    columns = (
+        [name.strip() for name in args.columns[0].split(",")] if len(args.columns) == 1 else args.columns
+    )
+    layout = (args.separator, args.encoding, args.decimal, args.header_line)
+    return TableFormat(*layout, columns=tuple(columns), missing=args.missing, sheet=args.sheet)
+
+
+def add_data_argument(parser: argparse.ArgumentParser, meaning: str) -> None:
+    """DATA, and how its tables are read."""
+    parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=meaning)
+    add_format_arguments(parser)
+
+
+def data_and_format(args: argparse.Namespace) -> tuple[Path, "TableFormat"]:
+    """What `add_data_argument` parsed. Several files become their folder and their names within it."""
+    paths, format = [path.expanduser() for path in args.data], table_format(args)
+    if len(paths) == 1:
+        return paths[0], format
+    folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))  # noqa: PTH100
+    return folder, replace(format, files=tuple(os.path.relpath(path, folder) for path in paths))
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     """DATA and how to read it, for the commands that train."""
     add = parser.add_argument
-    add(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a table, a table of image paths, or domain/class/image folders",
+    add_data_argument(
+        parser, "a table, one table a site, a table of image paths, or domain/class/image folders"
     )
     add("--task", choices=["classification", "regression"], help="default: inferred from the target")
     add = parser.add_argument_group("columns").add_argument
     add("--target", **SEVERAL, metavar="COL", help="what to predict: a class, or one or more quantities")
-    add("--domain", metavar="COL", help="where each row comes from, such as its hospital")
+    add(
+        "--domain",
+        metavar="COL",
+        help="where each row comes from, such as its hospital; 'file' is its file's name",
+    )
     add("--categorical", **SEVERAL, metavar="COL", help="take these as categories, whatever they hold")
     add("--ignore", **SEVERAL, metavar="COL", help="leave these out")
     add("--causes", **SEVERAL, metavar="COL", help="known causes of the target, which are never cut")
@@ -54,12 +83,14 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     add("--images", choices=["pixels", "frozen", "finetune"], help="default: pixels if small, else frozen")
     add("--image-size", type=int, metavar="N", help="use the pixels, resized to N by N")
     add("--cache-dir", type=Path, help="for frozen features (default: cgu_cache beside DATA)")
-    add_format_arguments(parser)
 
 
 def data_paths(args: argparse.Namespace) -> list[Path]:
     """The files or folders that DATA names, so that no output overwrites one."""
-    return [args.data.expanduser()]
+    from cgu_domainbed.data.tables.site_files import matches, tables_in
+
+    paths = [match for path in args.data for match in matches(path.expanduser())]
+    return paths + [table for path in paths if path.is_dir() for table in tables_in(path)]
 
 
 def data_source(args: argparse.Namespace) -> "Source":
@@ -68,7 +99,8 @@ def data_source(args: argparse.Namespace) -> "Source":
 
     names = ("target", "domain", "task", "categorical", "ignore", "causes", "shortcuts", "image_column")
     options = {name: getattr(args, name) for name in (*names, "images", "image_size", "cache_dir")}
-    return Source(data=args.data.expanduser(), format=table_format(args), **options)
+    data, format = data_and_format(args)
+    return Source(data=data, format=format, **options)
 
 
 def add_method_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
-from cgu_domainbed.cli.options import add_format_arguments, table_format
+from cgu_domainbed.cli.options import add_data_argument, data_and_format, data_paths
 from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
@@ -14,11 +14,8 @@ from cgu_domainbed.files import replacing
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a file from cgu fit or cgu adapt")
-    add(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a table, a table of image paths, a folder of images, or one image",
+    add_data_argument(
+        parser, "a table, one table a site, a table of image paths, a folder of images, or one image"
     )
     add("--out", type=Path, metavar="FILE", help="a .csv or .tsv file (default: standard output)")
     add(
@@ -39,17 +36,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--adapt", action="store_true", help="first adapt to each site in DATA apart, as cgu adapt does")
     add("--class-frequencies", action="store_true", help="with --adapt, estimate each site's anew too")
     add("--device", help="such as cpu or cuda (default: a GPU if there is one)")
-    add_format_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    model_path, data = args.model.expanduser(), args.data.expanduser()
+    model_path, (data, format) = args.model.expanduser(), data_and_format(args)
     if not 0 < args.level < 1:
         raise InputError(f"--level must lie between 0 and 1, such as 0.9, and not at {args.level:g}.")
     if args.class_frequencies and not args.adapt:
         raise InputError("--class-frequencies is a part of adapting. Add --adapt.")
     if out := args.out and args.out.expanduser():
-        check_output(out, model_path, data)
+        check_output(out, model_path, *data_paths(args))
         if out.suffix.lower() in (".parquet", ".pq", ".xlsx", ".xls", ".gz", ".json"):
             raise InputError(
                 f"Predictions are written as text. End --out with .csv or .tsv, not {out.suffix}."
@@ -64,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     model = load_finished(model_path)
     model.learner_.to(find_device(args.device))
     summary = Summary()
-    options = (table_format(args), args.keep, args.level, args.domain_is, summary)
+    options = (format, args.keep, args.level, args.domain_is, summary)
     parts = predict_in_parts(
         model, data, *options, adapt=args.adapt, class_frequencies=args.class_frequencies
     )

@@ -96,7 +96,7 @@ def _adapted(
         raise InputError(
             "The model predicts quantities, so it has no classes. Leave out --class-frequencies."
         )
-    if not holds_images(data):
+    if not holds_images(data, format):
         _note_targets(model, data, format, sites)
     for name, inputs in site_samples(model, data, format, sites):
         with warnings.catch_warnings():

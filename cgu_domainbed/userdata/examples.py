@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cgu_domainbed.data.photos.folders import list_images
-from cgu_domainbed.data.photos.images import is_image_name
 from cgu_domainbed.data.tables import Kind, TableFormat, find_column, read_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key
+from cgu_domainbed.data.tables.marks import blank_unknown_marks
+from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.userdata.labels import labelled_rows, quantities, spelt_as
 from cgu_domainbed.userdata.pictures import find_image_column, image_paths
@@ -43,23 +44,27 @@ def read_for_model(
     if not (given := path or known.path):
         raise InputError("This model does not know where its data are. Name them.")
     data = Path(given).expanduser()
-    if not data.exists():
+    if not matches(data):
         raise InputError(f"There is no file or folder {data}. Say where the data are now.")
     classes = getattr(model, "classes_", None)
     paths: list[Path] | None
-    if known.images and holds_images(data):
+    if known.images and holds_images(data, format or known.table_format):
         paths = images_in(data)
         y, domains = _labels_from_folders(paths, data, classes)
     else:
-        format = format or known.format_for(data)
+        format = format or (known.format_for(data) if path else known.table_format)
         kinds = input_kinds(model, data, format)
         present = set(map(column_key, table_columns(data, format)))
         targets = known.targets if present.issuperset(map(column_key, known.targets)) else []
-        domain = [known.domain] if known.domain and column_key(known.domain) in present else []
+        domain = (
+            [known.domain] if known.domain and column_key(known.domain) in {*present, FILE_COLUMN} else []
+        )
         labels: dict[str, Kind] = dict.fromkeys(domain + targets, "text")
         if classes is None:
             labels |= dict.fromkeys(targets, "number")
         frame = read_table(data, format, kinds=kinds | labels)
+        written: dict[str, list[Any]] = dict.fromkeys(targets, [] if classes is None else classes.tolist())
+        frame = blank_unknown_marks(frame, known_labels(model) | written)
         frame = labelled_rows(frame, [name for name in labels if frame[name].notna().any()])
         y = domains = None
         if targets and frame[targets].notna().all(axis=None):
@@ -89,8 +94,14 @@ def input_kinds(model: "CGUBayesEstimator", table: Path, format: TableFormat) ->
     return {name: "text"}
 
 
-def holds_images(path: Path) -> bool:
-    return path.is_dir() or is_image_name(path.name)
+def known_labels(model: "CGUBayesEstimator") -> dict[str, list[Any]]:
+    """The values that the model has met in each input column of categories, and in that of the domains."""
+    known, categories = Provenance.of(model), model.encoder_.categories if model.encoder_ else {}
+    return categories | ({known.domain: [*model.domains_.tolist(), *known.held_out]} if known.domain else {})
+
+
+def holds_images(path: Path, format: TableFormat) -> bool:
+    return not (format.files or holds_tables(path))
 
 
 def images_in(path: Path) -> list[Path]:

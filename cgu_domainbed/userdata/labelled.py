@@ -12,6 +12,9 @@ import pandas as pd
 from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.tables.marks import blank_marks
+from cgu_domainbed.data.tables.screening import restarts_counting
+from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches, table_files
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata.labels import class_labels, infer_task, labelled_rows, note_lookalikes, quantities
@@ -52,11 +55,12 @@ class Labelled:
 
 def read_labelled(source: Source, settings: Mapping[str, Any]) -> Labelled:
     """Read all but the images' pixels. Of the method's `settings`, the encoder and the backbone matter."""
-    if not source.data.exists():
+    if not matches(source.data):
         raise InputError(
             f"There is no file or folder {source.data}. Give a table, or domain/class/image folders."
         )
-    data = _from_folders(source) if source.data.is_dir() else _from_table(_spelt_out(source))
+    is_table = source.format.files or not source.data.is_dir() or holds_tables(source.data)
+    data = _from_table(_spelt_out(source)) if is_table else _from_folders(source)
     if data.domains is not None:
         _refuse_ids(data.domains, "domains", data.source.domain)
     if data.has_classes:
@@ -109,7 +113,10 @@ def _spelt_out(source: Source) -> Source:
         raise InputError(
             f"Name the column to predict with `target`. {source.data} has: {', '.join(headers[:60])}."
         )
-    domain, image, ignore = find(source.domain), find(source.image_column), find(*source.ignore)
+    is_stacked = len(table_files(source.data, source.format)) > 1
+    by_file = FILE_COLUMN not in keys and column_key(source.domain or FILE_COLUMN * is_stacked) == FILE_COLUMN
+    domain = [FILE_COLUMN] if by_file else find(source.domain)
+    image, ignore = find(source.image_column), find(*source.ignore)
     if len(domain + image) > bool(domain) + bool(image):
         raise InputError("`domain` and `image_column` take one column each. Join the columns into one.")
     named = target + domain + image + ignore
@@ -147,10 +154,12 @@ def _from_table(source: Source) -> Labelled:
     text = [*source.categorical, *filter(None, [domain, source.image_column])]
     text += targets if source.task == "classification" else []
     frame = read_table(path, source.format, categorical=text, ignore=source.ignore)
+    frame = blank_marks(frame, guess="" not in (source.format.missing or ()))
     labels = [*targets, *filter(None, [domain])]
     for name in set(labels).difference(frame.columns):
         raise InputError(f"Column {name!r} of {path} is empty.")
-    frame = labelled_rows(frame, labels)
+    counters = _counters(frame, source) if domain else []
+    frame = labelled_rows(frame, labels).drop(columns=counters)
     task, reason = (source.task, "as given") if source.task else infer_task(frame[targets])
     if task == "classification":
         column = frame[targets[0]]
@@ -168,7 +177,9 @@ def _from_table(source: Source) -> Labelled:
     inputs = frame.drop(columns=labels)
     image = source.image_column or find_image_column(inputs.drop(columns=source.categorical, errors="ignore"))
     categorical = [name for name in source.categorical if name in inputs]
-    source = replace(source, task=task, image_column=image, categorical=categorical)
+    source = replace(
+        source, task=task, image_column=image, categorical=categorical, ignore=source.ignore + counters
+    )
     if not image:
         # Sorted, so that the file's order of columns does not change the model.
         return Labelled(source, reason, y, domains, table=inputs[sorted(inputs, key=column_key)])
@@ -176,6 +187,20 @@ def _from_table(source: Source) -> Labelled:
     if unused := [name for name in inputs if name != image]:
         warnings.warn(f"Only the images in {image!r} are inputs. Unused: {', '.join(unused)}.", stacklevel=3)
     return Labelled(source, reason, y, domains, paths=paths)
+
+
+def _counters(frame: pd.DataFrame, source: Source) -> list[str]:
+    """The inputs that number each domain's rows. The encoder, which sees no domains, finds other counters."""
+    vouched = {*source.target, *source.causes, *source.shortcuts}
+    domains = frame[source.domain].cat.codes.to_numpy()
+    numbers = (name for name in frame.select_dtypes("integer") if name not in vouched)
+    counters = [name for name in numbers if restarts_counting(frame[name], domains)]
+    for name in counters:
+        message = (
+            f"Left out {name!r}, which numbers the rows of each domain. To keep it, list it under `causes`."
+        )
+        warnings.warn(message, stacklevel=4)
+    return counters
 
 
 _LIMITS = {

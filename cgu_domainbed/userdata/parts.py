@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.tables import Kind, TableFormat, stream_table, table_columns
-from cgu_domainbed.data.tables.columns import find_columns
+from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.tables.marks import blank_unknown_marks
+from cgu_domainbed.data.tables.site_files import FILE_COLUMN, matches
 from cgu_domainbed.devices import Device
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import CGUBayesEstimator
@@ -49,9 +51,9 @@ def list_parts(
 ) -> Iterator[Part]:
     """The same, but images stay unopened: they come in one part, whose inputs are their paths."""
     known = Provenance.of(model)
-    if not data.exists():
+    if not matches(data):
         raise InputError(f"There is no file or folder {data}.")
-    if holds_images(data):
+    if holds_images(data, format):
         return _from_images(known, data, keep, with_domains)
     return _from_table(model, known, data, known.format_for(data, format), keep, with_domains)
 
@@ -59,7 +61,7 @@ def list_parts(
 def _from_images(known: Provenance, data: Path, keep: Sequence[str], with_domains: bool) -> Iterator[Part]:
     if not known.images:
         raise InputError(
-            f"The model was fitted on a table, and {data} is not one. Give a CSV, TSV or Parquet file."
+            f"The model was fitted on a table, and {data} is not one. Give a table, or a folder of them."
         )
     if keep:
         raise InputError(f"{data} is not a table, so it has no columns to keep.")
@@ -78,6 +80,8 @@ def _from_table(
     with_domains: bool,
 ) -> Iterator[Part]:
     kinds, present = input_kinds(model, data, format), table_columns(data, format)
+    if FILE_COLUMN not in map(column_key, present):
+        present = [*present, FILE_COLUMN]
     used = dict(zip(find_columns(present, kinds, data), kinds, strict=True))
     headers = find_columns(present, keep, data)
     kept = {used.get(header, header): header for header in ([*used] if known.images else []) + headers}
@@ -97,10 +101,11 @@ def _from_table(
             rows[domain] if domain else None,
         )
     else:
+        categories = model.encoder_.categories if model.encoder_ else {}
         for chunk in chunks:
             yield Part(
                 chunk[list(kept)].rename(columns=kept).convert_dtypes(),
-                chunk,
+                blank_unknown_marks(chunk, categories),
                 chunk[domain] if domain else None,
             )
 

@@ -14,7 +14,7 @@ import pandas as pd
 from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
 from cgu_domainbed.data.photos.frozen import cached_features
 from cgu_domainbed.data.photos.images import IMAGE_SUFFIXES, image_header, read_images
-from cgu_domainbed.data.tables import locate
+from cgu_domainbed.data.tables.columns import file_of, locate
 from cgu_domainbed.devices import Device
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE
 from cgu_domainbed.errors import InputError
@@ -162,11 +162,11 @@ def find_image_column(frame: pd.DataFrame) -> str | None:
 
 def image_paths(frame: pd.DataFrame, column: str) -> list[Path]:
     """The files that a column names, from the table's own folder or else from the current one."""
-    folder = Path(frame.attrs["source"]).parent
     paths = []
     for row, cell in enumerate(frame[column]):
         if pd.isna(cell):
             raise InputError(f"{locate(frame, row)}: {column!r} names no image. Fill the cell.")
+        folder = Path(file_of(frame, row)).parent
         spellings = (base / text for base in (folder, Path()) for text in (cell, cell.replace("\\", "/")))
         if not (path := next(filter(Path.is_file, spellings), None)):
             raise InputError(

@@ -1,10 +1,13 @@
 """What a model from `cgu fit` remembers of its data, under `metadata_["data"]`."""
 
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from cgu_domainbed.data.tables import TableFormat
+from cgu_domainbed.data.tables import TableFormat, table_columns
+from cgu_domainbed.data.tables.layout import NoHeaderError
+from cgu_domainbed.data.tables.site_files import table_files
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.userdata.pictures import ImageRecipe
 
@@ -28,7 +31,11 @@ class Provenance:
     table_format: TableFormat = field(default_factory=TableFormat)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        format = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in asdict(self.table_format).items()
+        }
+        return {"format_version": FORMAT_VERSION, **asdict(self), "table_format": format}
 
     @classmethod
     def of(cls, model: "CGUBayesEstimator") -> Self:
@@ -51,8 +58,26 @@ class Provenance:
             raise InputError("The model's description of its data is damaged. Fit it again.") from error
 
     def format_for(self, path: Path, given: TableFormat | None = None) -> TableFormat:
-        """Any options that are `given`. Those that the training file needed say nothing of any other file."""
-        if given and given != TableFormat():
-            return given
-        is_training_file = self.path and Path(self.path).resolve() == path.resolve()
-        return self.table_format if is_training_file else TableFormat()
+        """The options that are `given`, with those from training that still hold.
+
+        Marks for missing cells always do, and the columns' names do for a file without a header. The other
+        options that the training files needed say nothing of any other file.
+        """
+        given, trained = given or TableFormat(), self.table_format
+        if replace(given, files=None, missing=None) == TableFormat() and self._was_trained_on(path, given):
+            return replace(trained, files=given.files, missing=given.missing or trained.missing)
+        format = replace(given, missing=given.missing or trained.missing)
+        if trained.columns and not format.columns:
+            try:
+                table_columns(path, format)
+            except NoHeaderError:
+                return replace(format, columns=trained.columns)
+        return format
+
+    def _was_trained_on(self, path: Path, given: TableFormat) -> bool:
+        if not self.path:
+            return False
+        with suppress(InputError):  # Some of the training files have gone.
+            trained = {file.resolve() for file in table_files(self.path, self.table_format)}
+            return trained.issuperset(file.resolve() for file in table_files(path, given))
+        return False

@@ -51,7 +51,7 @@ class Sites:
 def find_sites(model: CGUBayesEstimator, data: Path, format: TableFormat, only: str | None = None) -> Sites:
     """All the sites of `data`, or `only` the one of that name."""
     first, known = next(list_parts(model, data, format, (), with_domains=True)), Provenance.of(model)
-    if holds_images(data):
+    if holds_images(data, format):
         sites = _layout(first.kept["image"].tolist(), data, list(getattr(model, "classes_", ())))
     else:
         sites = Sites(column=None if first.domains is None else first.domains.name)

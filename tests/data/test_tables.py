@@ -2,6 +2,7 @@ import csv
 import gzip
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -86,6 +87,15 @@ def test_a_guessed_encoding_is_stated_and_can_be_set(tmp_path):
         ('a,b\n"1,234",x\n', "Set `decimal`"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4 summarises"),
         (b"PK\x03\x04....", "workbook"),
+        ("a;b;c\n1;2\n3;4;5;6\n7\n", "line 2 has 2 cell"),
+        ("a\tb\n1\t2\t3\n4\n", "line [23] has"),
+        ("63,1,?,2.5\n44,0,3,1.5\n", "line 1 holds numbers.*its 4 columns with `columns`"),
+        ("% A study\n@RELATION study\n@attribute a numeric\n@data\n1\n", "is an ARFF file"),
+        ('[\n {"a": 1, "b": 2},\n {"a": 3, "b": 4}\n]', "is a JSON file"),
+        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "is a JSON file"),
+        ("<html><table><tr><td>1,2</td></tr></table></html>", "is an XML or HTML file"),
+        (bytes(range(32)) * 9, "binary data"),
+        ("a,b\n" + "1,x\n" * 99 + "2,y\0\n", "line 101 holds binary data"),
     ],
 )
 def test_bad_tables_are_refused_with_the_cause(tmp_path, content, message):
@@ -148,3 +158,123 @@ def test_whatever_the_csv_module_writes_comes_back_with_its_lines(tmp_path_facto
         frame = read_table(path, TableFormat(decimal="."))
     assert list(zip(frame["n"], frame["t"], strict=True)) == rows
     assert frame.index.tolist() == np.cumsum([2] + [1 + text.count("\n") for _, text in rows[:-1]]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "city"),
+    [
+        ("cp1252", "Logroño"),
+        ("cp1252", "Nîmes"),
+        ("cp1251", "Новосибирск"),
+        ("gb18030", "北京市朝阳区"),
+        ("cp932", "東京都 大阪府 札幌市"),
+    ],
+)
+def test_an_old_encoding_is_found_however_late_it_shows(tmp_path, encoding, city):
+    path = save(tmp_path, ("n,city\n" + "1,Oslo\n" * 50_000 + f"2,{city}\n" * 3).encode(encoding))
+    with pytest.warns(UserWarning, match=encoding):
+        assert read_table(path)["city"].iloc[-1] == city
+
+
+def test_other_formats_are_refused_by_name(tmp_path):
+    pd.DataFrame({"a": [1, 2]}).to_stata(tmp_path / "study.dta")
+    with pytest.raises(InputError, match=r"study\.dta is a Stata file"):
+        read_table(tmp_path / "study.dta")
+
+
+def test_a_workbook_is_read_like_its_csv(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [
+        [],
+        [None, "Patients"],
+        [None, *TRUTH],
+        *([None, *row] for row in zip(*TRUTH.values(), strict=True)),
+    ]:
+        book.active.append(row)
+    book.create_sheet("Empty")
+    book.save(path := tmp_path / "study.xlsx")
+    frame = read_table(path)
+    assert frame.to_dict("list") == TRUTH
+    assert locate(frame, 0) == f"{path}, row 4"
+    assert read_table(path, categorical=["age"])["age"].tolist() == ["34", "51", "29"]
+
+    book.create_sheet("Notes").append(["Seen in spring"])
+    book.save(path := tmp_path / "notes.xlsx")
+    with pytest.warns(UserWarning, match="only 'Sheet' is a table"):
+        assert read_table(path).to_dict("list") == TRUTH
+    book["Notes"].append(["age", "in years"])
+    book.save(path := tmp_path / "two.xlsx")
+    with pytest.raises(InputError, match=r"'Sheet', 'Notes'\. Choose one with `sheet`"):
+        read_table(path)
+    assert read_table(path, TableFormat(sheet="Sheet")).to_dict("list") == TRUTH
+
+
+def test_a_workbook_may_hold_numbers_as_text(tmp_path):
+    pd.DataFrame({"typed": ["0,5", "1.200,5"], "stored": [1.234, 2.345]}).to_excel(
+        tmp_path / "a.xlsx", index=False
+    )
+    assert read_table(tmp_path / "a.xlsx").to_dict("list") == {
+        "typed": [0.5, 1200.5],
+        "stored": [1.234, 2.345],
+    }
+
+
+def test_columns_name_a_file_without_a_header(tmp_path):
+    named, rows = TableFormat(columns=list(TRUTH)), CLEAN.partition("\n")[2]
+    for content in (rows, "# Exported today\n" + rows, CLEAN):
+        assert read_table(save(tmp_path, content), named).to_dict("list") == TRUTH
+    assert read_table(save(tmp_path, ",,x\n" + rows), named).index.tolist()[-1] == 4
+    path = save(tmp_path, "A,B,C\n" + rows)
+    with pytest.raises(InputError, match="line 1 holds names of its own"):
+        read_table(path, named)
+    assert read_table(path, TableFormat(columns=list(TRUTH), header_line=1)).to_dict("list") == TRUTH
+    with pytest.raises(InputError, match="has 3 columns, and `columns` names 2"):
+        read_table(save(tmp_path, rows), TableFormat(columns=["a", "b"]))
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+def test_the_row_names_of_r_do_not_shift_the_columns(tmp_path, separator):
+    rows = ['"age" "city"', '"1" 34 "Bern"', '"2" 51 "Oslo"', '"3" 29 "Rome"']
+    with pytest.warns(UserWarning, match="one name fewer"):
+        frame = read_table(save(tmp_path, "\n".join(rows).replace(" ", separator)))
+    assert frame.to_dict("list") == {
+        "Unnamed: 0": [1, 2, 3],
+        "age": TRUTH["age"],
+        "city": ["Bern", "Oslo", "Rome"],
+    }
+
+
+def test_marks_for_missing_numbers(tmp_path):
+    marks = ["NA", ".", ".a", ".Z", "._", "#NULL!", "#N/A", " ", "?", "-9", "-9.0", "refused"]
+    path = save(tmp_path, "a,b\n1.5,x\n" + "".join(f"{mark},x\n" for mark in marks) + "2,refused\n")
+    frame = read_table(path, TableFormat(missing=["-9", "refused"]))
+    np.testing.assert_array_equal(frame["a"], [1.5, *[np.nan] * len(marks), 2])
+    assert frame["b"].isna().tolist() == [False] * (len(marks) + 1) + [True]
+
+
+def test_a_flag_is_read_where_a_number_is_expected(tmp_path):
+    (chunk,) = stream_table(save(tmp_path, "a,b\nTRUE,x\nfalse,y\n1,z\n"), {"a": "number"})
+    assert chunk["a"].tolist() == [1, 0, 1]
+
+
+CELLS = st.sampled_from(["1", "007", "2.5", "1.234", "NA", "", " "])
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(st.tuples(CELLS | st.sampled_from(["3+", "x"]), CELLS), max_size=10))
+def test_the_size_of_the_blocks_does_not_change_the_table(tmp_path_factory, cells):
+    rows = ["1,2", *map(",".join, cells)]
+    path, results = save(tmp_path_factory.mktemp("table"), "\n".join(["a,b", *rows])), []
+    for size in (1, 10_000):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(delimited, "BLOCK_CHARACTERS", size)
+            try:
+                results.append(read_table(path).to_csv())
+            except InputError as error:
+                results.append(str(error))
+    assert results[0] == results[1]
+
+
+def test_a_late_decimal_comma_settles_the_blocks_before_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    assert read_table(save(tmp_path, "a\tb\n1.234\tx\n2.500\tx\n0,5\ty\n"))["a"].tolist() == [1234, 2500, 0.5]

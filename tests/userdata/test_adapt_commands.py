@@ -10,7 +10,7 @@ from PIL import Image
 
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
-from cgu_domainbed.data.tables import TableFormat, reader
+from cgu_domainbed.data.tables import TableFormat, sources
 from cgu_domainbed.userdata import site_samples
 from cgu_domainbed.userdata.adapting import adapt_to_site
 from cgu_domainbed.userdata.predictions import predict_in_parts
@@ -65,7 +65,7 @@ def test_each_site_gets_its_own_link(cgu, new, monkeypatch):
     plain, said = predicted(cgu, "outcome new.csv --keep id")
     assert "adapt" not in said.lower()
     new.to_parquet("new.parquet")
-    monkeypatch.setattr(reader, "_PARQUET_CELLS", 700)
+    monkeypatch.setattr(sources, "PARQUET_CELLS", 700)
     monkeypatch.setattr(site_samples, "MOST_CELLS", 700)
     out, said = predicted(cgu, "outcome new.parquet --keep id --adapt")
     assert list(out) == list(plain) and out["id"].tolist() == new["id"].tolist()
@@ -173,7 +173,7 @@ def test_many_sites_are_abridged_and_too_many_refused(cgu, new):
 
 def test_a_large_site_is_sampled_from_end_to_end(new, monkeypatch):
     new.assign(dose=new["id"], site=["x", "x", "y"] * 200).to_parquet(data := Path("new.parquet"))
-    monkeypatch.setattr(reader, "_PARQUET_CELLS", 100)
+    monkeypatch.setattr(sources, "PARQUET_CELLS", 100)
     monkeypatch.setattr(site_samples, "MOST_ROWS", 50)
     model, format = load("outcome"), TableFormat()
     samples = dict(site_samples.site_samples(model, data, format, find_sites(model, data, format)))

@@ -11,7 +11,7 @@ import pytest
 
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
-from cgu_domainbed.data.tables import TableFormat, reader
+from cgu_domainbed.data.tables import TableFormat, sources
 from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text, joined
 from cgu_domainbed.userdata.predictions import predict_in_parts
 from cgu_domainbed.userdata.row_domains import are_new, domain_folders, domain_header
@@ -72,7 +72,7 @@ def test_shifted_columns_are_flagged_and_summed_up_once(cgu, folder, rows, monke
     rows.loc[::4, ODD] += 20
     rows.loc[[0, 1], "age"] -= 50
     rows.to_parquet("new.parquet")
-    monkeypatch.setattr(reader, "_PARQUET_CELLS", 30)
+    monkeypatch.setattr(sources, "PARQUET_CELLS", 30)
     said = cgu(f"predict {folder / 'y'} new.parquet --out out.csv")
     out = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
     assert list(out) == ["prediction", "lower", "upper", *UNCERTAINTY, "unfamiliar", "unfamiliar_columns"]

@@ -9,7 +9,7 @@ import pytest
 
 from cgu_domainbed import CGUBayesClassifier, load
 from cgu_domainbed.data.simulated.tables import simulate_table
-from cgu_domainbed.data.tables import reader
+from cgu_domainbed.data.tables import sources
 from cgu_domainbed.userdata import read_for_model
 from cgu_domainbed.userdata.predictions import as_text
 
@@ -64,7 +64,7 @@ def test_several_targets_in_their_own_units_and_in_many_blocks(cgu, patients, mo
     said = cgu("fit patients.csv --target pressure,balance --domain site --ignore outcome --out model")
     assert "regression" in said and "'id' is an ID" in said
     patients.to_parquet("new.parquet")
-    monkeypatch.setattr(reader, "_PARQUET_CELLS", 100)
+    monkeypatch.setattr(sources, "PARQUET_CELLS", 100)
     cgu("predict model new.parquet --level 0.5 --out out.csv")
     out = predictions()
     lower, _ = load("model").predict_interval(patients, level=0.5)
@@ -145,10 +145,12 @@ def test_a_failed_prediction_spares_the_earlier_output(cgu, patients, monkeypatc
     Path("out.csv").write_text("earlier")
     patients.loc[179, "Dose mg"] = np.inf
     patients.to_parquet("new.parquet")
-    monkeypatch.setattr(reader, "_PARQUET_CELLS", 100)
+    monkeypatch.setattr(sources, "PARQUET_CELLS", 100)
     assert "row 180" in cgu("predict model new.parquet --out out.csv", status=1)
     assert "damaged" in cgu("predict patients.csv new.parquet --out out.csv", status=1)
-    assert "fitted on a table" in cgu("predict model . --out out.csv", status=1)
+    Path("photos").mkdir()
+    assert "fitted on a table" in cgu("predict model photos --out out.csv", status=1)
+    assert "is an input" in cgu("predict model . --out out.csv", status=1)
     assert Path("out.csv").read_text() == "earlier"
     assert not list(Path().glob(".*"))
 

@@ -20,6 +20,8 @@ LAYOUTS = (
 )
 MILLINEWTONS = {"mN": 1.0, "N": 1e3, "kN": 1e6}
 SHOWN_PROBLEMS = 20
+# A workbook or a .dat file beside one of these is taken for the rig's own copy.
+_FIRST_CHOICES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz")
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def _find_tables(source: Path, options: BLTOptions) -> dict[Path, str | None]:
 def _tables_in(folder: Path, options: BLTOptions) -> list[Path]:
     """Among several candidates, a read-me or a log is told from the table by having no stresses."""
     files = sorted(f for f in folder.iterdir() if f.suffix.lower() in TABLE_SUFFIXES and is_visible(f.name))
+    files = [file for file in files if file.suffix.lower() in _FIRST_CHOICES] or files
     if len(files) == 1 and files[0].suffix.lower() != ".txt":
         return files
     with_stress = [file for file in files if _has_column(file, options.stress_x, options)]

@@ -1,8 +1,10 @@
-"""The one table reader: CSV, TSV and Parquet, as people save them."""
+"""The one table reader: CSV, TSV, Parquet and workbooks, as people save them."""
 
 from cgu_domainbed.data.tables.columns import find_column, locate
-from cgu_domainbed.data.tables.layout import TableFormat
-from cgu_domainbed.data.tables.reader import TABLE_SUFFIXES, Kind, read_table, stream_table, table_columns
+from cgu_domainbed.data.tables.conversion import Kind
+from cgu_domainbed.data.tables.format import TableFormat
+from cgu_domainbed.data.tables.reader import read_table, stream_table, table_columns
+from cgu_domainbed.data.tables.site_files import TABLE_SUFFIXES
 
 __all__ = [
     "TABLE_SUFFIXES",

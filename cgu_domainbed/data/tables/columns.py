@@ -38,7 +38,12 @@ def find_columns(columns: Iterable[object], names: Iterable[str], source: object
 
 def locate(frame: pd.DataFrame, position: int) -> str:
     """Where a frame's row came from: "data.csv, line 7" if it was read here, else "row 7" by its index."""
-    label = frame.index[position]
-    if "source" in frame.attrs and frame.index.name in ("line", "row"):
-        return f"{frame.attrs['source']}, {frame.index.name} {label}"
-    return f"row {label}"
+    if "source" not in frame.attrs or frame.index.names[-1] not in ("line", "row"):
+        return f"row {frame.index[position]}"
+    place = frame.index[position][-1] if frame.index.nlevels > 1 else frame.index[position]
+    return f"{file_of(frame, position)}, {frame.index.names[-1]} {place}"
+
+
+def file_of(frame: pd.DataFrame, position: int) -> str:
+    """The file that holds a row of a frame that was read here."""
+    return frame.index[position][0] if frame.index.nlevels > 1 else frame.attrs["source"]

@@ -2,44 +2,32 @@
 
 import csv
 import re
-from collections import Counter
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, dropwhile, islice
 from pathlib import Path
+from statistics import multimode
 
-from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
+from cgu_domainbed.data.tables.columns import column_key
+from cgu_domainbed.data.tables.format import TableFormat
+from cgu_domainbed.data.tables.marks import MISSING_NUMBER, NUMBER
 from cgu_domainbed.errors import InputError
 
-# In a tie the earlier wins: a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;|,"
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLE_LINES = 200
-_NUMBER = re.compile(r"[+\-−]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_SNIFFED_CHARACTERS = 20_000
 
 
-@dataclass(frozen=True)
-class TableFormat:
-    """Settles what a file leaves ambiguous. Whatever is None is detected."""
-
-    separator: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    header_line: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.separator is not None and len(_SEPARATOR_NAMES.get(self.separator, self.separator)) != 1:
-            raise InputError(f"`separator` must be one character, 'tab' or 'space', not {self.separator!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"`decimal` must be '.' or ',', not {self.decimal!r}.")
-        if self.header_line is not None and self.header_line < 1:
-            raise InputError(f"`header_line` counts from 1, so it cannot be {self.header_line}.")
+class NoHeaderError(InputError):
+    """The first row holds data."""
 
 
 @dataclass(frozen=True)
 class Layout:
     """`header` has "" for a column without a name. The data begin after line `header_end`."""
 
-    encoding: str
     separator: str
     header: list[str]
     header_end: int
@@ -58,77 +46,69 @@ class _Record:
 
     @property
     def numeric(self) -> set[int]:
-        return {column for column, cell in enumerate(self.cells) if _NUMBER.fullmatch(cell)}
+        return {column for column, cell in enumerate(self.cells) if NUMBER.fullmatch(cell)}
 
 
-def detect_layout(path: Path, given: TableFormat) -> Layout:
-    """Work out how to split `path` from its first lines."""
-    encoding = given.encoding or detect_encoding(path)
+def detect_layout(file: Iterable[str], given: TableFormat, path: Path) -> Layout:
+    """Work out how to split a table from its first lines."""
     first = given.header_line or 1
-    with open_text(path, encoding) as file:
-        lines = list(islice(file, first - 1, first - 1 + _SAMPLE_LINES))
-    separator = _SEPARATOR_NAMES.get(given.separator or "", given.separator)
+    lines, separator = list(islice(file, first - 1, first - 1 + _SAMPLE_LINES)), given.delimiter
     if lines and (excel_hint := re.fullmatch(r'"?sep=(.)"?\n', lines[0], re.IGNORECASE)):
         separator, lines[0] = separator or excel_hint[1], "\n"
-    separator = separator or _choose_separator(lines)
-    records = _split(lines, separator, first)
-    if not records:
+    separator = separator or _separator(lines)
+    if not (records := _split(lines, separator, first)):
         raise InputError(f"{path} is empty{f' from line {first} on' if first > 1 else ''}.")
-    position = 0 if given.header_line else _header_position(records)
-    header, body = records[position], records[position + 1 :]
+    if given.columns:
+        return _named(records, list(given.columns), bool(given.header_line), separator, path)
+
+    header, *body = records[0 if given.header_line else _header_position(records) :]
     if body and not given.header_line and _looks_like_data(header, body[0]):
-        raise InputError(
-            f"{path}, line {header.start} holds numbers where the column names should be. "
-            f"Add a header, or set `header_line` to {header.start} if these are the names."
+        raise NoHeaderError(
+            f"{path}, line {header.start} holds numbers where the column names should be. Name its "
+            f"{len(header.cells)} columns with `columns`, or set `header_line` to {header.start} if these "
+            "are the names."
         )
-
+    if _has_row_names(header, body):
+        note = "has one name fewer than its rows have cells, so each row's first cell is taken for its name"
+        warnings.warn(f"The header of {path} {note}.", stacklevel=2)
+        header = _Record(header.start, header.end, ["", *header.cells])
     last = max(header.filled | {column for column in _used(body) if column < len(header.cells)})
-    names = [" ".join(cell.split()) for cell in header.cells[: last + 1]]
-    return Layout(encoding, separator, names, header.end, max(_usual_width(body or [header]), len(names)))
+    names = header.cells[: last + 1]
+    return Layout(separator, names, header.end, max(_usual_width(body or [header]), len(names)))
 
 
-def _split(lines: list[str], separator: str, first: int = 1) -> list[_Record]:
+def _separator(lines: list[str]) -> str:
+    from clevercsv import Detector
+
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")] or [""]
+    # Spaces also stand inside the cells of a single column, so they must part numbers or quotes to count.
+    last = re.sub(r'"[^"]*"', "0", lines[-1])
+    if not set(_SEPARATORS) & set(last) and sum(bool(NUMBER.fullmatch(cell)) for cell in last.split()) > 1:
+        return " "
+    count = sum(size < _SNIFFED_CHARACTERS for size in accumulate(map(len, lines)))
+    sample = "".join(lines[: count + 2])[: 5 * _SNIFFED_CHARACTERS].replace("\0", "")
+    dialect = Detector().detect(sample, delimiters=list(_SEPARATORS))
+    # Rows too ragged to show a separator must be refused, and not be read as one column.
+    return (dialect and dialect.delimiter) or next((mark for mark in _SEPARATORS if mark in lines[0]), ",")
+
+
+def _split(lines: list[str], separator: str, first: int) -> list[_Record]:
     """The records that are not blank."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     records, start = [], first
-    try:
+    with suppress(csv.Error):  # Reading the rows meets the same fault, and reports it with its line.
         for cells in reader:
-            end = first + reader.line_num - 1
-            records.append(_Record(start, end, [cell.strip() for cell in cells]))
-            start = end + 1
-    except csv.Error:
-        pass  # Reading the rows meets the same fault, and reports it with its line.
+            records.append(_Record(start, first + reader.line_num - 1, [cell.strip() for cell in cells]))
+            start = first + reader.line_num
     return [record for record in records if any(record.cells)]
 
 
 def _usual_width(records: list[_Record]) -> int:
-    counts = Counter(len(record.cells) for record in records)
-    return max(counts, key=lambda width: (counts[width], width), default=0)
+    return max(multimode(len(record.cells) for record in records), default=0)
 
 
 def _used(records: list[_Record]) -> set[int]:
     return set().union(*(record.filled for record in records))
-
-
-def _choose_separator(lines: list[str]) -> str:
-    """The separator that cuts the most lines into equally many cells."""
-
-    def support(separator: str) -> int:
-        # Counted with and without empty cells at the end, as some programs end only the data rows so.
-        records = _split(lines, separator)
-        width = _usual_width(records[len(records) // 2 :])
-        if width < 2:
-            return 0
-        used = max(_used(records[len(records) // 2 :])) + 1
-        return sum(len(record.cells) in (width, max(used, 2)) for record in records)
-
-    best = max(_SEPARATORS, key=support)
-    if support(best):
-        return best
-    # Spaces also stand inside the cells of a single column, so they must separate numbers to count.
-    spaced = _split(lines, " ")
-    is_spaced = len(spaced) > 1 and len(spaced[-1].numeric) > 1 and support(" ") >= len(spaced) - 1
-    return " " if is_spaced else ","
 
 
 def _header_position(records: list[_Record]) -> int:
@@ -152,7 +132,41 @@ def _header_position(records: list[_Record]) -> int:
 
 
 def _looks_like_data(header: _Record, row: _Record) -> bool:
-    if not row.numeric or not row.numeric <= header.numeric:
+    gaps = {at for at, cell in enumerate(header.cells) if cell.lower() in MISSING_NUMBER and (at or cell)}
+    if not header.numeric & row.numeric or not row.numeric <= header.numeric | gaps:
         return False
     numbers = [header.cells[column] for column in sorted(header.numeric)]
     return numbers != [str(index) for index in range(max(len(numbers), 2))]  # pandas's default names
+
+
+def _has_row_names(header: _Record, body: list[_Record]) -> bool:
+    """R's write.table gives the row names no cell in the header."""
+    width, names = len(header.cells), [record.cells[0] for record in body]
+    is_wider = all(len(record.cells) == width + 1 for record in body) and width in _used(body)
+    are_names = len(set(names)) == len(names) and not any(re.fullmatch(r"-?\d*[.,]\d+", n) for n in names)
+    return width > 1 and len(body) > 1 and is_wider and are_names
+
+
+def _named(records: list[_Record], names: list[str], has_header: bool, separator: str, path: Path) -> Layout:
+    """The layout under the user's own names."""
+
+    def is_note(record: _Record) -> bool:
+        return record.cells[0].startswith("#") or (
+            len(record.filled) == 1 < len(names) and not record.numeric
+        )
+
+    rows = records if has_header else list(dropwhile(is_note, records)) or records
+    top, width = rows[0], _usual_width(rows)
+    used = max(_used([row for row in rows if len(row.cells) == width])) + 1
+    if not used <= len(names) <= width:
+        raise InputError(
+            f"{path} has {max(used, min(width, len(names)))} columns, and `columns` names {len(names)}."
+        )
+    has_header = has_header or list(map(column_key, top.cells[: len(names)])) == list(map(column_key, names))
+    words = {at for at, cell in enumerate(top.cells) if cell.lower() not in MISSING_NUMBER}
+    if not has_header and not top.numeric and any(row.numeric & words for row in rows[1:2]):
+        raise InputError(
+            f"{path}, line {top.start} holds names of its own. Drop `columns`, or set `header_line` to "
+            f"{top.start} to replace them."
+        )
+    return Layout(separator, names, top.end if has_header else top.start - 1, width)

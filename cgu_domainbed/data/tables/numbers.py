@@ -8,10 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-# In a column of text "NA", "None" and "-" may be real values, so fewer spellings mean a missing cell.
-MISSING_TEXT = ("", "n/a", "#n/a", "nan", "null", "<na>")
-MISSING_NUMBER = (*MISSING_TEXT, "na", "n.a.", "none", "?", "-", "--", "–", "—", ".")
-_COMMON_MISSING = pa.array(["", "NA", "N/A", "?", "null", "NULL", "None"])
+from cgu_domainbed.data.tables.marks import COMMON_MISSING, MISSING_NUMBER
+
 _OTHER_MARK = {".": ",", ",": "."}
 _PROBE = 64
 
@@ -22,13 +20,15 @@ class Numbers:
 
     values: NDArray[np.float64]
     bad: NDArray[np.bool_]
+    are_plain: bool = False
+    """Whether Arrow can read the cells as they stand."""
 
 
 def parse_numbers(cells: pa.ChunkedArray, decimal: str) -> Numbers:
     """Read `cells` with the given decimal mark. The other mark, spaces or apostrophes may group thousands."""
     # A cast that fails is slow, so it is tried on a few cells first.
     if _cast(cells[:_PROBE], decimal) is not None and (values := _cast(cells, decimal)) is not None:
-        return Numbers(values, np.zeros(len(values), bool))
+        return Numbers(values, np.zeros(len(values), bool), are_plain=decimal == ".")
     distinct = pc.unique(cells)
     text = pc.utf8_lower(pc.utf8_normalize(distinct, "NFKC"))
     missing = pc.is_in(text, pa.array(MISSING_NUMBER))
@@ -73,23 +73,14 @@ def _cast(cells: pa.ChunkedArray, decimal: str) -> NDArray[np.float64] | None:
         if _contains(cells, "."):
             return None
         cells = pc.replace_substring(cells, ",", ".")
-    missing = pc.is_in(cells, _COMMON_MISSING)
-    if pc.any(missing).as_py():
-        cells = pc.if_else(missing, None, cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array(COMMON_MISSING)), None, cells)
     with suppress(pa.ArrowInvalid):
         return _to_numpy(cells.cast(pa.float64()))
     return None
 
 
 def _contains(cells: pa.ChunkedArray, character: str) -> bool:
-    """Searches each chunk's bytes at once, many times faster than cell by cell."""
-    for chunk in cells.chunks:
-        _, offsets, data = chunk.buffers()
-        if len(chunk) and data is not None:
-            start, end = np.frombuffer(offsets, np.int32)[[chunk.offset, chunk.offset + len(chunk)]]
-            if (np.frombuffer(data, np.uint8)[start:end] == ord(character)).any():
-                return True
-    return False
+    return bool(pc.any(pc.match_substring(cells, character)).as_py())
 
 
 def _to_numpy(array: pa.Array | pa.ChunkedArray) -> NDArray:

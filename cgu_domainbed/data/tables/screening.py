@@ -2,11 +2,15 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 # Below this many distinct values a column of text is taken for categories, however short the table.
 _FEW = 20
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|unnamed: \d+)|.*[a-z](Id|ID)")
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|obs|_n_?|#|((s|sr|sl|row)\W*)?(no|nr)\.?)|.*[a-z](Id|ID)")
+# What pandas and R call the row names that they wrote.
+_ROW_NAMES = re.compile(r"(?i)unnamed: 0(\.\d+)?|\.\.\.1|row\W?names|level_0")
+COUNTER = "numbers the rows"
 _DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})(?:[T ].*)?"
 _QUANTITY = r"[$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(?:\s?[%$€£°].?|\s[^\W\d]{1,4})"
 
@@ -17,14 +21,7 @@ def reason_to_leave_out(name: str, column: pd.Series, is_number: bool) -> str | 
     if present.empty:
         return "is empty"
     if is_number:
-        # Measurements can be all different too, so the name must say so as well.
-        is_id = (
-            _ID_NAME.fullmatch(name)
-            and present.is_unique
-            and len(present) > _FEW
-            and (present % 1 == 0).all()
-        )
-        return "is an ID, with another number in every row" if is_id else None
+        return _reason_for_numbers(name, present.to_numpy(np.float64))
     if column.dtype.kind in "mMc":
         return f"holds {column.dtype} values (derive numbers from them, such as the month)"
     try:
@@ -41,3 +38,24 @@ def reason_to_leave_out(name: str, column: pd.Series, is_number: bool) -> str | 
     if count > len(present) / 2:
         return f"looks like an ID or free text, with {count:,} different values in {len(present):,} cells"
     return None
+
+
+def restarts_counting(column: pd.Series, domains: np.ndarray) -> bool:
+    """Whether `column` numbers the rows of each domain afresh, as it does where site files were joined."""
+    by_domain = column.groupby(domains)
+    if column.hasnans or column.nunique() <= _FEW or not by_domain.first().isin([0, 1]).all():
+        return False
+    steps = by_domain.diff().dropna()
+    return bool(len(steps) and (steps > 0).all() and (steps == steps.min()).mean() > 0.5 and steps.min() >= 1)
+
+
+def _reason_for_numbers(name: str, values: np.ndarray) -> str | None:
+    if (values[:_FEW] % 1).any() or (values % 1).any() or len(distinct := np.unique(values)) <= _FEW:
+        return None
+    is_unique = len(distinct) == len(values)
+    if is_unique and _ID_NAME.fullmatch(name):
+        return "is an ID, with another number in every row"
+    # Measurements can be all different too, but not when most of them lie next to another.
+    is_packed = is_unique and (np.diff(distinct) == 1).mean() > 0.5
+    is_rising = _ID_NAME.fullmatch(name) and (np.diff(values) > 0).mean() > 0.9
+    return COUNTER if is_packed or is_rising or _ROW_NAMES.fullmatch(name) else None

@@ -1,0 +1,73 @@
+"""Reading a large simulated CSV file, whole and as a stream, each time in a new process. Needs Linux.
+
+With --against, another checkout reads the same file in turn, and the ratios are printed.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from multiprocessing import get_context
+from pathlib import Path
+
+READ = """
+import json, resource, sys, time
+from cgu_domainbed.data.tables import read_table, stream_table, table_columns
+start, path = time.process_time(), sys.argv[2]
+if sys.argv[1] == "read_table":
+    rows = len(read_table(path))
+else:
+    kinds = {name: "number" if name.startswith("x") else "text" for name in table_columns(path)}
+    rows = sum(map(len, stream_table(path, kinds)))
+print(json.dumps([time.process_time() - start, resource.getrusage(0).ru_maxrss / 2**20, rows]))
+"""
+
+
+def write_table(path: Path, rows: int) -> None:
+    """45 columns of numbers, five of them with gaps, and 5 columns of text."""
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import csv
+
+    random = np.random.default_rng(0)
+    gaps = [random.random(rows) < 0.01 if index < 5 else None for index in range(45)]
+    columns = {f"x{at}": pa.array(random.normal(size=rows).round(4), mask=gap) for at, gap in enumerate(gaps)}
+    columns |= {f"t{at}": random.choice(["north", "south", "east", "west end"], rows) for at in range(5)}
+    csv.write_csv(pa.table(columns), path)
+
+
+def measure(call: str, path: Path, checkout: Path) -> list[float]:
+    """CPU seconds, peak gigabytes and rows."""
+    command = [sys.executable, "-c", READ, call, str(path)]
+    return json.loads(subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=3, help="the median is printed")
+    parser.add_argument("--against", type=Path, help="a checkout of another commit")
+    args = parser.parse_args()
+    checkouts = [Path(__file__).parents[1], *filter(None, [args.against])]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        # In another process, as a child's peak memory starts from its parent's.
+        writer = get_context("spawn").Process(target=write_table, args=(path, args.rows))
+        writer.start()
+        writer.join()
+        print(f"{args.rows:,} rows, {path.stat().st_size / 1e6:.0f} MB")
+        for call in ("read_table", "stream_table"):
+            runs = [[measure(call, path, checkout) for checkout in checkouts] for _ in range(args.repeats)]
+            medians = [sorted(results)[len(results) // 2] for results in zip(*runs, strict=True)]
+            for checkout, (seconds, peak, rows) in zip(checkouts, medians, strict=True):
+                print(f"{call} in {checkout}: {rows:,} rows, {seconds:.1f} CPU s, {peak:.2f} GB")
+            if args.against:
+                (ours, our_peak, _), (theirs, their_peak, _) = medians
+                print(
+                    f"{call}: {theirs / ours:.2f} times as fast, in {our_peak / their_peak:.2f} of the memory"
+                )
+
+
+if __name__ == "__main__":
+    main()
