@@ -14,13 +14,13 @@ from pathlib import Path
 READ = """
 import json, resource, sys, time
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
-start, path = time.process_time(), sys.argv[2]
+start, path = time.perf_counter(), sys.argv[2]
 if sys.argv[1] == "read_table":
     rows = len(read_table(path))
 else:
     kinds = {name: "number" if name.startswith("x") else "text" for name in table_columns(path)}
     rows = sum(map(len, stream_table(path, kinds)))
-print(json.dumps([time.process_time() - start, resource.getrusage(0).ru_maxrss / 2**20, rows]))
+print(json.dumps([time.perf_counter() - start, resource.getrusage(0).ru_maxrss / 2**20, rows]))
 """
 
 
@@ -38,7 +38,7 @@ def write_table(path: Path, rows: int) -> None:
 
 
 def measure(call: str, path: Path, checkout: Path) -> list[float]:
-    """CPU seconds, peak gigabytes and rows."""
+    """Seconds, peak gigabytes and rows."""
     command = [sys.executable, "-c", READ, call, str(path)]
     return json.loads(subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, check=True).stdout)
 
@@ -61,7 +61,7 @@ def main() -> None:
             runs = [[measure(call, path, checkout) for checkout in checkouts] for _ in range(args.repeats)]
             medians = [sorted(results)[len(results) // 2] for results in zip(*runs, strict=True)]
             for checkout, (seconds, peak, rows) in zip(checkouts, medians, strict=True):
-                print(f"{call} in {checkout}: {rows:,} rows, {seconds:.1f} CPU s, {peak:.2f} GB")
+                print(f"{call} in {checkout}: {rows:,} rows, {seconds:.1f} s, {peak:.2f} GB")
             if args.against:
                 (ours, our_peak, _), (theirs, their_peak, _) = medians
                 print(

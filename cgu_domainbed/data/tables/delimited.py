@@ -59,22 +59,15 @@ def text_blocks(file: TextIO, layout: Layout, path: Path, plain: Callable[[], se
 def _split_regular(text: str, layout: Layout, plain: set[int]) -> list[pa.ChunkedArray] | None:
     if layout.separator == " " or not layout.separator.isascii():
         return None
-    # Arrow takes a quote after a space for a letter, and closes an open quote at the end unasked.
-    if '"' in text and (
-        f'{layout.separator} "' in text or text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2
-    ):
+    if text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2:  # Arrow would close an open quote unasked.
         return None
     data = text.encode()
     names = [str(column) for column in range(layout.width)]
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
-            arrow_csv.ReadOptions(
-                column_names=names, use_threads=False, block_size=max(1 << 18, layout.width << 8)
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=layout.separator, newlines_in_values=True, ignore_empty_lines=False
-            ),
+            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 18, layout.width << 8)),
+            arrow_csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 column_types={name: pa.float64() if int(name) in plain else pa.string() for name in names},
                 check_utf8=False,
@@ -83,6 +76,9 @@ def _split_regular(text: str, layout: Layout, plain: set[int]) -> list[pa.Chunke
         )
     except pa.ArrowInvalid:
         return None
+    strings = (column for column in table.columns if column.type == pa.string())
+    if '"' in text and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in strings):
+        return None  # Arrow takes a quote after a space for a letter.
     if plain and not _filled_rows(table.columns).all():  # Only strings tell a blank row from a row of NA.
         return _split_regular(text, layout, set())
     lines = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
