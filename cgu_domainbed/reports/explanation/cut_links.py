@@ -21,7 +21,8 @@ CUT_FIGURES = [f"cut-{number + 1}{part}" for number in range(MOST_COLUMNS) for p
 MOST_CATEGORIES = 8
 MOST_BINS, ROWS_A_BIN = 8, 30
 MOST_NAMED_SITES = 50
-FEWEST_ROWS = 5  # For a point or a correlation.
+FEWEST_ROWS = 5  # For a point.
+FEWEST_FOR_CORRELATION = 15
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _correlations(candidates: pd.DataFrame, output: pd.Series, sites: pd.Series)
     by_site = candidates.groupby(sites)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         r = by_site.apply(lambda rows: rows.corrwith(output[rows.index]))
-    return r.where(by_site.count() >= FEWEST_ROWS)
+    return r.where(by_site.count() >= FEWEST_FOR_CORRELATION)
 
 
 def _outputs(subject: Subject, y: np.ndarray) -> list[pd.Series]:
@@ -124,7 +125,9 @@ def _described(link: Link, held_out: set[str]) -> str:
     ]
     which = "Its correlation" if link.feature == link.values.name else f"The correlation of “{link.feature}”"
     span = f"runs from {ends[0]} to {ends[1]}" if len(r) > 1 else f"is {ends[0]}"
-    return f"{which} with {link.output.name} {span}."
+    others = [f"“{site}”" for site in sorted(set(link.sites) - set(r.index), key=natural)]
+    none = f" It cannot be measured at {listed(others)}, where too few cells are filled, or they do not vary."
+    return f"{which} with {link.output.name} {span}." + none * bool(others)
 
 
 def _curves(subject: Subject, link: Link, held_out: set[str]) -> Figure:
@@ -150,17 +153,18 @@ def _curves(subject: Subject, link: Link, held_out: set[str]) -> Figure:
         if len(sites) <= len(PALETTE):
             look, label = (
                 {"color": PALETTE[index]},
-                "site " * site.isdigit() + shortened(site, 16) + " (held out)" * is_out,
+                "site " * site.isdigit() + shortened(site, 22) + " (held out)" * is_out,
             )
         style = "D--" if is_out else "o-"
-        (legend[label],) = axes.plot(points["x"], points["y"], style, markersize=2.5, linewidth=1.1, **look)
+        if len(points):
+            (legend[label],) = axes.plot(points["x"], points["y"], style, ms=2.5, linewidth=1.1, **look)
     mean = "Share of" if subject.is_discrete else "Mean of"
     axes.set(xlabel=shortened(str(link.values.name), 40), ylabel=shortened(f"{mean} {link.output.name}", 36))
     if subject.is_discrete:
         axes.yaxis.set_major_formatter(percent)
     labels = [f" {label}" for label in legend]  # A leading _ would hide one.
-    across = 4 if max(map(len, labels)) < 8 else 2
-    figure.legend(legend.values(), labels, loc="outside lower center", ncols=across, fontsize=7)
+    across = int(np.clip(50 // (max(map(len, labels), default=0) + 3), 1, 4))
+    figure.legend(list(legend.values()), labels, loc="outside lower center", ncols=across, fontsize=7)
     return figure
 
 
@@ -177,7 +181,7 @@ def _strengths(link: Link, held_out: set[str]) -> Figure:
     )
     for among, style, colour in ((~is_out, "o", INK), (is_out, "D", RED)):
         axes.plot(table["r"][among], places[among], style, color=colour, markersize=3.5)
-    labels = [shortened(site, 16) + " (held out)" * (site in held_out) for site in table.index]
+    labels = [shortened(site, 22) + " (held out)" * (site in held_out) for site in table.index]
     axes.set_yticks(places[: is_named * len(table)], labels * is_named, fontsize=8 - 2 * (len(table) > 20))
     axes.set(xlabel="Correlation", ylabel="Site", ylim=(-0.6, len(table) - 0.4))
     return figure

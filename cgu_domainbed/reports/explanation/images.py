@@ -44,7 +44,7 @@ def image_blocks(subject: Subject, learner: StagedLearner, latents: Latents) -> 
             "extremes",
             figure,
             f"Of {len(z)} real images, those lowest and highest in some of the latents. What tells the two "
-            "rows apart is what that latent measures.",
+            "rows apart hints at what that latent measures.",
         )
         yield _saliency_block(subject, learner, latents)
     if subject.is_frozen or not learner.ivae.decodes_inputs:

@@ -64,7 +64,7 @@ def _for_verdict(subject: Subject, structure: Structure | None) -> Iterator[Step
             + " `--domain` names that column." * bool(dashes and subject.is_table)
         )
     elif outcome is None:
-        yield Step("Fit the model again with this release, whose tests say whether what it reads is stable.")
+        yield Step("Fit the model again with this release, to have it tested for shortcuts by today's rules.")
     elif outcome == "not_examined" or (structure and outcome == "cut" and not _follows_tests(structure)):
         yield Step("To have shortcuts tested for and cut, fit CGUBayes with its default settings.")
     elif outcome == "cut" and names_columns:

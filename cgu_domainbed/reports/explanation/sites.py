@@ -67,7 +67,7 @@ def summary(subject: Subject, groups: list[Group]) -> str:
     where = {
         "yes": "On rows that it was trained on, which flatter it,",
         "not known": "On rows that it may have been trained on,",
-        "no": "At sites that it was not trained on," if split.is_held_out else "On rows kept from training,",
+        "no": "At sites that it was not trained on," if split.is_held_out else "On unseen rows of its sites,",
     }[split.trained_on]
     (model, constant), answer = _figures(subject, score), _answer(subject, groups[0].outcome)
     doubt = {BETTER: "", WORSE: " So the model is worse than that.", UNCLEAR: " That is too close to call."}
@@ -138,18 +138,21 @@ def _answer(subject: Subject, first: Outcome) -> str:
     constant = _constant(first)
     if subject.is_discrete:
         return f"“{subject.outputs[constant[0]]}”"
-    return three_digits(constant[0]) if len(constant) == 1 else "the same"
+    return three_digits(constant[0]) if len(constant) == 1 else "each target's mean"
 
 
 def _terms(subject: Subject, first: Outcome) -> dict[str, str]:
-    measure, what = "The share of the rows whose class is predicted rightly.", "commonest class"
+    measure, what = "The share of the rows whose class is predicted rightly.", ", the commonest class"
     if not subject.is_discrete:
         unit = "the target's own units" if len(subject.outputs) == 1 else "the targets' standard deviations"
-        measure, what = f"The root mean squared error (RMSE), in {unit}. Lower is better.", "mean"
+        measure, what = (
+            f"The root mean squared error (RMSE), in {unit}. Lower is better.",
+            ", the mean" * (len(subject.outputs) == 1),
+        )
     among = "at the training sites" if first.split.is_of_training_domains else "of these very rows"
     return {
         _measure(subject): measure,
-        "Constant": f"The score of always answering {_answer(subject, first)}, the {what} {among}.",
+        "Constant": f"The score of always answering {_answer(subject, first)}{what} {among}.",
         "Better or worse": f"The gap is over {CLEAR} standard errors, so it is unlikely to be chance.",
     }
 
@@ -162,7 +165,7 @@ def _introduction(subject: Subject, split: Split) -> tuple[str, str]:
         return "Held-out sites", f"The model was not trained on them. {guide}"
     detail = {
         "yes": "The model was trained on these rows, so their scores flatter it.",
-        "no": "These rows were kept from training, but their sites were not.",
+        "no": "The model was trained on other rows of these sites.",
         "not known": "The model may have been trained on these rows. If so, their scores flatter it.",
     }[split.trained_on]
     return "Training sites" if split.is_of_training_domains else split.name, detail

@@ -50,6 +50,8 @@ def title_latent(axes: Axes, latents: Latents, latent: int, separator: str = ": 
     part, colour = "not used", INK
     if latents.is_cut[latent]:
         part, colour = "cut", RED
+    elif latents.cut[latent]:
+        part, colour = "cut by some heads", RED
     elif latents.in_blanket[latent]:
         part, colour = "used", BLUE
     axes.set_title(f"{shortened(latents.names[latent], 22)}{separator}{part}", color=colour, fontsize=8)
