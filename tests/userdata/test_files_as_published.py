@@ -85,6 +85,13 @@ def test_a_column_has_one_kind_in_all_site_files(tmp_path):
     assert frame["ward"].dropna().tolist() == ["east"]
 
 
+def test_a_code_is_one_category_however_each_site_wrote_it(tmp_path):
+    (tmp_path / "a.csv").write_text("thal,version\n7.0,1.0\n6.0,1.1\n")
+    (tmp_path / "b.csv").write_text("thal,version\n7,1.0\n3,1.10\n")
+    frame = read_table(tmp_path, categorical=["thal", "version"])
+    assert frame.to_dict("list") == {"thal": ["7", "6", "7", "3"], "version": ["1.0", "1.1", "1.0", "1.10"]}
+
+
 def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
     for site in "ab":
         (tmp_path / site).mkdir()

@@ -99,11 +99,25 @@ def _stacked(files: list[TableFile], frames: list[pd.DataFrame], path: str | Pat
             # As within one file: a few codes beside words are categories, and words among many are faults.
             kind: Kind = "number" if pd.concat(numeric).nunique() > FEW_CODES else "text"
             parts = [file.read({name: kind})[name] for file in files]
+        parts = _spelt_alike(parts) if parts[0].dtype == "category" else parts
         columns[name] = join([part.values for part in parts])
     places = pd.concat({str(file.path): frame[[]] for file, frame in zip(files, frames, strict=True)}).index
     stacked = pd.DataFrame(columns, index=places.set_names([None, frames[0].index.name]), copy=False)
     stacked.attrs["source"] = str(path)
     return stacked
+
+
+def _spelt_alike(parts: list[pd.Series]) -> list[pd.Series]:
+    """A code written as 7.0 is 7 if another file has it so, and its own does not."""
+    written = set().union(*(part.cat.categories for part in parts))
+
+    def respelt(part: pd.Series) -> pd.Series:
+        labels = part.cat.categories
+        whole = labels.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+        is_same = whole.is_unique and not written.isdisjoint(whole.difference(labels))
+        return part.cat.rename_categories(whole) if is_same else part
+
+    return list(map(respelt, parts))
 
 
 def _is_whole(column: pd.Series) -> bool:
