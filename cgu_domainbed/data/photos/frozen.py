@@ -17,7 +17,7 @@ from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, di
 from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.encoders.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.errors import InputError, suggest
-from cgu_domainbed.files import replacing
+from cgu_domainbed.files import saving_with_torch
 
 if TYPE_CHECKING:
     from cgu_domainbed.data.photos.extraction import Extractor
@@ -138,5 +138,5 @@ def _load(file: Path, rows: int) -> NDArray[np.float32] | None:
 
 
 def _save(file: Path, features: NDArray[np.float32]) -> None:
-    with replacing(file) as scratch:
+    with saving_with_torch(file) as scratch:
         np.save(scratch, features)
