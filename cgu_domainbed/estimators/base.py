@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -23,7 +24,7 @@ from sklearn.utils.validation import (
 
 from cgu_domainbed.adaptation.fitting import summary
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.columns import column_key
+from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.encoders.base import Encoder
@@ -31,7 +32,8 @@ from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
 from cgu_domainbed.estimators.structure import Structure
-from cgu_domainbed.files import replacing
+from cgu_domainbed.files import saving_with_torch
+from cgu_domainbed.frames import as_pandas
 from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import Likelihood
@@ -107,19 +109,22 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     __metadata_request__fit = {"domains": True}  # noqa: RUF012
 
     def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
-        """Train on X, a DataFrame or an array (n, d) or (n, c, h, w), with each row's domain."""
+        """Train on X, a data frame or an array (n, d) or (n, c, h, w), with each row's domain."""
+        X, y, domains = map(as_pandas, (X, y, domains))
         learner_type, device = find_method(self.method), find_device(self.device)
         settings = learner_type.settings_type.from_mapping(self._settings_for(learner_type))
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         for learned in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, learned)
-        self.encoder_ = TableEncoder(self.categorical or ()).fit(X) if isinstance(X, pd.DataFrame) else None
-        if self.categorical and not self.encoder_:
+        encoder = TableEncoder(plain(self.categorical) or ())
+        self.encoder_ = encoder.fit(X) if isinstance(X, pd.DataFrame) else None
+        if encoder.categorical and not self.encoder_:
             raise InputError("`categorical` names columns, so X must be a DataFrame.")
         inputs = self._inputs(X, reset=True)
         likelihood, targets = self._encode_targets(y)
         check_consistent_length(inputs, targets, domains)
+        _note_row_order(X=X, y=y, domains=domains)
         domain = self._encode_domains(domains, len(targets), learner_type.uses_domains)
 
         columns = self.encoder_.source_columns if self.encoder_ else getattr(self, "feature_names_in_", ())
@@ -148,7 +153,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         check_is_fitted(self)
         if class_frequencies and not self.learner_.likelihood.discrete:
             raise InputError("A regressor has no classes. Leave out `class_frequencies`.")
-        if self.encoder_ and isinstance(X, pd.DataFrame):
+        X = as_pandas(X)
+        if hasattr(self, "feature_names_in_") and isinstance(X, pd.DataFrame):
             self._note_other_columns(X)
         batches = self._batches(self._inputs(X, reset=False), padded=False)
         adaptation = self.learner_.adaptation_to(batches, class_frequencies)
@@ -247,7 +253,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             "metadata": self.metadata_,
         }
         state = {f"learner.{name}": value.cpu() for name, value in self.learner_.state_dict().items()}
-        with replacing(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
+        with saving_with_torch(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
             # Given a name, torch would write it into the archive, and equal models would differ.
             torch.save({"model_dict": state, "estimator": json.dumps(description, default=str)}, file)
 
@@ -303,6 +309,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     def _inputs(self, X: Any, reset: bool) -> Any:
         """Something with a `shape`, whose rows an array of indices selects."""
+        X = as_pandas(X)
         if self.encoder_ is not None:
             inputs = self.encoder_.transform(X if isinstance(X, pd.DataFrame) else self._as_frame(X))
         elif len(getattr(X, "shape", ())) == 4:
@@ -317,6 +324,10 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
                 f"X has shape {tuple(X.shape)}, but images need a channel axis. Pass X[:, None]."
             )
         else:
+            if isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
+                # The first release kept a polars frame's names, but made no encoder for it.
+                names = self.feature_names_in_
+                X = X.rename(columns=str)[find_columns(X.columns, names)].set_axis(names, axis=1)
             return validate_data(
                 self, X, reset=reset, dtype=[np.float64, np.float32], ensure_min_samples=2 if reset else 1
             )
@@ -359,6 +370,19 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     def _restore_targets(self, description: dict[str, Any]) -> None:
         raise NotImplementedError
+
+
+def _note_row_order(**parts: Any) -> None:
+    """Rows are never aligned by index: that would undo the shuffle of a permutation test."""
+    indices = {name: part.index for name, part in parts.items() if isinstance(part, pd.DataFrame | pd.Series)}
+    for (first, ours), (other, theirs) in combinations(indices.items(), 2):
+        if not ours.equals(theirs) and ours.is_unique and set(ours) == set(theirs):
+            warnings.warn(
+                f"{other} has the index of {first} in another order, and rows are paired by position. "
+                f"To pair them by index, pass {other}.loc[{first}.index].",
+                stacklevel=3,
+            )
+            return
 
 
 def _check_normalisation(learner: Learner, images: Any) -> None:

@@ -1,6 +1,6 @@
 """The arguments `causes` and `shortcuts` as names of input columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.frames import as_pandas
 
 Columns = str | int | Sequence[str | int] | None
 
@@ -33,7 +34,10 @@ def column_names(
 
 
 def plain(given: Any) -> Any:
-    """The argument in JSON's types."""
+    """The argument in JSON's types. A labelled mask stands for the labels at which it is true."""
+    given = pd.Series(given) if isinstance(given, Mapping) else as_pandas(given)
+    if isinstance(given, pd.Series) and given.dtype == bool:
+        given = given.index[given]
     if isinstance(given, Iterable) and not isinstance(given, str):
         return [plain(entry) for entry in given]
     return given.item() if isinstance(given, np.generic) else given

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from cgu_domainbed.data.tables import read_table, stream_table
@@ -46,7 +47,7 @@ def test_columns_that_could_only_be_memorised_are_left_out_aloud():
     frame = pd.DataFrame(
         {
             "patientId": rows,
-            "paid": rows,
+            "paid": rows**2 % 127,
             "name": [f"person {row}" for row in rows],
             "day": pd.date_range("2020-01-01", periods=30).repeat(2).astype(str),
             "stamp": pd.date_range("2020-01-01", periods=60),
@@ -84,3 +85,65 @@ def test_bad_input(tmp_path):
         TableEncoder.from_dict(encoder.to_dict() | {"version": 2})
     with pytest.raises(InputError, match="damaged"):
         TableEncoder.from_dict(encoder.to_dict() | {"columns": [{"kind": "number"}]})
+
+
+def test_an_encoder_of_the_first_release_gives_the_same_matrix():
+    columns = [
+        {"kind": "number", "name": "Body mass", "median": 2.0, "flags_missing": True},
+        {"kind": "text", "name": "ward", "levels": ["a", "b"], "pools_rare": True, "flags_missing": True},
+    ]
+    encoder = TableEncoder.from_dict({"version": 1, "categorical": [], "left_out": {}, "columns": columns})
+    assert encoder.transform(FRAME).tolist() == MATRIX
+
+
+FLAGS = {
+    "bool": [True, False],
+    "nullable": pd.array([True, False]),
+    "int": [1, 0],
+    "float": [1.0, 0.0],
+    "text of floats": ["1.0", "0.0"],
+    "python": ["True", "False"],
+    "excel": ["TRUE", "FALSE"],
+    "words": ["Yes", "no"],
+    "categorical": pd.Categorical(["true", "false"]),
+    "r": ["T", "F"],
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("fitted", FLAGS)
+def test_a_flag_is_the_same_however_it_is_saved(fitted):
+    frame = pd.DataFrame({"smokes": FLAGS[fitted]})
+    encoder = TableEncoder.from_dict(TableEncoder().fit(frame).to_dict())
+    yes, no = encoder.transform(frame).tolist()
+    assert yes != no
+    for cells in FLAGS.values():
+        assert encoder.transform(pd.DataFrame({"smokes": cells})).tolist() == [yes, no]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "cells", [[7, -2, 1.5], ["007", "-2.0", "1.50"], pd.Categorical(["7,0", "-02", "+1,5"])], ids=str
+)
+def test_a_code_is_the_same_however_it_is_saved(cells):
+    encoder = TableEncoder("code").fit(pd.DataFrame({"code": ["-2", "1.5", "7"]}))
+    assert encoder.transform(pd.DataFrame({"code": cells})).tolist() == [[0, 0, 1], [1, 0, 0], [0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("levels", "cell"), [(["0", "1", "2"], "NO"), (["F", "M"], "0"), (["07", "7"], "7.0"), (["1", "2"], "10")]
+)
+def test_an_ambiguous_spelling_is_not_guessed(levels, cell):
+    encoder = TableEncoder().fit(pd.DataFrame({"code": levels}))
+    with pytest.warns(UserWarning, match="unseen"):
+        assert not encoder.transform(pd.DataFrame({"code": [cell]})).any()
+
+
+def test_yes_is_no_quantity():
+    with pytest.raises(InputError, match="row 0: 'yes'"):
+        TableEncoder().fit(FRAME).transform(FRAME.assign(**{"Body mass": "yes"}))
+
+
+def test_polars_keeps_marks_as_text_where_pandas_sees_missing_cells():
+    text = b"ward,Body mass\nb,1\na,2\na,NA\nb,9\nz,4\nNA,2\n"
+    assert TableEncoder().fit(FRAME).transform(pl.read_csv(text)).tolist() == MATRIX

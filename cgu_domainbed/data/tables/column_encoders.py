@@ -1,6 +1,5 @@
 """How one column of numbers or of categories becomes features."""
 
-import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -10,8 +9,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.preprocessing import OneHotEncoder
 
 from cgu_domainbed.data.tables import locate
+from cgu_domainbed.data.tables.marks import MISSING_NUMBER, MISSING_TEXT
+from cgu_domainbed.data.tables.spellings import loosely as loosely
+from cgu_domainbed.data.tables.spellings import respelt, truth
 from cgu_domainbed.errors import InputError
 
 MAX_CATEGORIES = 100
@@ -27,19 +30,23 @@ class NumberColumn:
     flags_missing: bool
     needs_float64: bool = False
     """It varies so little about its level, as a timestamp does, that float32 would blur it."""
+    is_flag: bool = False
+    """It held only 0 and 1, so no and yes can stand for them."""
 
     @classmethod
     def fit(cls, name: str, frame: pd.DataFrame) -> Self:
         values = _numbers(frame, name)
         median = float(np.nanmedian(values))
         is_narrow = 0 < LARGE_OFFSET * (np.nanmax(values) - np.nanmin(values)) < abs(median)
-        return cls(name, median, bool(np.isnan(values).any()), bool(is_narrow))
+        missing = np.isnan(values)
+        is_flag = (missing | (values == 0) | (values == 1)).all()
+        return cls(name, median, bool(missing.any()), bool(is_narrow), bool(is_flag))
 
     def features(self) -> list[str]:
         return [self.name, f"{self.name} is missing"][: 1 + self.flags_missing]
 
     def write(self, frame: pd.DataFrame, header: str, out: NDArray[np.float32]) -> None:
-        values = _numbers(frame, header)
+        values = _numbers(frame, header, self.is_flag)
         missing = np.isnan(values)
         out[:, 0] = np.where(missing, self.median, values)
         if self.flags_missing:
@@ -79,36 +86,37 @@ class CategoryColumn:
 
     def write(self, frame: pd.DataFrame, header: str, out: NDArray[np.float32]) -> None:
         codes, labels = _labels(frame[header])
-        loose = Counter(map(loosely, self.levels))
-        exact = {level: slot for slot, level in enumerate(self.levels)}
-        similar = {loosely(level): slot for level, slot in exact.items() if loose[loosely(level)] == 1}
-        other = len(self.levels) if self.pools_rare else -1
-        missing = out.shape[1] - 1 if self.flags_missing else -1
-        # The last slot is for code -1, a missing cell.
-        slots = [
-            exact.get(label, similar.get(loosely(label), other)) if label else missing
-            for label in [*labels, ""]
-        ]
-        columns = np.array(slots)[codes]
-        known = np.flatnonzero(columns >= 0)
-        out[known, columns[known]] = 1
-        if len(known) < len(columns):
-            example = [*labels, ""][codes[np.argmin(columns)]]
+        labels = respelt([*labels, ""], self.levels)  # The last is for code -1, a missing cell.
+        coder = OneHotEncoder(categories=[self.features()], handle_unknown="ignore", dtype=bool)
+        one_hot = coder.fit_transform(
+            np.array([[self._feature(label)] for label in labels], object)
+        ).toarray()
+        out[:] = one_hot[codes]
+        if (unseen := ~one_hot.any(axis=1)[codes]).any():
+            example = labels[codes[unseen.argmax()]]
             _warn(
                 f"Column {self.name!r} has a value unseen in training ({example or 'a missing cell'!r}). "
                 "It counts as none of the known categories."
             )
 
+    def _feature(self, label: str) -> str:
+        if label in self.levels:
+            return f"{self.name}={label}"
+        # polars keeps as text the marks that pandas reads as missing.
+        is_missing = not label or (self.flags_missing and (label == "NA" or label.lower() in MISSING_TEXT))
+        return f"{self.name} is missing" if is_missing else f"{self.name} is rare"
 
-def _numbers(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
+
+def _numbers(frame: pd.DataFrame, name: str, is_flag: bool = False) -> NDArray[np.float64]:
     column = frame[name]
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(np.float64, na_value=np.nan)
-        bad = np.zeros(len(values), bool)
     else:
-        values = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        bad = np.isnan(values) & column.notna().to_numpy() & (column.astype(str).str.strip() != "").to_numpy()
-    if (bad := bad | (np.abs(values) > np.finfo(np.float32).max)).any():
+        values = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(np.float64, True, np.nan)
+        words = np.isnan(values) & column.notna().to_numpy()
+        codes, distinct = pd.factorize(column[words].astype(str))
+        values[words] = np.array([_word_as_number(word.strip(), is_flag) for word in distinct])[codes]
+    if (bad := np.abs(values) > np.finfo(np.float32).max).any():
         row = int(np.argmax(bad))
         raise InputError(
             f"{locate(frame, row)}: {str(column.iloc[row])!r} in column {name!r} is not a number that "
@@ -117,18 +125,19 @@ def _numbers(frame: pd.DataFrame, name: str) -> NDArray[np.float64]:
     return values
 
 
+def _word_as_number(word: str, is_flag: bool) -> float:
+    """NaN for a missing cell, and infinity for a word that is no number."""
+    if (bit := truth(word)) is not None and (is_flag or word.casefold() in ("true", "false")):
+        return bit
+    return np.nan if word.lower() in MISSING_NUMBER else np.inf
+
+
 def _labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
     """Each cell's position among the column's distinct values (-1 if missing), and those values as text."""
     codes, distinct = pd.factorize(column)
     # A column of integers turns into floats as soon as one cell is missing.
     plain = (int(value) if isinstance(value, float) and value.is_integer() else value for value in distinct)
     return codes, [unicodedata.normalize("NFC", str(value).strip()) for value in plain]
-
-
-def loosely(label: str) -> str:
-    """What survives a trip through a spreadsheet, which turns true into TRUE, and 07 or 7.0 into 7."""
-    whole = re.fullmatch(r"0*(\d+)(?:[.,]0*)?", label)
-    return whole[1] if whole else label.casefold()
 
 
 def _warn(message: str) -> None:

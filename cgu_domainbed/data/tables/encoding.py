@@ -15,6 +15,7 @@ from cgu_domainbed.data.tables.column_encoders import CategoryColumn, NumberColu
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.data.tables.screening import reason_to_leave_out
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.frames import as_pandas
 
 FORMAT_VERSION = 1
 MAX_FEATURES = 10_000
@@ -24,12 +25,12 @@ MAX_CELLS = 1_000_000_000
 class TableEncoder:
     """Encodes numbers as they are and categories one-hot. Columns are matched by name, in any order.
 
-    Columns named in `categorical` are one-hot whatever they hold. `left_out` gives the reason for each
-    column that cannot be a feature, such as an ID or free text.
+    A frame may be pandas's, polars's or pyarrow's. Columns named in `categorical` are one-hot whatever they
+    hold. `left_out` gives the reason for each column that cannot be a feature, such as an ID or free text.
     """
 
     def __init__(self, categorical: Collection[str] = ()) -> None:
-        self.categorical = list(categorical)
+        self.categorical = [categorical] if isinstance(categorical, str) else list(map(str, categorical))
         self.left_out: dict[str, str] = {}
         self._columns: list[NumberColumn | CategoryColumn] = []
 
@@ -57,7 +58,14 @@ class TableEncoder:
             column.name: list(column.levels) for column in self._columns if isinstance(column, CategoryColumn)
         }
 
-    def fit(self, frame: pd.DataFrame) -> Self:
+    @property
+    def flags(self) -> list[str]:
+        """The columns of numbers that held only 0 and 1."""
+        return [
+            column.name for column in self._columns if isinstance(column, NumberColumn) and column.is_flag
+        ]
+
+    def fit(self, frame: Any) -> Self:
         frame = _named_by_strings(frame)
         if frame.empty:
             raise InputError("The table has no rows, or no columns to use as features.")
@@ -91,7 +99,7 @@ class TableEncoder:
         self._columns, self.left_out = columns, left_out
         return self
 
-    def transform(self, frame: pd.DataFrame) -> NDArray[Any]:
+    def transform(self, frame: Any) -> NDArray[Any]:
         """The matrix (rows, features), in float32 unless a column needs more. Other columns are ignored."""
         if not self._columns:
             raise InputError("The encoder is not fitted. Call fit first.")
@@ -148,7 +156,8 @@ class TableEncoder:
         return encoder
 
 
-def _named_by_strings(frame: pd.DataFrame) -> pd.DataFrame:
+def _named_by_strings(frame: Any) -> pd.DataFrame:
+    frame = as_pandas(frame)
     names = [str(name) for name in frame.columns]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The table has more than one column named {repeated[0]!r}. Rename one.")
