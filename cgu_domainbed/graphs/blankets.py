@@ -1,12 +1,15 @@
 """Markov blankets of the targets in sampled graphs."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from .problem import Columns, check_roles
+from .arguments import Column, Columns, Names, check_roles, edge_mask
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,24 @@ class Roles:
     """Children of both a target and the domain."""
 
 
-def blanket_roles(dags: ArrayLike, targets: Columns, domain: int | None = None) -> Roles:
-    """The Markov blanket of the set `targets` in each of the graphs (n_samples, d, d)."""
+def blanket_roles(
+    dags: Any, targets: Columns, domain: Column | None = None, columns: Iterable[Hashable] | None = None
+) -> Roles:
+    """The Markov blanket of the set `targets` in each of the graphs (n_samples, d, d).
+
+    With the data's `columns`, the targets and the domain may be named. So they may if the graphs are a list
+    of labelled frames, whose nodes are then in the order of the first one's columns.
+    """
+    names: Names | None = None if columns is None else list(columns)
+    if isinstance(dags, list | tuple) and dags and isinstance(dags[0], pd.DataFrame):
+        names = names or list(dags[0].columns)
+        dags = [edge_mask(dag.astype(bool), names, "dags") for dag in dags]
     edges = np.asarray(dags, dtype=bool)
     if edges.ndim != 3 or edges.shape[1] != edges.shape[2]:
         raise InputError(f"dags must have shape (n_samples, d, d), not {edges.shape}.")
-    target_columns, domain = check_roles(targets, domain, edges.shape[1])
+    if names and len(names) != edges.shape[1]:
+        raise InputError(f"columns has {len(names)} names, but the graphs have {edges.shape[1]} nodes.")
+    target_columns, domain = check_roles(targets, domain, names or range(edges.shape[1]))
     if not target_columns:
         raise InputError("targets is empty. List the columns whose blanket you want.")
     ys, us = list(target_columns), [] if domain is None else [domain]

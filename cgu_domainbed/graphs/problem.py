@@ -1,15 +1,16 @@
 """The one place where data and constraints are checked."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
 
 from ..errors import InputError
+from ..frames import as_pandas
+from .arguments import Column, Columns, Names, check_columns, check_count, check_roles, edge_mask
 
-Columns = Sequence[int] | np.ndarray
+FEW_CATEGORIES = 20  # Text with no more values is never taken for an ID.
 DEFAULT_MIXED_PARENT_LIMIT = 8
 
 
@@ -22,7 +23,11 @@ class Problem:
     levels: np.ndarray
     """(d,): the number of categories, or 0 for a continuous column."""
     allowed: np.ndarray
-    """(d, d) bool: whether i → j may appear."""
+    """(d, d) bool: whether a sampler may add or remove i → j."""
+    required: np.ndarray
+    """(d, d) bool: the edges that every graph has. None of them is among `allowed`."""
+    precedes: np.ndarray
+    """(d, d) bool: whether i is j, or required edges lead from i to j."""
     parent_limit: np.ndarray
     """(d,): the most continuous parents that each node may have."""
     targets: tuple[int, ...]
@@ -38,18 +43,24 @@ class Problem:
 
 
 def make_problem(
-    data: ArrayLike,
+    data: Any,
     discrete: Columns = (),
     targets: Columns = (),
-    domain: int | None = None,
-    forbidden: ArrayLike | None = None,
+    domain: Column | None = None,
+    forbidden: Any = None,
     max_parents: int | None = None,
+    required: Any = None,
 ) -> Problem:
     """Check the arguments of `sample_dags`, and fold Assumption 1 into the allowed edges."""
-    values = _table(data)
-    d = values.shape[1]
-    target_columns, domain = check_roles(targets, domain, d)
-    categorical = set(check_columns(discrete, d, "discrete")) | ({domain} if domain is not None else set())
+    data = as_pandas(data)
+    values = None if isinstance(data, pd.DataFrame) else _table(data)
+    names: Names = list(data.columns) if values is None else range(values.shape[1])
+    d = len(names)
+    target_columns, domain = check_roles(targets, domain, names)
+    categorical = set(check_columns(discrete, names, "discrete")) | ({domain} - {None})
+    if values is None:
+        coded, text = _coded(data, categorical)
+        values, categorical = _table(coded, names), categorical | text
     if len(target_columns) > 1 and categorical & set(target_columns):
         raise InputError("targets must be one discrete column, or continuous columns only.")
 
@@ -58,70 +69,95 @@ def make_problem(
     levels = np.zeros(d, np.int64)
     for column in range(d):
         if column in categorical:
-            values[:, column], levels[column] = _codes(values[:, column], column)
+            values[:, column], levels[column] = _codes(values[:, column], names[column])
         else:
             values[:, column] = _standardised(values[:, column]) if varies[column] else 0
 
-    allowed = np.outer(varies, varies) & ~np.eye(d, dtype=bool) & ~_forbidden_mask(forbidden, d)
+    allowed = np.outer(varies, varies) & ~np.eye(d, dtype=bool) & ~edge_mask(forbidden, names, "forbidden")
     if domain is not None:
         allowed[:, domain] = False
         allowed[domain, list(target_columns)] = False
 
-    if max_parents is None:
-        max_parents = DEFAULT_MIXED_PARENT_LIMIT if categorical else d
-    parent_limit = np.full(d, min(check_count(max_parents, "max_parents", least=0), d), np.int64)
+    fixed = edge_mask(required, names, "required")
+    precedes = _precedence(fixed, allowed, names)
+
+    default = DEFAULT_MIXED_PARENT_LIMIT if categorical else d
+    limit = default if max_parents is None else check_count(max_parents, "max_parents", least=0)
+    parent_limit = np.full(d, min(limit, d), np.int64)
     parent_limit[list(target_columns)] = d
-    return Problem(values, levels, allowed, parent_limit, target_columns, domain)
+    needed = fixed[levels == 0].sum(axis=0)
+    for node in np.flatnonzero(needed > parent_limit).tolist():
+        raise InputError(
+            f"required gives {names[node]!r} {needed[node]} continuous parents, and max_parents is {limit}. "
+            "Raise it."
+        )
+    free = allowed & ~fixed & ~precedes.T
+    return Problem(values, levels, free, fixed, precedes, parent_limit, target_columns, domain)
 
 
-def check_count(value: object, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
+def _precedence(required: np.ndarray, allowed: np.ndarray, names: Names) -> np.ndarray:
+    precedes = np.eye(len(names), dtype=bool)
+    for i, j in np.argwhere(required):
+        edge = f"The required edge {names[i]!r} → {names[j]!r}"
+        if precedes[j, i]:
+            raise InputError(f"{edge} closes a cycle. Take out one of the cycle's edges.")
+        if not allowed[i, j]:
+            raise InputError(
+                f"{edge} cannot be drawn: it is forbidden, touches a constant column, enters the domain, "
+                "or leads from the domain to a target."
+            )
+        precedes[precedes[:, i]] |= precedes[j]
+    return precedes
 
 
-def check_columns(columns: Columns | int, d: int, name: str) -> tuple[int, ...]:
-    """Column numbers without repeats; negative ones count from the end."""
-    listed = list(columns) if isinstance(columns, Iterable) else [columns]
-    for column in listed:
-        if isinstance(column, bool) or not isinstance(column, Integral) or not -d <= int(column) < d:
-            raise InputError(f"{name} holds {column!r}. Give column numbers from 0 to {d - 1}.")
-    return tuple(dict.fromkeys(int(column) % d for column in listed))
+def _coded(frame: pd.DataFrame, listed: set[Any]) -> tuple[np.ndarray, set[int]]:
+    """The frame with codes in place of its text, and the positions of the text columns."""
+    values, text = np.zeros(frame.shape), set()
+    for position, (name, column) in enumerate(frame.items()):
+        cells = column if column.dtype.kind in "biuf" else column.astype(object)
+        numbers = pd.to_numeric(cells, errors="coerce")
+        if np.iscomplexobj(numbers):
+            raise InputError(f"Column {name!r} holds complex numbers. Give real ones.")
+        words = cells[numbers.isna() & cells.notna()]
+        if words.empty:
+            values[:, position] = numbers.to_numpy(np.float64, na_value=np.nan)
+            continue
+        codes, categories = pd.factorize(cells.map(str, na_action="ignore"), sort=True)
+        is_stray = len(words) < numbers.count()
+        if position not in listed and (is_stray or len(categories) > max(FEW_CATEGORIES, len(frame) / 2)):
+            raise InputError(
+                f"Column {name!r} holds {words.iloc[0]!r} among {'numbers' if is_stray else 'IDs or dates'}. "
+                "Mend or drop the column, or list it in `discrete`."
+            )
+        values[:, position] = np.where(codes < 0, np.nan, codes)
+        text.add(position)
+    return values, text
 
 
-def check_roles(targets: Columns, domain: int | None, d: int) -> tuple[tuple[int, ...], int | None]:
-    target_columns = check_columns(targets, d, "targets")
-    if domain is not None:
-        (domain,) = check_columns([domain], d, "domain")
-    if domain in target_columns:
-        raise InputError(f"Column {domain} is both a target and the domain. Give each its own column.")
-    return target_columns, domain
-
-
-def _table(data: ArrayLike) -> np.ndarray:
+def _table(data: Any, names: Names = ()) -> np.ndarray:
     try:
         if np.iscomplexobj(data):
             raise TypeError("it holds complex numbers")
         values = np.ma.filled(np.ma.array(data, dtype=np.float64, copy=True), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"data is not a table of real numbers ({error}). Code categories as integers, "
-            "and list their columns in `discrete`."
+            f"data is not a table of real numbers ({error}). Code categories as integers and list their "
+            "columns in `discrete`, or pass a data frame."
         ) from error
     if values.ndim != 2 or values.shape[0] < 2 or values.shape[1] < 1:
         raise InputError(f"data must be (rows, columns) with at least 2 rows, not of shape {values.shape}.")
     if not (finite := np.isfinite(values)).all():
-        row, column = np.argwhere(~finite)[0]
+        row, column = np.argwhere(~finite)[0].tolist()
         raise InputError(
-            f"data has {(~finite).sum()} NaN or infinite values, the first in row {row}, column {column}. "
-            "Drop those rows or impute them."
+            f"data has {(~finite).sum()} NaN or infinite values, the first in row {row}, column "
+            f"{names[column] if names else column!r}. Drop those rows or impute them."
         )
     return np.asfortranarray(values)
 
 
-def _codes(column: np.ndarray, number: int) -> tuple[np.ndarray, int]:
+def _codes(column: np.ndarray, name: object) -> tuple[np.ndarray, int]:
     if (column != column.round()).any():
-        raise InputError(f"Column {number} is marked discrete but holds fractions. Give it integer codes.")
+        raise InputError(f"Column {name!r} is marked discrete but holds fractions. Give it integer codes.")
     categories, codes = np.unique(column, return_inverse=True)
     return codes, len(categories)
 
@@ -129,25 +165,3 @@ def _codes(column: np.ndarray, number: int) -> tuple[np.ndarray, int]:
 def _standardised(column: np.ndarray) -> np.ndarray:
     scaled = column / np.abs(column).max()  # so that squares neither overflow nor vanish
     return (scaled - scaled.mean()) / scaled.std()
-
-
-def _forbidden_mask(forbidden: ArrayLike | None, d: int) -> np.ndarray:
-    mask = np.zeros((d, d), bool)
-    if forbidden is None:
-        return mask
-    wanted = f"forbidden must be a ({d}, {d}) mask of 0 and 1, or a list of (i, j) pairs"
-    try:
-        given = np.asarray(list(forbidden) if isinstance(forbidden, set | frozenset) else forbidden)
-    except ValueError as error:
-        raise InputError(f"{wanted}.") from error
-    if given.size == 0:
-        return mask
-    # With two nodes both readings fit a 2 x 2 table; there, a Python list of integers means pairs.
-    two_pairs = d == 2 and given.dtype.kind == "i" and not isinstance(forbidden, np.ndarray)
-    if given.shape == (d, d) and not two_pairs and np.isin(given, (0, 1)).all():
-        return given.astype(bool)
-    if given.ndim != 2 or given.shape[1] != 2:
-        raise InputError(f"{wanted}, not this table of shape {given.shape}.")
-    check_columns(given.ravel().tolist(), d, "forbidden")
-    mask[given[:, 0], given[:, 1]] = True
-    return mask

@@ -8,40 +8,44 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..errors import InputError, suggest
+from .arguments import Column, Columns, check_count
 from .posterior import ConvergenceWarning, Draws, Posterior
-from .problem import Columns, check_count, make_problem
+from .problem import Problem, make_problem
 
 # Each is a module of `samplers` with a function `sample`, imported on demand: some need torch.
 SAMPLERS = ("exact", "mc3", "dag_gflownet", "dibs", "bcd_nets", "bayesdag")
 
 
 def sample_dags(
-    data: ArrayLike,
+    data: Any,
     method: str = "mc3",
     n_samples: int = 1000,
     seed: int = 0,
     *,
     discrete: Columns = (),
     targets: Columns = (),
-    domain: int | None = None,
-    forbidden: ArrayLike | None = None,
+    domain: Column | None = None,
+    forbidden: Any = None,
+    required: Any = None,
     device: Any = "cpu",
     **options: Any,
 ) -> np.ndarray:
     """Draw DAGs over the columns of `data` from their posterior under a uniform prior.
 
     Args:
-        data: (n, d) numbers. Continuous columns are standardised.
+        data: (n, d) numbers, or a pandas, polars or pyarrow frame. The other arguments may then name its
+            columns, and those of text are discrete. Continuous columns are standardised.
         method: One of `SAMPLERS`.
         n_samples: How many graphs to return.
         seed: The same seed gives the same graphs.
         discrete: Columns that hold integer category codes.
         targets: Y's columns: one discrete column, or any number of continuous ones.
         domain: U's column, always discrete. Turns on Assumption 1: U is a root, and no target's parent.
-        forbidden: Edges to rule out, as a (d, d) mask or a list of (i, j) pairs.
+        forbidden: Edges to rule out, as a (d, d) mask or a list of (i, j) pairs. A mask that is a frame is
+            matched by its labels.
+        required: Edges that every graph must have, in the same forms.
         device: Where the torch samplers run.
         **options: `effort` scales the iterations; `max_parents` limits the continuous parents of every
             node but the targets. See docs/samplers.md for each sampler's own.
@@ -52,43 +56,40 @@ def sample_dags(
     Warns:
         ConvergenceWarning: The sampler's diagnostics say that it has not converged.
     """
-    return _infer(data, method, n_samples, seed, discrete, targets, domain, forbidden, device, options).dags
+    problem = make_problem(
+        data, discrete, targets, domain, forbidden, options.pop("max_parents", None), required
+    )
+    return _infer(problem, method, n_samples, seed, device, options).dags
 
 
 def infer_posterior(
-    data: ArrayLike,
+    data: Any,
     method: str = "mc3",
     n_samples: int = 1000,
     seed: int = 0,
     *,
     discrete: Columns = (),
     targets: Columns = (),
-    domain: int | None = None,
-    forbidden: ArrayLike | None = None,
+    domain: Column | None = None,
+    forbidden: Any = None,
+    required: Any = None,
     device: Any = "cpu",
     **options: Any,
 ) -> Posterior:
     """As `sample_dags`, with the sampler's diagnostics beside the graphs."""
-    return _infer(data, method, n_samples, seed, discrete, targets, domain, forbidden, device, options)
+    problem = make_problem(
+        data, discrete, targets, domain, forbidden, options.pop("max_parents", None), required
+    )
+    return _infer(problem, method, n_samples, seed, device, options)
 
 
 def _infer(
-    data: ArrayLike,
-    method: str,
-    n_samples: int,
-    seed: int,
-    discrete: Columns,
-    targets: Columns,
-    domain: int | None,
-    forbidden: ArrayLike | None,
-    device: Any,
-    options: dict[str, Any],
+    problem: Problem, method: str, n_samples: int, seed: int, device: Any, options: dict[str, Any]
 ) -> Posterior:
     if method not in SAMPLERS:
         raise InputError(f"Unknown graph sampler {method!r}. {suggest(str(method), SAMPLERS)}")
     n_samples = check_count(n_samples, "n_samples")
     rng = np.random.default_rng(check_count(seed, "seed", least=0))
-    problem = make_problem(data, discrete, targets, domain, forbidden, options.pop("max_parents", None))
 
     sample = import_module(f".samplers.{method}", __package__).sample
     parameters = inspect.signature(sample).parameters
@@ -98,7 +99,7 @@ def _infer(
     if problem.allowed.any():
         draws = sample(problem, n_samples, rng, **options)
     else:
-        draws = Draws(np.zeros((n_samples, *problem.allowed.shape)), {})
+        draws = Draws(np.tile(problem.required, (n_samples, 1, 1)), {})
 
     if draws.complaint:
         message = f"{method} has not converged: {draws.complaint}"

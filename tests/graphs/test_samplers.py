@@ -16,6 +16,7 @@ CASES = {
     "limited": {"max_parents": 1},
     "forbidden": {"forbidden": [(0, 1), (2, 0), (3, 1)]},
     "mixed": {"discrete": [2], "targets": [2], "domain": 3},
+    "required": {"required": [(2, 0), (0, 3)], "max_parents": 2},
 }
 
 
@@ -37,6 +38,8 @@ def enumerated(dags, case):
     banned = [(0, 3), (1, 3), (2, 3), (3, 2)] if case == "mixed" else options.get("forbidden", [])
     for i, j in banned:
         scores[dags[:, i, j]] = -np.inf
+    for i, j in options.get("required", []):
+        scores[~dags[:, i, j]] = -np.inf
     scores[dags.sum(axis=1).max(axis=1) > options.get("max_parents", 3)] = -np.inf
     return scores
 
@@ -65,7 +68,7 @@ def test_exact_evidence(four_node_dags):
     assert evidence == pytest.approx(logsumexp(enumerated(four_node_dags, "plain")))
 
 
-@pytest.mark.parametrize(("case", "proposals"), [("plain", 1), ("mixed", 4)])
+@pytest.mark.parametrize(("case", "proposals"), [("plain", 1), ("mixed", 4), ("required", 1)])
 def test_gflownet_matches_enumeration(four_node_dags, case, proposals):
     truth = np.tensordot(softmax(enumerated(four_node_dags, case)), four_node_dags, 1)
     options = CASES[case] | {"effort": 0.4, "proposals": proposals}
@@ -114,6 +117,17 @@ def test_constraints_and_seed_hold_however_short_the_run(shortcut_table, method)
         np.testing.assert_array_equal(sample_dags(data, method, 33, seed=5, **arguments), dags)
     assert (sample_dags(data, method, 33, seed=6, **arguments) != dags).any()
     assert torch.equal(torch.get_rng_state(), torch_state)
+
+
+@pytest.mark.parametrize("method", SAMPLERS)
+def test_required_edges_are_there_and_explain_what_they_can(method):
+    """The truth is 0 → 1 → 2. Given the first edge, only 1 → 2 keeps 0 and 2 apart. 3 is noise."""
+    data = np.random.default_rng(0).normal(size=(500, 4))
+    data[:, :3] = data[:, :3].cumsum(axis=1)
+    dags = sample_dags(data, method, 40, required=[(0, 1), (3, 0)], max_parents=1, effort=0.1)
+    assert dags[:, [0, 3], [1, 0]].all() and dags.sum(axis=1).max() == 1
+    assert all(nx.is_directed_acyclic_graph(nx.DiGraph(dag)) for dag in dags)
+    assert dags[:, 1, 2].mean() > (0.9 if method in ("exact", "mc3", "dag_gflownet") else 0.1)
 
 
 @pytest.mark.parametrize("method", SAMPLERS)

@@ -14,7 +14,7 @@ from ..diagnostics import still_improving
 from ..posterior import Draws
 from ..problem import Problem
 from .design import Design
-from .orders import precedence, sinkhorn
+from .orders import sinkhorn
 from .torch_tools import Backend, scaled, strongest_dag, to_numpy, with_gradients
 
 STEP_SIZE = 0.01
@@ -97,9 +97,9 @@ class _Model:
         ranks = self.potentials.argsort(dim=1).argsort(dim=1)
         ordered = spread.detach().sort(dim=1).values
         logits = spread[:, :, None] * self.places - ordered.cumsum(dim=1)[:, None, :]
-        order = precedence(sinkhorn(logits), ranks)
+        order = self.design.order(sinkhorn(logits), ranks)
         soft = (self.mask_logits + self.backend.uniform(*order.shape).logit(1e-7)).sigmoid()
-        return order * ((soft > 0.5) + (soft - soft.detach())) * self.design.allowed
+        return order * ((soft > 0.5) + (soft - soft.detach())) + self.design.required
 
     def log_joint(self, rows: torch.Tensor) -> torch.Tensor:
         """A minibatch estimate for each chain, plus the mask's entropy, up to a constant."""

@@ -14,7 +14,7 @@ from ..diagnostics import still_improving
 from ..posterior import Draws
 from ..problem import Problem
 from .design import Design
-from .orders import best_places, precedence, sinkhorn
+from .orders import best_places, sinkhorn
 from .torch_tools import Backend, scaled, strongest_dag, to_numpy, with_gradients
 
 LEARNING_RATE = 0.03
@@ -71,7 +71,7 @@ class _Model:
     def draw(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """For each restart: weights, the 0/1 gates that an order puts on them, and the noise variances."""
         noisy = self.logits - GUMBEL_SCALE * (-self.backend.uniform(*self.logits.shape).log()).log()
-        edges = precedence(sinkhorn(noisy), best_places(noisy)) * self.design.allowed
+        edges = self.design.order(sinkhorn(noisy), best_places(noisy)) + self.design.required
         gates = self.design.gates(edges)[..., self.design.output_nodes]
         weights = self.mean + self.log_spread.exp() * self.backend.normal(*self.mean.shape)
         residual = self.identity - weights * gates

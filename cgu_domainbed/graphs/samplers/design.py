@@ -11,6 +11,7 @@ import torch
 from ..problem import Problem
 from ..scores.model import shifting_columns
 from ..scores.statistics import Cells
+from .orders import precedence
 from .torch_tools import Backend
 
 
@@ -34,10 +35,18 @@ class Design:
         """(2, inputs): the two nodes that an input is made of, or its one node twice."""
         self.output_nodes = self.owners[0, : self.n_outputs]
         self.allowed = backend.tensor(problem.allowed)
+        self.required = backend.tensor(problem.required)
+        self._precedes = backend.tensor(problem.precedes, torch.long)
         self._shifting = backend.tensor(shifting_columns(problem, Cells(problem)))
         self._intercepts = backend.tensor(np.zeros((d, d)))
         if domain is not None:
             self._intercepts[domain, list(problem.targets)] = 1
+
+    def order(self, soft: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+        """The allowed edges that follow an order, once each node has moved behind its required ancestors."""
+        latest = (places[..., :, None] * self._precedes).amax(dim=-2)
+        base = len(self.allowed) + 1  # Ties go by the number of ancestors, and then by the old place.
+        return precedence(soft, (latest * base + self._precedes.sum(dim=0)) * base + places) * self.allowed
 
     def gates(self, edges: torch.Tensor) -> torch.Tensor:
         """(..., inputs, d): which inputs each node may use, given differentiable edges (..., d, d).

@@ -34,15 +34,16 @@ def sample(
     acyclicity_graphs: int = 4,
 ) -> Draws:
     backend, score, d = Backend(device, rng), make_score(problem), problem.n_nodes
-    allowed = backend.tensor(problem.allowed)
+    allowed, required = backend.tensor(problem.allowed), backend.tensor(problem.required)
     z = backend.normal(particles, 2, d, d) / d**0.5
     mean_square = torch.zeros_like(z)
     for step in range(1, scaled(steps, effort) + 1):
         alpha, beta = ALPHA_RATE * step, BETA_RATE * step
         u, v = z.unbind(1)
         logits = (alpha * u @ v.mT).clamp_(-20, 20)
-        fit = _likelihood_gradient(score, logits.sigmoid() * allowed, graphs, backend)
-        pull = alpha * (fit - beta * _acyclicity_gradient(logits, allowed, acyclicity_graphs, backend))
+        fit = _likelihood_gradient(score, logits.sigmoid() * allowed + required, graphs, backend)
+        cycles = _acyclicity_gradient(logits, allowed, required, acyclicity_graphs, backend)
+        pull = alpha * (fit - beta * cycles)
         gradient = torch.stack([pull @ v, pull.mT @ u], dim=1) - d * z  # the prior on z is N(0, 1/d)
         direction = _stein_direction(z, gradient)
         mean_square.lerp_(direction.square(), 0.1)  # RMSProp
@@ -50,7 +51,7 @@ def sample(
 
     strengths = to_numpy(z[:, 0] @ z[:, 1].mT * allowed)
     dags = np.stack([strongest_dag(problem, strength) for strength in strengths])
-    dropped = 1 - max(1, dags.sum()) / max(1, (strengths > 0).sum())
+    dropped = 1 - max(1, (dags & problem.allowed).sum()) / max(1, (strengths > 0).sum())
     complaint = None
     if dropped > 0.1:
         complaint = f"{dropped:.0%} of its edges closed a cycle or passed `max_parents`. Raise `effort`."
@@ -82,11 +83,11 @@ def _score_once_each(score: Score, nodes: np.ndarray, parents: np.ndarray) -> np
 
 
 def _acyclicity_gradient(
-    logits: torch.Tensor, allowed: torch.Tensor, count: int, backend: Backend
+    logits: torch.Tensor, allowed: torch.Tensor, required: torch.Tensor, count: int, backend: Backend
 ) -> torch.Tensor:
     """∇ E[tr (I + G/d)^d] with respect to the logits, through Gumbel-softmax graphs."""
     d = len(allowed)
-    soft = (logits + backend.uniform(count, *logits.shape).logit_(1e-7)).sigmoid_() * allowed
+    soft = (logits + backend.uniform(count, *logits.shape).logit_(1e-7)).sigmoid_() * allowed + required
     walks = torch.linalg.matrix_power(backend.tensor(np.eye(d)) + soft / d, d - 1)
     return (walks.mT * soft * (1 - soft)).mean(dim=0)
 

@@ -92,7 +92,9 @@ class _Layerings:
 def _local_scores(problem: Problem, sets: np.ndarray) -> np.ndarray:
     """[node, parent set], with -inf where the constraints rule the family out."""
     within_limit = sets[:, problem.levels == 0].sum(axis=1) <= problem.parent_limit[:, None]
-    legal = within_limit & ~(~problem.allowed.T @ sets.T)
+    legal = (
+        within_limit & ~(~(problem.allowed | problem.required).T @ sets.T) & ~(problem.required.T @ ~sets.T)
+    )
     nodes, masks = np.nonzero(legal)
     local = np.full(legal.shape, -np.inf)
     local[legal] = score_families(make_score(problem), nodes, sets[masks])[0]

@@ -95,9 +95,9 @@ class Ladder:
             families=np.zeros((4, d), bool),
             gains=np.zeros((4, d)),
         )
-        empty = np.zeros((d, d), bool)
+        start = problem.required.T
         self.chains = [
-            Chain(empty.copy(), *score_families(score, np.arange(d), empty, ALL_NEIGHBOURS))
+            Chain(start.copy(), *score_families(score, np.arange(d), start, ALL_NEIGHBOURS))
             for _ in range(temperatures)
         ]
         # Scores fluctuate more in larger graphs, so there the rungs must be closer for swaps to succeed.

@@ -25,7 +25,7 @@ class Chain(NamedTuple):
 class Rules(NamedTuple):
     """The constraints, and scratch space."""
 
-    allowed: np.ndarray  # [child, parent]
+    allowed: np.ndarray  # [child, parent]: the edges that may change. The others stay as they are.
     parent_limit: np.ndarray
     reached: np.ndarray
     stack: np.ndarray
@@ -70,7 +70,7 @@ def _toggle_parents(
     room = _room(score, rules, node, parents)
     for i in range(len(parents)):
         takes_room = not score.bits[i]
-        if not parents[i] and (rules.reached[i] or not rules.allowed[node, i] or (takes_room and not room)):
+        if not rules.allowed[node, i] or (not parents[i] and (rules.reached[i] or (takes_room and not room))):
             continue
         step = -1 if parents[i] else 1
         log_odds = beta * chain.gains[node, i] - penalty * step
@@ -88,7 +88,7 @@ def _replace_parent(
     parents, gains = chain.parents[node], rules.gains[0]
     old, seen = -1, 0
     for i in range(len(parents)):
-        if parents[i] and not score.bits[i]:
+        if parents[i] and rules.allowed[node, i] and not score.bits[i]:
             seen += 1
             if rng.random() * seen < 1:
                 old = i
@@ -137,13 +137,14 @@ def _reverse_edge(
     for row in range(4):
         node = head if row % 2 else tail
         for i in range(d):
-            families[row, i] = (parents[tail, i] or parents[head, i]) and rules.allowed[node, i]
+            is_dealt = rules.allowed[tail, i] and rules.allowed[head, i]
+            families[row, i] = (parents[tail, i] or parents[head, i]) if is_dealt else parents[node, i]
         families[row, tail], families[row, head] = row == 3, row == 0
         local_score(score, node, families[row], REMOVALS, gains[row])
 
     log_ratio = 0.0
     for i in range(d):
-        if i == tail or not (families[2, i] and families[3, i]):
+        if not (families[2, i] and rules.allowed[tail, i] and rules.allowed[head, i]):
             continue
         for row in (2, 0):
             only_head = beta * gains[row, i] + penalty

@@ -46,9 +46,9 @@ def scaled(steps: int, effort: float) -> int:
 
 
 def strongest_dag(problem: Problem, strength: np.ndarray) -> np.ndarray:
-    """Take the edges of positive strength, strongest first, unless one would break a constraint."""
-    d = problem.n_nodes
-    dag, reaches, room = np.zeros((d, d), bool), np.eye(d, dtype=bool), problem.parent_limit.copy()
+    """Add to the required edges those of positive strength, strongest first, if no constraint breaks."""
+    dag, reaches = problem.required.copy(), problem.precedes.copy()
+    room = problem.parent_limit - dag[problem.levels == 0].sum(axis=0)
     edges = np.argwhere((strength > 0) & problem.allowed)
     for i, j in edges[np.argsort(-strength[edges[:, 0], edges[:, 1]], kind="stable")]:
         takes_room = not problem.levels[i]

@@ -21,17 +21,22 @@ class States(NamedTuple):
 
 
 class Environment:
-    """A batch of graphs that start empty. A transitive closure keeps each one acyclic."""
+    """A batch of graphs that start with the required edges, which `edges` leaves out.
+
+    A transitive closure keeps each one acyclic.
+    """
 
     def __init__(self, problem: Problem, score: Score, count: int) -> None:
         self.problem, self.score = problem, score
         d = problem.n_nodes
-        local, gains = score_families(score, np.arange(d), np.zeros((d, d), bool), ALL_NEIGHBOURS)
+        local, gains = score_families(score, np.arange(d), problem.required.T, ALL_NEIGHBOURS)
         self.edges = np.zeros((count, d, d), bool)
         self.local = np.tile(local, (count, 1))
         self.gains = np.tile(gains.T.astype(np.float32), (count, 1, 1))
-        self.gains[:, (problem.levels == 0)[:, None] & (problem.parent_limit == 0)] = -np.inf
-        self.ancestors = np.tile(np.eye(d, dtype=bool), (count, 1, 1))  # [i, j]: j leads to i
+        continuous = problem.levels == 0
+        full = problem.required[continuous].sum(axis=0) >= problem.parent_limit
+        self.gains[:, continuous[:, None] & full] = -np.inf
+        self.ancestors = np.tile(problem.precedes.T, (count, 1, 1))  # [i, j]: j leads to i
 
     def states(self, which: np.ndarray) -> States:
         edges = self.edges[which]
@@ -44,7 +49,8 @@ class Environment:
         tails, heads = np.divmod(actions, self.problem.n_nodes)
         self.edges[which, tails, heads] = True
         self.ancestors[which] |= self.ancestors[which, :, heads, None] & self.ancestors[which, None, tails]
-        parents, continuous = self.edges[which, :, heads], self.problem.levels == 0
+        parents = self.edges[which, :, heads] | self.problem.required.T[heads]
+        continuous = self.problem.levels == 0
         self.local[which, heads], gains = score_families(self.score, heads, parents, ALL_NEIGHBOURS)
         full = (parents & continuous).sum(axis=1) >= self.problem.parent_limit[heads]
         self.gains[which, :, heads] = np.where(full[:, None] & continuous, -np.inf, gains)

@@ -60,13 +60,13 @@ def sample(
 def _search(
     problem: Problem, score: Score, effort: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """Graphs (m, d²) around the best of a few annealed local searches, and their mean log reward."""
+    """The free edges (m, d²) of graphs near the best of a few local searches, and their mean log reward."""
     work = effort * work_per_ladder(problem, score)
     searches = [Ladder(problem, score, 1, rng) for _ in range(SEARCHES)]
     sweep_cost = np.mean([search.anneal(work) for search in searches])
     best = max(searches, key=lambda search: search.advance(0)[1])
     graphs, rewards = zip(*(best.advance(1) for _ in range(max(4, int(4 * work / sweep_cost)))), strict=True)
-    return np.reshape(graphs, (len(graphs), -1)), float(np.mean(rewards))
+    return (np.array(graphs) & problem.allowed).reshape(len(graphs), -1), float(np.mean(rewards))
 
 
 def _resample(log_weights: np.ndarray, n_samples: int, rng: np.random.Generator) -> np.ndarray:

@@ -75,7 +75,9 @@ class Walker:
             active, actions = active[actions != self.stop], actions[actions != self.stop]
             environment.add(active, actions)
         rewards, orderings = environment.local.sum(axis=1), gammaln(environment.edges.sum(axis=(1, 2)) + 1)
-        return Proposals(environment.edges, rewards, rewards - orderings - log_forward)
+        return Proposals(
+            environment.edges | self.problem.required, rewards, rewards - orderings - log_forward
+        )
 
     @torch.no_grad()
     def _probabilities(self, states: States) -> np.ndarray:
