@@ -1,3 +1,6 @@
+from itertools import product
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFile
@@ -72,3 +75,76 @@ def test_bad_layouts(tmp_path, names, message):
     touch(tmp_path / "photos", *names)
     with pytest.raises(InputError, match=message):
         scan_folders(tmp_path / "photos")
+
+
+def tree(root, pattern):
+    """One image in each folder of a pattern such as "a,b/cat,dog"."""
+    touch(
+        root,
+        *(Path(*names, "1.png") for names in product(*(level.split(",") for level in pattern.split("/")))),
+    )
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shape"),
+    [
+        ("a,b/train,val/cat,dog", r"<domain>/\*/<class>"),
+        ("a,b/Training,test_set/cat,dog", r"<domain>/\*/<class>"),
+        ("train,val/a,b/cat,dog", r"\*/<domain>/<class>"),
+        ("a,b/Bilder/cat,dog", r"<domain>/\*/<class>"),
+        ("train,test/a,b/rgb/cat,dog", r"\*/<domain>/\*/<class>"),
+    ],
+)
+def test_a_level_that_is_no_label_is_passed_over(tmp_path, pattern, shape):
+    tree(tmp_path, pattern)
+    with pytest.warns(UserWarning, match=f"as {shape}"):
+        found = scan_folders(tmp_path)
+    assert (found.domains, found.classes) == (["a", "b"], ["cat", "dog"])
+    # In the order of the paths, on which the caches of earlier releases rest.
+    assert found.paths == [
+        [path for path in sorted(tmp_path.rglob("*.png")) if name in path.parts] for name in "ab"
+    ]
+    for paths, labels in zip(found.paths, found.labels, strict=True):
+        assert [path.parent.name for path in paths] == [found.classes[label] for label in labels]
+
+
+def test_a_split_may_lack_a_class_or_its_labels(tmp_path):
+    tree(tmp_path, "a,b/train/cat,dog")
+    touch(tmp_path, "a/val/dog/1.png", "a/test/1.png", "b/labels/cat/1.txt")
+    with pytest.warns(UserWarning, match="merged"), pytest.warns(UserWarning, match="Skipped 2 file"):
+        assert [labels.tolist() for labels in scan_folders(tmp_path).labels] == [[0, 1, 1], [0, 1]]
+
+
+@pytest.mark.filterwarnings("ignore:The classes are 'cat', 'train'. Their subfolders 'day1', 'day2'")
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ["a,b/cat/tabby,siamese", "a,b/train/steam,diesel"],
+        ["a,b/cat", "a,b/train/steam,diesel"],
+        ["a,b/cat,train/day1,day2"],
+        ["a,b/cat,train/train,test"],
+        ["a,b/cat,train/images"],
+    ],
+)
+def test_class_folders_may_have_subfolders(tmp_path, patterns):
+    for pattern in patterns:
+        tree(tmp_path, pattern)
+    found = scan_folders(tmp_path)
+    assert (found.domains, found.classes) == (["a", "b"], ["cat", "train"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("a,b/lernen,prüfen/cat,dog", "'lernen', 'prüfen' all hold the folders 'cat', 'dog', so either"),
+        ("a,b/lernen,prüfen/0,1", "either could be the classes"),
+        ("a,b/fold1,fold2/grade1,grade2", "either could be the classes"),
+        ("2019,2020/a,b/cat,dog", "either could be the classes"),
+        ("study/a,b/train,val/cat,dog", "If the domains are in 'study', give that folder"),
+        ("a,b/train,val", "'train', 'val' are splits, with no class folders"),
+    ],
+)
+def test_a_level_that_may_or_may_not_be_the_classes_is_refused(tmp_path, pattern, message):
+    tree(tmp_path, pattern)
+    with pytest.raises(InputError, match=message):
+        scan_folders(tmp_path)
