@@ -1,23 +1,31 @@
 """A TOML file that gives a user's data a name. docs/own-data.md describes the format."""
 
-import tomllib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+from pydantic import Field, create_model
 
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
-from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.userdata.source import Source
+from cgu_domainbed.validation import Table, parse_toml
 
-FORMAT_VERSION = 1
-_LISTS = ("target", "categorical", "ignore", "causes", "shortcuts")
-_WHOLE_NUMBERS = ("format", "image_size", "header_line")
-_PATHS = ("data", "cache_dir", "backbone_weights")
-_SETTINGS = ("backbone", "backbone_weights")
-_SOURCE = [entry.name for entry in fields(Source) if entry.name != "format"]
-_TABLE_FORMAT = [entry.name for entry in fields(TableFormat)]
-_KEYS = ["format", "name", "unit", *_SOURCE, *_SETTINGS, *_TABLE_FORMAT]
+_SOURCE = {key: hint for key, hint in get_type_hints(Source).items() if key != "format"}
+_TABLE_FORMAT = get_type_hints(TableFormat)
+_SETTINGS = {"backbone": str, "backbone_weights": Path}
+_HINTS = {"format": int, "name": str, "unit": str} | _SOURCE | _SETTINGS | _TABLE_FORMAT
+_PLAIN = {key: get_args(hint)[0] if isinstance(hint, UnionType) else hint for key, hint in _HINTS.items()}
+_KEYS = {key: list if get_origin(hint) else hint for key, hint in _PLAIN.items()}
+_IN_TOML: dict[Any, Any] = {
+    list: (str | list[str], Field(None, description="a quoted name, or a list of them")),
+    int: (int, Field(None, description="a whole number")),
+    str: (str, Field(None, description="a quoted string")),
+    Path: (str, Field(None, description="a quoted path")),
+}
+_File = create_model("_File", __base__=Table, **{key: _IN_TOML[kind] for key, kind in _KEYS.items()})
 
 
 @dataclass(frozen=True)
@@ -33,18 +41,19 @@ def read_description(path: Path) -> Description:
     """Check the file, without opening the data. Its paths start at its own folder."""
     try:
         with open_text(path, detect_encoding(path)) as file:
-            return _description(tomllib.loads(file.read()), path)
-    except (tomllib.TOMLDecodeError, UnicodeError, InputError) as error:
+            return _description(_File.checked(parse_toml(file.read())).model_dump(exclude_unset=True), path)
+    except (UnicodeError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _description(table: dict[str, Any], path: Path) -> Description:
-    if table.get("format", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(f"format {table['format']!r} is not known to this release. Upgrade cgu-domainbed.")
-    given = {key: _checked(key, value) for key, value in table.items()}
+def _description(given: dict[str, Any], path: Path) -> Description:
     if "data" not in given:
         raise InputError('say where the table or the image folders are, as in data = "patients.csv".')
-    given |= {key: path.absolute().parent / Path(given[key]).expanduser() for key in _PATHS if key in given}
+    for key, value in given.items():
+        if _KEYS[key] is Path:
+            given[key] = path.absolute().parent / Path(value).expanduser()
+        elif _KEYS[key] is list and isinstance(value, str):
+            given[key] = [value]
     if not (name := given.get("name", path.stem)).isidentifier():
         raise InputError(
             f'{name!r} cannot name a dataset. Use letters, digits and _, as in name = "Clinics".'
@@ -56,18 +65,3 @@ def _description(table: dict[str, Any], path: Path) -> Description:
     source = Source(**some(_SOURCE), format=TableFormat(**some(_TABLE_FORMAT)))
     settings = {key: str(value) for key, value in some(_SETTINGS).items()}
     return Description(name, source, given.get("unit", ""), settings)
-
-
-def _checked(key: str, value: Any) -> Any:
-    if key not in _KEYS:
-        raise InputError(f"unknown key {key!r}. {suggest(key, _KEYS)}")
-    if key in _LISTS:
-        value = value if isinstance(value, list) else [value]
-        fits, wanted = all(isinstance(name, str) for name in value), "a quoted name, or a list of them"
-    elif key in _WHOLE_NUMBERS:
-        fits, wanted = type(value) is int, "a whole number"
-    else:
-        fits, wanted = isinstance(value, str), "a quoted string"
-    if not fits:
-        raise InputError(f"{key} must be {wanted}, not {value!r}.")
-    return value

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -70,6 +72,16 @@ def test_files_saved_on_windows(read, encoding):
 def test_mistakes_are_named(read, text, message):
     with pytest.raises(InputError, match=message):
         plan(read(BASE + text))
+
+
+def test_reading_a_file_and_counting_cores_leave_numpy_unimported(read, tmp_path):
+    """Forked jobs would inherit its threads."""
+    read(BASE)
+    code = """import pathlib, sys
+from cgu_domainbed.cli import sweep
+sweep.read_experiment(pathlib.Path("x.toml"))
+assert sweep.slots() and "numpy" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
 def test_pair_jobs_are_only_those_that_the_held_out_domain_needs(read):

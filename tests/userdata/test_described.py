@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
+from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.userdata.description import read_description
 from cgu_domainbed.userdata.standardising import standardised
@@ -106,6 +107,13 @@ def test_bad_descriptions(tmp_path, text, message):
     (tmp_path / "Mine.toml").write_text(text)
     with pytest.raises(InputError, match=rf"Mine\.toml: .*{message}"):
         read_description(tmp_path / "Mine.toml")
+
+
+def test_the_tables_format_takes_a_name_or_a_list(tmp_path):
+    (tmp_path / "Mine.toml").write_text('data = "a"\ncolumns = ["x", "y"]\nmissing = "-9"\nsheet = "2020"')
+    source = read_description(tmp_path / "Mine.toml").source
+    assert source.data == tmp_path / "a"
+    assert source.format == TableFormat(columns=("x", "y"), missing=("-9",), sheet="2020")
 
 
 def test_data_that_the_host_cannot_use(describe, patients, tmp_path):
