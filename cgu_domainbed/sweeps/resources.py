@@ -4,8 +4,7 @@ thread counts only once."""
 import os
 import shutil
 import subprocess
-from contextlib import suppress
-from pathlib import Path
+import sys
 
 from cgu_domainbed.errors import InputError
 
@@ -41,17 +40,11 @@ def thread_limits(threads: int) -> dict[str, str]:
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # In a process of its own, since joblib imports numpy.
+    cores = int(subprocess.check_output([sys.executable, "-Pc", "import joblib; print(joblib.cpu_count())"]))
     # Slurm need not pin a job to the cores that it gave it.
-    if (allotted := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdecimal():
-        cores = min(cores, int(allotted))
-    # A container's quota, under cgroup v2 or v1, can be far below the cores that it sees.
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", n).read_text() for n in names).split())
-            if quota > 0:
-                cores = min(cores, max(1, quota // period))
-    return cores
+    allotted = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return min(cores, int(allotted)) if allotted.isdecimal() else cores
 
 
 def visible_gpus() -> list[str]:

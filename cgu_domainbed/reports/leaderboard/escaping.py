@@ -1,61 +1,31 @@
 """Making any name safe in Markdown and in pdflatex."""
 
 import re
-import unicodedata
 
-_LATEX = {char: f"\\{char}" for char in "#$%&_{}"} | {
-    # Braces keep these from being read as options of the line break before them.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-    '"': r'\texttt{"}',
-    "±": r"$\pm$",
-    "†": r"$^\dagger$",
-    "‡": r"$^\ddagger$",
-    "²": "$^2$",
-    "³": "$^3$",
-    "°": r"$^\circ$",
-    "×": r"$\times$",
-    "−": "$-$",
-    "–": "--",
-    "—": "---",
-    "→": r"$\to$",
-    "≤": r"$\le$",
-    "≥": r"$\ge$",
-    "`": r"\`{}",
-    "ß": r"\ss{}",
-    "ø": r"\o{}",
-    "’": "'",
+from pylatexenc import latexencode
+
+# Half of pylatexenc's rules, as for Cyrillic and for an ogonek, need packages that a paper may not load.
+_NEEDS_NO_PACKAGE = re.compile("(?![«»ÐÞðþĄąĐđĘęĮįŉŊŋŲųΐ‑‚„])[ -\u017f\u0384-\u03ce\u2010-\u2030€™←-↓∞≈≠≤≥]")
+_RULES = {
+    code: text
+    for code, text in latexencode.get_builtin_uni2latex_dict().items()
+    if _NEEDS_NO_PACKAGE.match(chr(code))
 }
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon"
-_GREEK += " phi chi psi omega mu Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
-_LATEX |= {
-    c: f"$\\{name}$" for c, name in zip("αβγδεζηθικλμνξπρστυφχψωµΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True)
-}
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True))
+# Braces keep the first three from being read as options of the line break before them.
+_RULES |= str.maketrans({"[": "{[}", "]": "{]}", "*": "{*}", "|": "$|$", '"': r'\texttt{"}', "`": r"\`{}"})
+_RULES |= str.maketrans(
+    {"±": r"$\pm$", "−": "$-$", "\x7f": "(U+007F)", "†": r"$^\dagger$", "‡": r"$^\ddagger$"}
+)
+_ENCODER = latexencode.UnicodeToLatexEncoder(
+    conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _RULES)],
+    unknown_char_policy=lambda char: f"(U+{ord(char):04X})",
+    unknown_char_warning=False,
+)
 
 
 def latex(text: str) -> str:
-    text = unicodedata.normalize("NFC", " ".join(text.split()))
     # TeX would join two hyphens into a dash.
-    return "".join(_latex_char(char) + "{}" * text.startswith("--", at) for at, char in enumerate(text))
-
-
-def _latex_char(char: str) -> str:
-    if char in _LATEX:
-        return _LATEX[char]
-    if char.isascii() and char.isprintable():
-        return char
-    base, *marks = list(unicodedata.normalize("NFD", char))
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
-    return f"(U+{ord(char):04X})"
+    return re.sub("-(?=-)", "-{}", _ENCODER.unicode_to_latex(" ".join(text.split())))
 
 
 def markdown(text: str) -> str:
