@@ -4,7 +4,8 @@ thread counts only once."""
 import os
 import shutil
 import subprocess
-import sys
+from contextlib import suppress
+from pathlib import Path
 
 from cgu_domainbed.errors import InputError
 
@@ -40,11 +41,18 @@ def thread_limits(threads: int) -> dict[str, str]:
 
 
 def usable_cores() -> int:
-    # In a process of its own, since joblib imports numpy.
-    cores = int(subprocess.check_output([sys.executable, "-Pc", "import joblib; print(joblib.cpu_count())"]))
+    """Not `joblib.cpu_count`, as joblib imports numpy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # Slurm need not pin a job to the cores that it gave it.
-    allotted = os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return min(cores, int(allotted)) if allotted.isdecimal() else cores
+    if (allotted := os.environ.get("SLURM_CPUS_ON_NODE", "")).isdecimal():
+        cores = min(cores, int(allotted))
+    # A container's quota, under cgroup v2 or v1, can be far below the cores that it sees.
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", n).read_text() for n in names).split())
+            if quota > 0:
+                cores = min(cores, max(1, quota // period))
+    return cores
 
 
 def visible_gpus() -> list[str]:

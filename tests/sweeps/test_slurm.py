@@ -103,5 +103,6 @@ def test_a_job_asks_for_cores(cluster, interrupted, tmp_path, variables, expecte
 
 
 def test_an_unpinned_job_counts_only_the_cores_that_it_was_given(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96), raising=False)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
     assert resources.usable_cores() == 1
