@@ -104,7 +104,7 @@ def test_including_a_file_renames_no_folder(plan):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.txt": MINE}, "must list Python files"),
+        ({"a.txt": MINE}, "must be a list of Python files"),
         ({"a.py": HEAD + "class Mine(\n"}, r"a\.py, line 2: SyntaxError"),
         ({"a.py": HEAD + "import no_such_package"}, r"a\.py, line 2: ModuleNotFoundError"),
         (
