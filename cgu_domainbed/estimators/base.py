@@ -117,7 +117,9 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         for learned in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, learned)
-        encoder = TableEncoder(plain(self.categorical) or ())
+        known = [np.ravel(np.array(plain(names), dtype=object)) for names in (self.causes, self.shortcuts)]
+        vouched = [name for name in np.concatenate(known) if isinstance(name, str)]
+        encoder = TableEncoder(plain(self.categorical) or (), vouched=vouched)
         self.encoder_ = encoder.fit(X) if isinstance(X, pd.DataFrame) else None
         if encoder.categorical and not self.encoder_:
             raise InputError("`categorical` names columns, so X must be a DataFrame.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cgu_domainbed.data.photos.folders import list_images
+from cgu_domainbed.data.photos.levels import label_folders
 from cgu_domainbed.data.tables import Kind, TableFormat, find_column, read_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.data.tables.marks import blank_unknown_marks
@@ -120,7 +121,7 @@ def _labels_from_folders(
     paths: list[Path], root: Path, classes: np.ndarray | None
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Classes and domains, if the layout is domain/class/image or class/image."""
-    folders = [path.relative_to(root).parts[:-1] for path in paths]
+    folders = label_folders([path.relative_to(root).parts[:-1] for path in paths])
     known = [] if classes is None else classes.tolist()
     for depth in (1, 0):
         if all(len(parts) > depth for parts in folders):

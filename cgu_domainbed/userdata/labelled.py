@@ -1,7 +1,7 @@
 """Reading data to train on: inputs, targets and domains."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,8 @@ class Labelled:
     """The columns to learn from, unless the inputs are images."""
     paths: list[Path] | None = None
     recipe: ImageRecipe | None = None
+    counters: Sequence[str] = ()
+    """Columns that were left out because they number the rows of each domain."""
 
     @property
     def kind(self) -> str:
@@ -177,12 +179,12 @@ def _from_table(source: Source) -> Labelled:
     inputs = frame.drop(columns=labels)
     image = source.image_column or find_image_column(inputs.drop(columns=source.categorical, errors="ignore"))
     categorical = [name for name in source.categorical if name in inputs]
-    source = replace(
-        source, task=task, image_column=image, categorical=categorical, ignore=source.ignore + counters
-    )
+    source = replace(source, task=task, image_column=image, categorical=categorical)
     if not image:
         # Sorted, so that the file's order of columns does not change the model.
-        return Labelled(source, reason, y, domains, table=inputs[sorted(inputs, key=column_key)])
+        return Labelled(
+            source, reason, y, domains, table=inputs[sorted(inputs, key=column_key)], counters=counters
+        )
     paths = image_paths(inputs, image)
     if unused := [name for name in inputs if name != image]:
         warnings.warn(f"Only the images in {image!r} are inputs. Unused: {', '.join(unused)}.", stacklevel=3)
@@ -191,7 +193,7 @@ def _from_table(source: Source) -> Labelled:
 
 def _counters(frame: pd.DataFrame, source: Source) -> list[str]:
     """The inputs that number each domain's rows. The encoder, which sees no domains, finds other counters."""
-    vouched = {*source.target, *source.causes, *source.shortcuts}
+    vouched = {*source.target, *source.vouched}
     domains = frame[source.domain].cat.codes.to_numpy()
     numbers = (name for name in frame.select_dtypes("integer") if name not in vouched)
     counters = [name for name in numbers if restarts_counting(frame[name], domains)]

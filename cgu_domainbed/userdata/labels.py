@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.column_encoders import loosely
+from cgu_domainbed.data.tables.spellings import loosely, respelt
 from cgu_domainbed.errors import InputError
 
 MOST_CODES = 20
@@ -64,10 +64,8 @@ def note_lookalikes(column: pd.Series) -> None:
 def spelt_as(texts: Sequence[str] | pd.Series, known: Sequence[object]) -> np.ndarray:
     """Each text as the known label that it stands for, if any: a spreadsheet turns 007 into 7."""
     exact = {str(label): label for label in known}
-    counts = Counter(map(loosely, exact))
-    similar = {loosely(text): label for text, label in exact.items() if counts[loosely(text)] == 1}
     codes, distinct = pd.factorize(pd.Series(texts))
-    labels = [exact.get(text, similar.get(loosely(text), text)) for text in distinct]
+    labels = [exact.get(text, text) for text in respelt(distinct, list(exact))]
     return pd.Series(labels, dtype=object).infer_objects().to_numpy()[codes]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cgu_domainbed.data.photos.levels import label_folders
 from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.userdata.labels import spelt_as
 from cgu_domainbed.userdata.pictures import absolute
@@ -24,9 +25,10 @@ def domain_header(headers: Iterable[str], name: str | None) -> str | None:
 
 def domain_folders(paths: Sequence[Path], root: Path) -> pd.Series:
     """As in <domain>/<class>/<image>, where `root` may also be a domain's or a class's own folder."""
-    inside = (path.relative_to(root).parts for path in paths)
+    folders = label_folders([path.relative_to(root).parts[:-1] for path in paths])
     names = [
-        parts[0] if len(parts) > 2 else absolute(root.joinpath(*parts)).parent.parent.name for parts in inside
+        inside[0] if len(inside) > 1 else absolute(path).parent.parent.name
+        for path, inside in zip(paths, folders, strict=True)
     ]
     return pd.Series(names, dtype=object)
 

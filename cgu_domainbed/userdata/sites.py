@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cgu_domainbed.data.photos.levels import label_folders
 from cgu_domainbed.data.tables import TableFormat, stream_table
-from cgu_domainbed.data.tables.column_encoders import loosely
+from cgu_domainbed.data.tables.spellings import loosely
 from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.methods.problem import MOST_DOMAINS
@@ -30,7 +31,9 @@ class Sites:
     """Each site's rows, in order of appearance. Labels are as written, and blank ones are `UNNAMED`."""
     column: str | None = None
     are_folders: bool = False
-    """Whether the folders at the top are the sites."""
+    """Whether folders are the sites."""
+    depth: int = 0
+    """That of the sites' folders. It is 1 in train/<site>/<class>."""
     whole: str = UNNAMED
     """The site of all rows, where neither a column nor folders tell them apart."""
 
@@ -43,8 +46,8 @@ class Sites:
         if self.column and part.domains is not None:
             return _as_written(part.domains)
         if self.are_folders:
-            tops = (name.partition("/") for name in part.kept["image"])
-            return np.array([top if inside else UNNAMED for top, _, inside in tops], dtype=object)
+            tops = (name.split("/")[:-1][self.depth :] for name in part.kept["image"])
+            return np.array([next(iter(inside), UNNAMED) for inside in tops], dtype=object)
         return np.full(len(part.kept), self.whole, dtype=object)
 
 
@@ -90,7 +93,8 @@ def _as_written(labels: pd.Series) -> np.ndarray:
 
 def _layout(images: Sequence[str], root: Path, classes: Sequence[object]) -> Sites:
     """Sites are the top folders of <site>/<class>/<image>. A class must never be taken for a site."""
-    folders = {tuple(name.split("/")[:-1][:2]) for name in images}
+    written = [tuple(name.split("/")[:-1]) for name in images]
+    folders = label_folders(written)
     tops, seconds = (sorted({parts[depth] for parts in folders if len(parts) > depth}) for depth in (0, 1))
     labels = {loosely(str(label)) for label in classes}
     tops_are_classes = labels.issuperset(map(loosely, tops))
@@ -98,7 +102,9 @@ def _layout(images: Sequence[str], root: Path, classes: Sequence[object]) -> Sit
     if has_classes_below or (tops and tops_are_classes):
         warnings.warn("Adapting uses no labels, and ignores the names of the class folders.", stacklevel=3)
     if has_classes_below or (seconds and not tops_are_classes):
-        return Sites(are_folders=True)
+        pairs = (pair for pair in zip(written, folders, strict=True) if len(pair[1]) > 1)
+        whole, labels_only = next(pairs)
+        return Sites(are_folders=True, depth=whole.index(labels_only[0]))
     if len(tops) > 1 and not tops_are_classes:
         warnings.warn(
             f"The images in {abridged(map(repr, tops))} count as one site. If those folders are sites, give "

@@ -27,6 +27,11 @@ class Source:
     cache_dir: Path | None = None
     format: TableFormat = field(default_factory=TableFormat)
 
+    @property
+    def vouched(self) -> list[str]:
+        """The columns that the user has called inputs, whatever they look like."""
+        return [*self.causes, *self.shortcuts]
+
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):

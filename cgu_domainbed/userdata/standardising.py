@@ -20,13 +20,15 @@ class Standardised(NamedTuple):
     wild_cells: list[WildCells]
 
 
-def standardised(table: pd.DataFrame, training: np.ndarray, categorical: Sequence[str]) -> Standardised:
+def standardised(
+    table: pd.DataFrame, training: np.ndarray, categorical: Sequence[str], vouched: Sequence[str] = ()
+) -> Standardised:
     """The features of all rows, encoded and scaled by the `training` rows alone.
 
     Wild training cells are pulled in first, or they would flatten the rest of their column.
     A feature that is constant in training is zero everywhere: no weight on it could have been learnt.
     """
-    encoder = TableEncoder(categorical).fit(table[training])
+    encoder = TableEncoder(categorical, vouched=vouched).fit(table[training])
     encoded = encoder.transform(table)
     rows, sound = np.flatnonzero(training), encoded[training]
     wild = pull_in(sound, encoder.source_columns, lambda position: locate(table, rows[position]))

@@ -133,6 +133,12 @@ def test_class_folders_may_have_subfolders(tmp_path, patterns):
     assert (found.domains, found.classes) == (["a", "b"], ["cat", "train"])
 
 
+def test_many_classes_may_share_a_few_views(tmp_path):
+    tree(tmp_path, "a,b/cat,cow,dog,pig/front,side")
+    with pytest.warns(UserWarning, match="'front', 'side'"):
+        assert scan_folders(tmp_path).classes == ["cat", "cow", "dog", "pig"]
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [

@@ -253,8 +253,10 @@ def test_marks_for_missing_numbers(tmp_path):
 
 
 def test_a_flag_is_read_where_a_number_is_expected(tmp_path):
-    (chunk,) = stream_table(save(tmp_path, "a,b\nTRUE,x\nfalse,y\n1,z\n"), {"a": "number"})
-    assert chunk["a"].tolist() == [1, 0, 1]
+    (chunk,) = stream_table(save(tmp_path, "a,b\nTRUE,x\nfalse,y\n1,z\nNo,x\n"), {"a": "number"})
+    assert chunk["a"].tolist() == [1, 0, 1, 0]
+    with pytest.raises(InputError, match="line 3: 'no'"):
+        read_table(save(tmp_path, "dose,b\n20,x\nno,y\n"), kinds={"dose": "number"})
 
 
 CELLS = st.sampled_from(["1", "007", "2.5", "1.234", "NA", "", " "])

@@ -1,10 +1,12 @@
 """Site files, missing marks and row counters give the same data as one clean table."""
 
+import itertools
 import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
@@ -177,3 +179,32 @@ def test_counters_are_left_out_with_a_note_and_measurements_are_not(study, tmp_p
         warnings.simplefilter("always")
         used = TableEncoder().fit(labelled(path).table).kinds
     assert (name not in used) == any(name in str(note.message) for note in notes) == (name in COUNTERS)
+
+
+def test_a_counter_that_is_a_known_cause_is_kept(study, tmp_path, capsys):
+    study.assign(day=np.arange(120), visit=np.arange(120) % 40).to_csv(
+        path := tmp_path / "a.csv", index=False
+    )
+    fit = ["fit", str(path), "--target=outcome", "--domain=site", "--out", str(tmp_path / "model"), *QUICK]
+    with pytest.warns(UserWarning, match="Left out 'visit'"):
+        assert main([*fit, "--causes", "day"]) == 0
+    assert "Columns left out: 'visit' numbers" in capsys.readouterr().out
+    assert load(tmp_path / "model").encoder_.kinds["day"] == "number"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", ["{site}/{split}/{label}", "{split}/{site}/{label}"])
+def test_every_command_passes_over_a_level_of_splits(tmp_path, capsys, layout):
+    root, model = tmp_path / "photos", str(tmp_path / "model")
+    for site, split, label in itertools.product("ab", ("train", "val"), ("cat", "dog")):
+        (folder := root / layout.format(site=site, split=split, label=label)).mkdir(parents=True)
+        for shade in range(4):
+            Image.new("L", (8, 8), shade + 100 * (label == "dog")).save(folder / f"{shade}.png")
+    assert main(["fit", str(root), "--out", model, *QUICK]) == 0
+    found = read_for_model(load(model))
+    assert found.y.tolist() == [path.parent.name for path in found.paths]
+    assert set(found.domains) == {"a", "b"}
+    assert main(["predict", model, str(root), "--adapt", "--out", str(tmp_path / "out.csv")]) == 0
+    said = capsys.readouterr().out
+    assert "are from training domains" in said
+    assert "Site 'b' (16 rows)" in said

@@ -3,7 +3,8 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 from cgu_domainbed.errors import InputError, abridged
 
@@ -11,6 +12,7 @@ Folder = tuple[str, ...]  # Its names, from below the root.
 _SPLIT = re.compile(
     r"(?i)(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval|unlabell?ed)([\W_]?(set|data|images))?"
 )
+_MOST_SPLITS = 3  # Training, validation and test, in any language.
 _CLASS_NUMBER = re.compile(r"(?i)0+|(class|label).*")
 
 
@@ -34,6 +36,14 @@ def label_levels(images: Mapping[Folder, int]) -> tuple[int, int]:
     return levels[0], levels[1]
 
 
+def label_folders(folders: Sequence[Folder]) -> list[Folder]:
+    """Each image's folders without the levels that `label_levels` passes over, for a tree of any layout."""
+    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+        domains, classes = label_levels(Counter(folders))
+        return [folder[domains : domains + 1] + folder[classes:] for folder in folders]
+    return list(folders)
+
+
 def _extra_level(tree: Counter[Folder]) -> int | None:
     """One of the top three levels, if it is no label."""
     deep = [folder for folder in tree if len(folder) > 2]
@@ -53,7 +63,8 @@ def _extra_level(tree: Counter[Folder]) -> int | None:
     shared = [third for third in thirds if parents[third] > len(classes) / 2]
     if len(shared) < max(2, len(thirds) / 2):
         return None
-    if _are_series(shared) and not _are_series(seconds) and not _are_splits(tops):
+    are_batches = _are_series(shared) and not _are_series(seconds)
+    if (are_batches or len(seconds) > max(_MOST_SPLITS, len(shared))) and not _are_splits(tops):
         message = (
             f"The classes are {_listed(seconds)}. Their subfolders {_listed(shared)} are taken for batches."
         )

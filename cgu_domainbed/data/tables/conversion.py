@@ -13,13 +13,13 @@ from pandas.api.types import union_categoricals
 from cgu_domainbed.data.tables.format import TableFormat
 from cgu_domainbed.data.tables.marks import MISSING_TEXT
 from cgu_domainbed.data.tables.numbers import Numbers, readings
+from cgu_domainbed.data.tables.spellings import truth
 from cgu_domainbed.errors import InputError
 
 Kind = Literal["number", "text"]
 Values: TypeAlias = np.ndarray | pd.Categorical
 # Up to this many numbers beside a recurring word, as in 0, 1, 2, 3+, make categories.
 FEW_CODES = 10
-_FLAGS = {"true": 1.0, "false": 0.0}
 
 
 class Converter:
@@ -128,9 +128,11 @@ def _is_text(numbers: Numbers) -> bool:
 
 
 def _read_flags(cells: pa.ChunkedArray, numbers: Numbers) -> None:
-    """Where a model learnt 1 and 0, another program may have saved TRUE and FALSE."""
-    if (rows := np.flatnonzero(numbers.bad)).size:
-        flags = cells.take(rows).to_pandas().str.lower().map(_FLAGS).to_numpy(np.float64)
+    """Where a model learnt 1 and 0, another program may have saved TRUE and FALSE, or yes and no."""
+    if numbers.bad.any() and np.isin(np.nan_to_num(numbers.values), (0, 1)).all():
+        rows = np.flatnonzero(numbers.bad)
+        codes, words = pd.factorize(cells.take(rows).to_numpy())
+        flags = np.array([truth(word) for word in words], np.float64)[codes]
         numbers.values[rows], numbers.bad[rows] = flags, np.isnan(flags)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cgu_domainbed.data.tables import Kind
 from cgu_domainbed.data.tables.column_encoders import CategoryColumn, NumberColumn
 from cgu_domainbed.data.tables.columns import column_key, find_columns
-from cgu_domainbed.data.tables.screening import reason_to_leave_out
+from cgu_domainbed.data.tables.screening import COUNTER, reason_to_leave_out
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.frames import as_pandas
 
@@ -27,9 +27,11 @@ class TableEncoder:
 
     A frame may be pandas's, polars's or pyarrow's. Columns named in `categorical` are one-hot whatever they
     hold. `left_out` gives the reason for each column that cannot be a feature, such as an ID or free text.
+    A column named in `vouched` is kept although it looks like a row counter.
     """
 
-    def __init__(self, categorical: Collection[str] = ()) -> None:
+    def __init__(self, categorical: Collection[str] = (), *, vouched: Collection[str] = ()) -> None:
+        self.vouched = list(vouched)
         self.categorical = [categorical] if isinstance(categorical, str) else list(map(str, categorical))
         self.left_out: dict[str, str] = {}
         self._columns: list[NumberColumn | CategoryColumn] = []
@@ -74,7 +76,8 @@ class TableEncoder:
         left_out = {}
         for name in frame.columns:
             is_number = name not in forced and _holds_numbers(frame[name])
-            if name not in forced and (reason := reason_to_leave_out(name, frame[name], is_number)):
+            reason = None if name in forced else reason_to_leave_out(name, frame[name], is_number)
+            if reason and not (reason == COUNTER and column_key(name) in map(column_key, self.vouched)):
                 left_out[name] = reason
             else:
                 columns.append(
@@ -82,6 +85,7 @@ class TableEncoder:
                 )
         reasons = "; ".join(f"{name!r} {reason}" for name, reason in left_out.items())
         remedy = "To keep one as categories, list it under `categorical`."
+        remedy += " To keep a counter as a number, list it under `causes`." * (COUNTER in left_out.values())
         width = sum(len(column.features()) for column in columns)
         if not width:
             raise InputError(f"No column can be a feature: {reasons}. {remedy}")

@@ -50,7 +50,10 @@ def restarts_counting(column: pd.Series, domains: np.ndarray) -> bool:
 
 
 def _reason_for_numbers(name: str, values: np.ndarray) -> str | None:
-    if (values[:_FEW] % 1).any() or (values % 1).any() or len(distinct := np.unique(values)) <= _FEW:
+    if (
+        any((np.rint(some) != some).any() for some in (values[:_FEW], values))
+        or len(distinct := np.unique(values)) <= _FEW
+    ):
         return None
     is_unique = len(distinct) == len(values)
     if is_unique and _ID_NAME.fullmatch(name):

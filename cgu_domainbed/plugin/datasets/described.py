@@ -123,7 +123,7 @@ class DescribedDataset(PluginDataset):
     def _encoded(self, table: pd.DataFrame, training: np.ndarray) -> np.ndarray:
         """The table's features. What our algorithms should know of them goes into the hparams."""
         source = self.data().source
-        features, encoder, wild = standardised(table, training, source.categorical)
+        features, encoder, wild = standardised(table, training, source.categorical, source.vouched)
         known = {"causes": source.causes, "shortcuts": source.shortcuts}
         for role, names in known.items():
             encoder.refuse_left_out(role, names)
