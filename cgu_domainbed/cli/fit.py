@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     fit = fit_model(data, held_out, settings | arguments | {"verbose": sys.stderr.isatty()})
     fit.model.save(out)
     if fit.model.encoder_:
-        list_columns(fit.model.encoder_, data.source.ignore)
+        list_columns(fit.model.encoder_, data)
     print(_summary(fit.model), flush=True)
     if held_out:
         with each_note_once():

@@ -35,13 +35,14 @@ def introduce(data: "Labelled", held_out: Sequence[str], task_was_given: bool) -
         print(f"Domains: {', '.join(listed)}", flush=True)
 
 
-def list_columns(encoder: "TableEncoder", ignored: Sequence[str]) -> None:
+def list_columns(encoder: "TableEncoder", data: "Labelled") -> None:
     """Print the columns that are read as numbers or as categories, and why any others are left out."""
     for kind, title in {"number": "Numbers", "text": "Categories"}.items():
         if names := [name for name, read_as in encoder.kinds.items() if read_as == kind]:
             print(f"{title}: {abridged(names, MOST_LISTED)}", flush=True)
     reasons = [f"{name!r} {reason}" for name, reason in encoder.left_out.items()]
-    if ignored:
+    reasons += [f"{name!r} numbers each domain's rows" for name in data.counters]
+    if ignored := data.source.ignore:
         reasons.append(f"{abridged(map(repr, ignored), MOST_LISTED)}, by --ignore")
     if reasons:
         print(f"Columns left out: {'; '.join(reasons)}", flush=True)

@@ -14,6 +14,9 @@ from cgu_domainbed.comparison.tables import by_site
 
 SIGNIFICANCE = 0.05  # Two-sided, since the leader is picked after the fact.
 FEWEST_SITES = 3  # Two can agree by luck, to the last digit.
+SITES_TO_SWEEP = 6  # Winning at all of so many passes a sign test, however uneven the leads.
+# A doubtful lead in the mean is given up for a gain at the worst site that is this many times as large.
+PRICE_OF_SAFETY = 2
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,15 @@ class Standings:
         leads = self.merits[model] - self.merits[rival]
         if len(leads) < FEWEST_SITES:
             return False
+        if len(leads) >= SITES_TO_SWEEP and (leads > 0).all():
+            return True
         return bool(leads.mean() > leads.sem() * stats.t.ppf(1 - SIGNIFICANCE / 2, len(leads) - 1))
+
+    def safest(self, leader: str, models: list[str]) -> str:
+        """The leader, unless a model within noise of it does much better at its worst site."""
+        near = [name for name in models if not self.leads_clearly(leader, name)]
+        merits = self.merits[[leader, *(name for name in near if name != leader)]]
+        return (merits.min() + PRICE_OF_SAFETY * merits.mean()).round(12).idxmax()
 
     def mean(self, model: str) -> str:
         return self.measure.shown(self.table[model].mean())
@@ -87,22 +98,41 @@ def advise(standings: Standings) -> tuple[str | None, str]:
         )
     # Our two variants are often all but equal, which must not hide a lead over the plain models.
     rival = s.best([name for name in (models if best in NAMES else NAMES) if name != best])
-    setting = " (cut=none)" * (best == UNCUT)
+    doubt = s.doubt(best, rival)
+    if doubt and rival == CONSTANT and not (s.merits[best] > s.merits[rival]).all():
+        return None, (
+            f"Do not rely on any of these models at a new site: the best, {s.called(best)}, has a mean "
+            f"{title} of {s.mean(best)} against {s.mean(rival)} for a constant{doubt}."
+        )
+    useful = [name for name in models if s.best([CONSTANT, name]) != CONSTANT]
+    if (safest := s.safest(best, useful)) != best:
+        return safest, (
+            f"{_use(s, safest)}: its worst {title} on held-out sites is {s.worst(safest)} against "
+            f"{s.worst(best)} for {s.called(best)}, whose lead in the mean ({s.mean(best)} against "
+            f"{s.mean(safest)}) is within noise{_beside_a_constant(s, safest)}."
+        )
     if not (s.merits[best] - s.merits[rival]).mean().round(12):
         return best, (
-            f"Use {s.called(best)}: it ties with {s.called(rival)}, at a mean {title} of {s.mean(best)} on "
-            "held-out sites, and is the simpler."
+            f"{_use(s, best)}: it ties with {s.called(rival)}, at a mean {title} of {s.mean(best)} on "
+            f"held-out sites{_beside_a_constant(s, best)}."
         )
-    doubt, is_safer = s.doubt(best, rival), s.merits[best].min() >= s.merits[rival].min()
+    is_safer = s.merits[best].min() >= s.merits[rival].min()
     # A doubtful lead is no reason to choose, unless the worst site bears it out.
-    start = f"Use {s.called(best)}{setting}: its"
-    if doubt and not is_safer and rival != CONSTANT:
-        start = f"Use {s.called(best)}{setting} or {s.called(rival)}: the former's"
-    end = ""
-    if rival != CONSTANT and len(s.table) >= FEWEST_SITES and not s.leads_clearly(best, CONSTANT):
-        end = f"; its lead over a constant ({s.mean(CONSTANT)}) is within noise{' too' * bool(doubt)}"
-    return best, (
-        f"{start} mean {title} on held-out sites is {s.mean(best)} against {s.mean(rival)} for "
-        f"{s.called(rival)}{doubt}, {'and' if is_safer else 'but'} its worst is {s.worst(best)} against "
-        f"{s.worst(rival)}{end}."
+    either = (
+        f" or {s.called(rival)}: the former's" if doubt and not is_safer and rival != CONSTANT else ": its"
     )
+    return best, (
+        f"{_use(s, best)}{either} mean {title} on held-out sites is {s.mean(best)} against {s.mean(rival)} "
+        f"for {s.called(rival)}{doubt}, {'and' if is_safer else 'but'} its worst is {s.worst(best)} against "
+        f"{s.worst(rival)}{_beside_a_constant(s, best) * (rival != CONSTANT)}."
+    )
+
+
+def _use(standings: Standings, model: str) -> str:
+    return f"Use {standings.called(model)}{' (cut=none)' * (model == UNCUT)}"
+
+
+def _beside_a_constant(s: Standings, model: str) -> str:
+    if len(s.table) < FEWEST_SITES or s.leads_clearly(model, CONSTANT):
+        return ""
+    return f"; its lead over a constant ({s.mean(CONSTANT)}) is within noise"

@@ -16,12 +16,12 @@ from sklearn.utils import check_random_state
 
 from cgu_domainbed.comparison.measures import LEVEL, Answer, Chances, Estimates
 from cgu_domainbed.comparison.study import Study
-from cgu_domainbed.userdata.fitting import Model, take_rows
+from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, take_rows
 
 NAMES = CONSTANT, LINEAR, BOOSTING = "constant", "linear", "boosting"
 # Over three times the rows that our own heads see, but fewer if they are wide, to keep within minutes.
 MOST_ROWS, MOST_CELLS, LEAST_CAP = 200_000, 20_000_000, 10_000
-INTERVAL_ROWS, INTERVAL_FOLDS = 30_000, 5
+INTERVAL_ROWS, INTERVAL_FOLDS = 30_000, 3
 IMAGE_COMPONENTS = 64  # Trees on thousands of dense features take minutes for each class.
 EARLY_STOPPING_ROWS = 10_000  # From which scikit-learn's boosting holds out a tenth of each class.
 
@@ -37,10 +37,10 @@ class Baseline:
         """The intervals hold `LEVEL` of the errors in training sites that were left out in turn."""
         # The rows come shuffled.
         y, few = y.reshape(len(y), -1), slice(INTERVAL_ROWS)
-        n_sites = len(np.unique(domains[few]))
-        if n_sites > 1:
-            splits = GroupKFold(min(n_sites, INTERVAL_FOLDS)).split(x[few], groups=domains[few])
-        else:
+        sizes = np.unique(domains[few], return_counts=True)[1]
+        if sizes.sum() - sizes.max() >= FEWEST_ROWS:
+            splits = GroupKFold(min(len(sizes), INTERVAL_FOLDS)).split(x[few], groups=domains[few])
+        else:  # All but a few rows are from one site.
             splits = KFold(INTERVAL_FOLDS).split(x[few])
         fits = cross_val_predict(estimator, x[few], y[few], cv=splits).reshape(y[few].shape)
         return cls(estimator.fit(x, y), np.quantile(np.abs(fits - y[few]), LEVEL, axis=0, method="higher"))
@@ -61,7 +61,8 @@ def row_cap(study: Study) -> int:
 def features(study: Study, model: Model, rows: np.ndarray) -> np.ndarray:
     """A mask's rows as the fitted `model` encodes them, less the columns that the user named as shortcuts."""
     if study.image_features is not None:
-        return study.image_features[rows]
+        values = study.image_features[rows]
+        return values / np.float32(255) if values.dtype == np.uint8 else values
     inputs, problem = take_rows(study.inputs, rows), model.learner_.problem
     matrix = model.encoder_.transform(inputs) if model.encoder_ else inputs
     return matrix[:, ~np.isin(problem.columns, problem.shortcuts)].astype(np.float64)
@@ -76,7 +77,8 @@ def fit_baselines(study: Study, model: Model, training: np.ndarray) -> dict[str,
     x, y, domains = (
         part[order] for part in (features(study, model, kept), study.y[kept], study.domains[kept])
     )
-    narrowing = []
+    # An image's features share a unit, and scaling each would blow up those that training seldom saw.
+    scaler, narrowing = StandardScaler(with_std=study.image_features is None), []
     if study.image_features is not None and min(x.shape) > IMAGE_COMPONENTS:
         narrowing = [PCA(IMAGE_COMPONENTS, random_state=seed)]
     if study.has_classes:
@@ -88,13 +90,13 @@ def fit_baselines(study: Study, model: Model, training: np.ndarray) -> dict[str,
         linear = LogisticRegression(max_iter=1000, class_weight=weights)
         estimators = [
             DummyClassifier(),
-            make_pipeline(StandardScaler(), linear),
+            make_pipeline(scaler, linear),
             make_pipeline(*narrowing, trees),
         ]
         return {name: Baseline(each.fit(x, y)) for name, each in zip(NAMES, estimators, strict=True)}
     trees = MultiOutputRegressor(HistGradientBoostingRegressor(random_state=seed))
     linear = RidgeCV(np.logspace(-2, 5, 8), alpha_per_target=True)
-    estimators = [DummyRegressor(), make_pipeline(StandardScaler(), linear), make_pipeline(*narrowing, trees)]
+    estimators = [DummyRegressor(), make_pipeline(scaler, linear), make_pipeline(*narrowing, trees)]
     return {
         name: Baseline.with_intervals(each, x, y, domains)
         for name, each in zip(NAMES, estimators, strict=True)

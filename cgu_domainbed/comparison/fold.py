@@ -77,7 +77,8 @@ def run_fold(study: Study, held_out: list[Any]) -> list[Site]:
             UNCUT: ours if uncut is model else _ask(uncut, inputs),
             ADAPTED: _ask(adapted, inputs) if adaptation == "adapted" else ours,
         }
-        sites.append(Site.scored(study, label, said[label] | variants, **found, adaptation=adaptation))
+        facts = found | {"adaptation": adaptation} | _strangeness(model, inputs)
+        sites.append(Site.scored(study, label, said[label] | variants, **facts))
     return sites
 
 
@@ -90,6 +91,15 @@ def ask_all(study: Study, model: Model, held_out: list[Any]) -> dict[Any, dict[s
         said[label] = {name: baseline.answer(x) for name, baseline in baselines.items()}
         said[label][model.method] = _ask(model, take_rows(study.inputs, rows))
     return said
+
+
+def _strangeness(model: Model, inputs: Any) -> dict[str, Any]:
+    """The share of a site's rows that are unlike the training rows, and the commonest columns at fault."""
+    if not answers.knows_what_is_familiar(model.learner_):
+        return {"unfamiliar": np.nan, "unfamiliar_columns": []}
+    flags = model.unfamiliar(inputs)
+    columns = flags["columns"].explode().value_counts().index.tolist()
+    return {"unfamiliar": flags["flagged"].mean(), "unfamiliar_columns": columns}
 
 
 def _ask(model: Model, inputs: Any) -> Answer:

@@ -1,6 +1,7 @@
 """`compare`, on arrays, frames or files."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -15,8 +16,10 @@ from cgu_domainbed.comparison.result import Comparison
 from cgu_domainbed.comparison.study import Study
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.tables.screening import restarts_counting
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor
+from cgu_domainbed.frames import as_pandas
 from cgu_domainbed.userdata.fitting import estimator_for
 from cgu_domainbed.userdata.labelled import read_labelled
 from cgu_domainbed.userdata.labels import infer_task, labelled_rows, quantities
@@ -72,8 +75,7 @@ def compare(
         named = {"target": target, "domain": domain, "ignore": ignore, "task": task}
         study = _from_files(Path(X).expanduser(), named | options)
     else:
-        if hasattr(X, "to_pandas"):
-            X = X.to_pandas()
+        X, y, domains = map(as_pandas, (X, y, domains))
         if target or domain or ignore:
             X, y, domains = _split(X, y, domains, _listed(target), _listed(domain), _listed(ignore))
         study = _from_arrays(X, y, domains, task, _checked(options))
@@ -107,7 +109,7 @@ def _split(
         raise InputError(
             "`domain` takes one column, and a column can be only one of `target`, `domain` and `ignore`."
         )
-    if target and domain:  # Then the frame is read as a file would be.
+    if target and domain:  # As for a file, unlabelled rows go, and the columns' order does not matter.
         frame.attrs = {"source": "the DataFrame"} | frame.attrs
         frame = labelled_rows(frame[sorted(frame, key=column_key)], target + domain)
     inputs = frame.drop(columns=target + domain + ignore)
@@ -119,8 +121,8 @@ def _from_arrays(X: Any, y: Any, domains: Any, task: str | None, options: dict[s
         raise InputError("Call compare(X, y, domains), or compare(data, target=..., domain=...).")
     are_images = len(getattr(X, "shape", ())) > 2
     if not isinstance(X, pd.DataFrame):
-        X = np.asarray(X) if are_images else check_array(X, dtype=[np.float64, np.float32])
-    targets = pd.DataFrame(y.to_pandas() if hasattr(y, "to_pandas") else y).infer_objects()
+        X = np.asarray(X) if are_images else check_array(X, dtype=[np.float64, np.float32], input_name="X")
+    targets = pd.DataFrame(y).infer_objects()
     targets.columns = [name if isinstance(name, str) else f"y{name}" for name in targets]
     sites = np.asarray(domains).ravel()
     if not len(X) == len(targets) == len(sites):
@@ -130,12 +132,34 @@ def _from_arrays(X: Any, y: Any, domains: Any, task: str | None, options: dict[s
             raise InputError(
                 f"The {name} of row {missing.argmax()} is missing. Give it one, or leave it out."
             )
+    if isinstance(X, pd.DataFrame):
+        X = _without_counters(X, pd.factorize(sites)[0], options)
     task = task or infer_task(targets)[0]
     if task == "classification" and targets.shape[1] > 1:
         raise InputError("Several targets must all be quantities. For classes, compare each target apart.")
     values = np.asarray(targets.iloc[:, 0]) if task == "classification" else quantities(targets)
+    if task == "classification" and values.dtype.kind == "f" and (values % 1).any():
+        values = values.astype(str)  # scikit-learn takes no fraction for a class.
+    if sites.dtype.kind not in "biuf":
+        sites = pd.Series(sites).astype(str).to_numpy(object)
     features = X.reshape(len(X), -1) if are_images else None
     return Study(_ESTIMATORS[task](**options), X, values, sites, list(targets), features)
+
+
+def _without_counters(frame: pd.DataFrame, sites: np.ndarray, options: dict[str, Any]) -> pd.DataFrame:
+    """Leave out the columns that number each site's rows, as the reader of files does."""
+    vouched = {name for role in ("causes", "shortcuts", "categorical") for name in _listed(options.get(role))}
+    counters = [
+        name
+        for name, column in frame.select_dtypes("integer").items()
+        if str(name) not in vouched and restarts_counting(column, sites)
+    ]
+    for name in counters:
+        message = (
+            f"Left out {name!r}, which numbers the rows of each domain. To keep it, list it under `causes`."
+        )
+        warnings.warn(message, stacklevel=4)
+    return frame.drop(columns=counters)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

@@ -63,6 +63,8 @@ def _panel(axes: Axes, table: pd.DataFrame, name: str) -> None:
         axes.axvline(LEVEL, color="0.3", linewidth=0.8, linestyle="--")
     if name == "r2" and table.min(axis=None) < -2:  # One site far below zero would squeeze the rest.
         axes.set_xscale("symlog", linthresh=1)
+        axes.set_xlim(2 * table.min(axis=None), 1)
+        axes.tick_params(axis="x", labelrotation=45)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     if MEASURES[name].style.endswith("%"):
         axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -14,6 +14,8 @@ from cgu_domainbed.comparison.tables import measures_in
 from cgu_domainbed.errors import abridged
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS
 
+STRANGE_SHARE = 0.2  # Of a site's rows. Every site has a few unfamiliar ones.
+
 
 def on_scores(study: Study, scores: pd.DataFrame) -> Iterator[str]:
     """Undefined scores, and what the baselines were given."""
@@ -36,7 +38,7 @@ def on_scores(study: Study, scores: pd.DataFrame) -> Iterator[str]:
 
 
 def on_folds(sites: pd.DataFrame) -> Iterator[str]:
-    """How the sites were held out. `sites` is `Comparison.sites`."""
+    """How the sites were held out, and which stand apart. `sites` is `Comparison.sites`."""
     sizes = sites["fold"].value_counts()
     if sizes.max() > 1:
         yield f"The {len(sites)} sites were held out in {len(sizes)} groups, and each was scored apart."
@@ -49,6 +51,15 @@ def on_folds(sites: pd.DataFrame) -> Iterator[str]:
         yield (
             f"There are no scores for {_listed(skipped)}, as the other sites have under {FEWEST_ROWS} rows "
             "or a single value of the target."
+        )
+    if "unfamiliar" in sites and len(strange := sites[sites["unfamiliar"] > STRANGE_SHARE]):
+        named = (
+            f"{label!r} ({share:.0%}{f', mostly in {columns[0]!r}' if columns else ''})"
+            for label, share, columns in strange[["unfamiliar", "unfamiliar_columns"]].itertuples()
+        )
+        yield (
+            f"Many rows are unlike those of the other sites at {abridged(named, 8)}. Check that the sites "
+            "record their inputs in the same way."
         )
 
 

@@ -21,7 +21,8 @@ class Comparison:
         scores: A row for each `site`, `target` and `model`, with the site's `rows` and a column for each
             measure. An undefined score is NaN.
         sites: A row for each site: its `fold` and, of the model that held it out, the `outcome`, whether it
-            made a `cut`, the `cut_columns`, and the outcome of its `adaptation` to the site.
+            made a `cut`, the `cut_columns`, the outcome of its `adaptation` to the site, the share of the
+            site's rows that it finds `unfamiliar`, and the `unfamiliar_columns`.
         predictions: A row for each row of the data, and a column for each model, from the fold that held
             the row out. With several targets the columns are pairs of model and target.
         measure: The column of `scores` that the advice rests on.

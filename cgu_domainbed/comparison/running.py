@@ -16,6 +16,7 @@ from cgu_domainbed.comparison.fold import Site, run_fold
 from cgu_domainbed.comparison.study import Study
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError, abridged
+from cgu_domainbed.estimators import OutOfRangeWarning
 
 MOST_FOLDS = 12
 Notes = list[tuple[type[Warning], str]]
@@ -51,6 +52,7 @@ def run_folds(study: Study, plan: list[list[Any]], jobs: int | None, progress: b
 def _job(study: Study, held_out: list[Any]) -> tuple[list[Site], Notes]:
     with _one_thread(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", OutOfRangeWarning)  # A remark names the sites where it matters.
         sites = run_fold(study, held_out)
     return sites, [(note.category, str(note.message)) for note in caught]
 
@@ -72,7 +74,8 @@ def _warn_once(done: list[tuple[list[Site], Notes]]) -> None:
     said = set()
     for sites, notes in done:
         for category, message in notes:
-            if (gist := re.sub(r"\(.*?\)|\d[\d,.]*", "", message)) not in said:
+            gist = re.sub(r"\(.*?\)|\d[\d,.]*", "", message) if category is UserWarning else category
+            if gist not in said:
                 said.add(gist)
                 held_out = abridged(repr(site.label) for site in sites)
                 warnings.warn(f"With {held_out} held out: {message}", category, stacklevel=5)
