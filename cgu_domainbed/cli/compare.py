@@ -55,7 +55,9 @@ def run(args: argparse.Namespace) -> None:
     if data.table is not None:
         # Only to be shown. Each fold fits an encoder of its own, and gives its warnings.
         with warnings.catch_warnings(action="ignore"):
-            encoder = TableEncoder(data.source.categorical, data.source.causes + data.source.shortcuts)
+            encoder = TableEncoder(
+                data.source.categorical, vouched=data.source.causes + data.source.shortcuts
+            )
             list_columns(encoder.fit(data.table), data)
     arguments = {"method": args.method, "random_state": args.seed, "device": args.device, "verbose": False}
     study = Study.of(data, estimator_for(data, settings | arguments))
