@@ -1,7 +1,6 @@
 """`compare`, on arrays, frames or files."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -16,7 +15,7 @@ from cgu_domainbed.comparison.result import Comparison
 from cgu_domainbed.comparison.study import Study
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.data.tables.columns import column_key, find_columns
-from cgu_domainbed.data.tables.screening import restarts_counting
+from cgu_domainbed.data.tables.screening import domain_counters
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.frames import as_pandas
@@ -149,17 +148,7 @@ def _from_arrays(X: Any, y: Any, domains: Any, task: str | None, options: dict[s
 def _without_counters(frame: pd.DataFrame, sites: np.ndarray, options: dict[str, Any]) -> pd.DataFrame:
     """Leave out the columns that number each site's rows, as the reader of files does."""
     vouched = {name for role in ("causes", "shortcuts", "categorical") for name in _listed(options.get(role))}
-    counters = [
-        name
-        for name, column in frame.select_dtypes("integer").items()
-        if str(name) not in vouched and restarts_counting(column, sites)
-    ]
-    for name in counters:
-        message = (
-            f"Left out {name!r}, which numbers the rows of each domain. To keep it, list it under `causes`."
-        )
-        warnings.warn(message, stacklevel=4)
-    return frame.drop(columns=counters)
+    return frame.drop(columns=domain_counters(frame, sites, vouched))
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

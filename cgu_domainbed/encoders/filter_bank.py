@@ -61,7 +61,9 @@ class FilterBank(nn.Module):
 
         pooled = self._pooled(thumbs)
         centred = pooled - pooled.mean(0)
-        variances, axes = (part[..., -N_COMPONENTS:] for part in torch.linalg.eigh(centred.T @ centred))
+        # In float32 this can fail to converge, where a few or flat images leave most eigenvalues at zero.
+        spectrum = torch.linalg.eigh((centred.T @ centred).double())
+        variances, axes = (part[..., -N_COMPONENTS:].float() for part in spectrum)
         half_white = axes / variances.clamp_min(1e-6 * variances.max() + 1e-12) ** 0.25
         self.components.weight[:], self.components.bias[:] = half_white.T, -pooled.mean(0) @ half_white
         components = self.components(pooled)

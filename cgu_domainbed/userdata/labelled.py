@@ -13,7 +13,7 @@ from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.data.tables.marks import blank_marks
-from cgu_domainbed.data.tables.screening import restarts_counting
+from cgu_domainbed.data.tables.screening import domain_counters
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches, table_files
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
@@ -160,7 +160,8 @@ def _from_table(source: Source) -> Labelled:
     labels = [*targets, *filter(None, [domain])]
     for name in set(labels).difference(frame.columns):
         raise InputError(f"Column {name!r} of {path} is empty.")
-    counters = _counters(frame, source) if domain else []
+    vouched = [*targets, *source.vouched]
+    counters = domain_counters(frame, frame[domain].cat.codes.to_numpy(), vouched) if domain else []
     frame = labelled_rows(frame, labels).drop(columns=counters)
     task, reason = (source.task, "as given") if source.task else infer_task(frame[targets])
     if task == "classification":
@@ -189,20 +190,6 @@ def _from_table(source: Source) -> Labelled:
     if unused := [name for name in inputs if name != image]:
         warnings.warn(f"Only the images in {image!r} are inputs. Unused: {', '.join(unused)}.", stacklevel=3)
     return Labelled(source, reason, y, domains, paths=paths)
-
-
-def _counters(frame: pd.DataFrame, source: Source) -> list[str]:
-    """The inputs that number each domain's rows. The encoder, which sees no domains, finds other counters."""
-    vouched = {*source.target, *source.vouched}
-    domains = frame[source.domain].cat.codes.to_numpy()
-    numbers = (name for name in frame.select_dtypes("integer") if name not in vouched)
-    counters = [name for name in numbers if restarts_counting(frame[name], domains)]
-    for name in counters:
-        message = (
-            f"Left out {name!r}, which numbers the rows of each domain. To keep it, list it under `causes`."
-        )
-        warnings.warn(message, stacklevel=4)
-    return counters
 
 
 _LIMITS = {

@@ -94,9 +94,10 @@ def _as_written(labels: pd.Series) -> np.ndarray:
 def _layout(images: Sequence[str], root: Path, classes: Sequence[object]) -> Sites:
     """Sites are the top folders of <site>/<class>/<image>. A class must never be taken for a site."""
     written = [tuple(name.split("/")[:-1]) for name in images]
-    folders = label_folders(written)
-    tops, seconds = (sorted({parts[depth] for parts in folders if len(parts) > depth}) for depth in (0, 1))
     labels = {loosely(str(label)) for label in classes}
+    are_in_classes = labels.issuperset(loosely(top) for parts in written for top in parts[:1])
+    folders = written if are_in_classes else label_folders(written)
+    tops, seconds = (sorted({parts[depth] for parts in folders if len(parts) > depth}) for depth in (0, 1))
     tops_are_classes = labels.issuperset(map(loosely, tops))
     has_classes_below = not labels.isdisjoint(map(loosely, seconds))
     if has_classes_below or (tops and tops_are_classes):

@@ -42,7 +42,7 @@ class Converter:
         undecided = []
         for name, cells, kind in columns:
             if kind != "text" and pa.types.is_floating(cells.type):
-                converted[name] = np.concatenate([part.to_numpy(False) for part in cells.chunks])
+                converted[name] = cells.to_numpy().copy()  # Arrow's own memory is read-only.
                 continue
             if kind == "text" or name in self.text:
                 converted[name] = self._categories(cells)

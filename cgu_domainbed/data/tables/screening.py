@@ -1,9 +1,13 @@
 """Recognising columns that a model could only memorise."""
 
 import re
+import warnings
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+
+from cgu_domainbed.data.tables.columns import column_key
 
 # Below this many distinct values a column of text is taken for categories, however short the table.
 _FEW = 20
@@ -40,8 +44,18 @@ def reason_to_leave_out(name: str, column: pd.Series, is_number: bool) -> str | 
     return None
 
 
-def restarts_counting(column: pd.Series, domains: np.ndarray) -> bool:
-    """Whether `column` numbers the rows of each domain afresh, as it does where site files were joined."""
+def domain_counters(frame: pd.DataFrame, domains: np.ndarray, vouched: Collection[str]) -> list[str]:
+    """The columns to leave out because they number each domain's rows afresh. Each is named in a warning."""
+    kept = set(map(column_key, vouched))
+    numbers = (name for name in frame.select_dtypes("integer") if column_key(str(name)) not in kept)
+    counters = [name for name in numbers if _restarts_counting(frame[name], domains)]
+    for name in counters:
+        remedy = "To keep it, list it under `causes`."
+        warnings.warn(f"Left out {name!r}, which numbers the rows of each domain. {remedy}", stacklevel=2)
+    return counters
+
+
+def _restarts_counting(column: pd.Series, domains: np.ndarray) -> bool:
     by_domain = column.groupby(domains)
     if column.hasnans or column.nunique() <= _FEW or not by_domain.first().isin([0, 1]).all():
         return False

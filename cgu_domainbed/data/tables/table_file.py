@@ -55,8 +55,8 @@ class TableFile:
         try:
             frame = self._frame(*_joined(self._converted(columns)), kinds)
         except (InputError, _BlocksDisagree):
-            blocks = list(self._blocks(columns, set()))
-            frame = self._frame(*self._convert(blocks, columns, self.source.converter()), kinds)
+            part = self._convert(self._as_one_block(columns), columns, self.source.converter())
+            frame = self._frame(*part, kinds)
         for name in self.unnamed.intersection(frame.columns):
             if not kinds.get(name) and frame[name].isna().all():  # A spreadsheet's padding.
                 del frame[name]
@@ -86,21 +86,19 @@ class TableFile:
 
     def _converted(self, columns: list[Column]) -> Iterator[_Part]:
         converter = self.source.converter()
-        return (
-            self._convert([block], columns, converter) for block in self._blocks(columns, converter.plain)
-        )
+        return (self._convert(block, columns, converter) for block in self._blocks(columns, converter.plain))
 
-    def _convert(self, blocks: list[Block], columns: list[Column], converter: Converter) -> _Part:
-        places = np.concatenate([block.places for block in blocks])
-        cells = (  # Each column's strings are let go as soon as it is converted.
-            (
-                column.name,
-                pa.chunked_array([part for block in blocks for part in block.columns.pop(0).chunks]),
-                column.kind,
-            )
-            for column in columns
-        )
-        return converter.convert(cells, lambda row: f"{self.path}, {self.source.place} {places[row]}"), places
+    def _as_one_block(self, columns: list[Column]) -> Block:
+        blocks = list(self._blocks(columns, set()))
+        pieces = zip(*(block.columns for block in blocks), strict=True)
+        cells = [pa.chunked_array([chunk for piece in column for chunk in piece.chunks]) for column in pieces]
+        return Block(cells, np.concatenate([block.places for block in blocks]))
+
+    def _convert(self, block: Block, columns: list[Column], converter: Converter) -> _Part:
+        # Each column's strings are let go as soon as it is converted.
+        cells = ((column.name, block.columns.pop(0), column.kind) for column in columns)
+        place = f"{self.path}, {self.source.place}"
+        return converter.convert(cells, lambda row: f"{place} {block.places[row]}"), block.places
 
     def _frame(self, values: dict[str, Values], places: np.ndarray, kinds: Kinds) -> pd.DataFrame:
         if FILE_COLUMN in kinds and FILE_COLUMN not in values:
