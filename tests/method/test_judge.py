@@ -88,6 +88,17 @@ def test_a_drift_is_not_mended_by_drowning_it_in_noise(seed):
     assert decide(table.x, table.y + 0.04 * table.domain, table.domain).outcome != "cut"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slight_drift_at_many_sites_is_not_worth_the_main_input(seed):
+    """Each of eight sites has its own gauge, which is a few percent off. A weak input is stable."""
+    random, site = np.random.default_rng(seed), np.arange(12_000) % 8
+    weak, main, idle = random.normal(size=(3, len(site)))
+    y = 0.6 * weak + main + 0.4 * random.normal(size=len(site))
+    gauge = (main + 0.3 * random.normal(size=len(site))) * np.linspace(0.88, 1.12, 8)[site]
+    x = np.column_stack([weak, gauge, idle + 0.7 * random.permutation(8)[site] * 0.3])
+    assert decide(x, y, site).judgement.outcome == "unmended"
+
+
 def test_a_mixed_shortcut_costs_one_axis_and_spares_a_named_cause():
     x, y, domain = simulated([(2, 1)], n_classes=None, mixed=True)
     kind, axes = leading(decide(x, y, domain))
