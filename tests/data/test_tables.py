@@ -280,3 +280,9 @@ def test_the_size_of_the_blocks_does_not_change_the_table(tmp_path_factory, cell
 def test_a_late_decimal_comma_settles_the_blocks_before_it(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
     assert read_table(save(tmp_path, "a\tb\n1.234\tx\n2.500\tx\n0,5\ty\n"))["a"].tolist() == [1234, 2500, 0.5]
+
+
+def test_a_decimal_comma_holds_for_the_block_that_was_split_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    path = save(tmp_path, "a\tb\n1\tx\n2\tx\n3\tx\n0,5\tx\n1.234\tx\n")
+    assert [chunk["a"].item() for chunk in stream_table(path, {"a": "number"})] == [1, 2, 3, 0.5, 1234]

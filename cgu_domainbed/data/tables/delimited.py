@@ -7,6 +7,7 @@ module, which can say where each row began.
 import csv
 import io
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -39,21 +40,43 @@ def text_blocks(file: TextIO, layout: Layout, path: Path, plain: Callable[[], se
     Cells are strings, but the columns that `plain` names before a block may come as float64.
     """
     done = sum(1 for _ in islice(file, layout.header_end))
-    while text := file.read(BLOCK_CHARACTERS) + file.readline():
-        if "\0" in text:
-            line = done + 1 + text.count("\n", 0, text.index("\0"))
-            raise InputError(f"{path}, line {line} holds binary data. Mend it, or set `encoding`.")
-        if columns := _split_regular(text, layout, plain()):
-            places = np.arange(done + 1, done + 1 + len(columns[0]))
-            done += len(places)
-        else:
-            columns, places, done = _split_irregular(io.StringIO(text).readlines(), file, done, layout, path)
-        block = _without_blank_rows(columns, places)
-        for extra in block.columns[len(layout.header) :]:
-            if (filled := np.flatnonzero(_is_filled(extra))).size:
-                raise _ragged(path, block.places[filled[0]], layout.width, layout)
-        if block.places.size:
-            yield Block(block.columns[: len(layout.header)], block.places)
+
+    def read_next(as_numbers: set[int]) -> tuple[str, list[pa.ChunkedArray] | None]:
+        text = file.read(BLOCK_CHARACTERS) + file.readline()
+        return text, _split_regular(text, layout, as_numbers) if text else None
+
+    # The next block is split while the caller converts this one, so it is split again if `plain` has shrunk.
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(read_next, expected := plain())
+        while True:
+            text, columns = coming.result()
+            if not text:
+                return
+            if not expected <= plain():
+                columns = _split_regular(text, layout, plain())
+            block, done = _placed(text, columns, file, done, layout, path)
+            coming = pool.submit(read_next, expected := plain())
+            if block.places.size:
+                yield block
+
+
+def _placed(
+    text: str, columns: list[pa.ChunkedArray] | None, rest: TextIO, done: int, layout: Layout, path: Path
+) -> tuple[Block, int]:
+    """The rows of `text`, which follows line `done`, and how many lines have now been read."""
+    if "\0" in text:
+        line = done + 1 + text.count("\n", 0, text.index("\0"))
+        raise InputError(f"{path}, line {line} holds binary data. Mend it, or set `encoding`.")
+    if columns:
+        places = np.arange(done + 1, done + 1 + len(columns[0]))
+        done += len(places)
+    else:
+        columns, places, done = _split_irregular(io.StringIO(text).readlines(), rest, done, layout, path)
+    block = _without_blank_rows(columns, places)
+    for extra in block.columns[len(layout.header) :]:
+        if (filled := np.flatnonzero(_is_filled(extra))).size:
+            raise _ragged(path, block.places[filled[0]], layout.width, layout)
+    return Block(block.columns[: len(layout.header)], block.places), done
 
 
 def _split_regular(text: str, layout: Layout, plain: set[int]) -> list[pa.ChunkedArray] | None:
@@ -66,7 +89,7 @@ def _split_regular(text: str, layout: Layout, plain: set[int]) -> list[pa.Chunke
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
-            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 18, layout.width << 8)),
+            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 19, layout.width << 8)),
             arrow_csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 column_types={name: pa.float64() if int(name) in plain else pa.string() for name in names},
