@@ -68,31 +68,32 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
             "DAG-GFlowNet is the best sampler (Table 8).",
             "74.1 against MC3's 21.7",
             f"{gflownet} against MC3's {mc3}, both with alignment",
-            "**No.** MC3 is as good.",
+            "**No.** Both follow the colour.",
         ],
         [
             "More latents help, with diminishing returns (Figure 6).",
             "A plot",
             f"{few}, {some} and {many} for 5, 16 and 64 latents, with our departures",
-            "Only up to about ten latents.",
+            "**No**",
         ],
         [
             "The iVAE's latents are more repeatable than a plain VAE's (Figure 5).",
             "A plot",
             f"An MCC of {identifiable} against {plain}",
-            "**No.** Both are low.",
+            "Slightly, but both are low.",
         ],
         [
             "Ten heads cost little more than CMBRL's one (C.7).",
             "14 against 11 ms a row",
             f"{ten} against {one} µs a row on one core, with our departures",
-            "Partly. The ratio is larger, but both are quick.",
+            "Yes",
         ],
         [
             "It beats ERM on PACS (Table 5).",
             "89.0 against ERM's 83.5",
             on_pacs("CGUBayes"),
-            "**Not when fine-tuned**, in one small trial. We did not run the published size.",
+            "With frozen features, but **not when fine-tuned** in one small trial. "
+            "We did not run the published size.",
         ],
         [
             "CGU-Bayes++ does better still on PACS (Table 5).",

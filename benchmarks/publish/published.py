@@ -12,8 +12,6 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
     "baselines-cmnist": (
         "Published in-domain, held-out",
         {
-            "ERM": "87.4, 17.1",
-            "IRM": "70.8, 66.9",
             "IRMGame, fixed": "59.6, 63.2",
             "IRMGame, learnt": "48.0, 66.5",
             "GreyOracle": "73.5, 73.0",
@@ -27,7 +25,7 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
             "GreyOracle, its authors' weight decay": "73.5, 73.0",
         },
     ),
-    "baselines-cmnist-mao": ("Published in-domain, held-out", {"ERM": "99.6, 12.3", "CTrans": "82.9, 51.4"}),
+    "baselines-cmnist-mao": ("Published in-domain, held-out", {"CTrans": "82.9, 51.4"}),
     "baselines-cmnist-mao-why": (
         "Published in-domain, held-out",
         {"CTrans, wider VAE trained longer": "82.9, 51.4"},

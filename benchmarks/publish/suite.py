@@ -68,23 +68,21 @@ def ordinary(records: Path) -> list[list[str]]:
 
 
 def parts(records: Path) -> list[list[str]]:
-    """How the error changes without each part, on the seeds under which every recorded variant ran."""
-    runs = _runs(records)
-    recorded = [part for part in PARTS if part in runs]
-    runs = runs.dropna(subset=recorded)
+    """How the error changes without each part, on the seeds under which every variant ran."""
+    runs = _runs(records).dropna(subset=list(PARTS))
     shortcuts, real = (
-        runs[runs["is_ordinary"] == kind].groupby("data", sort=False)[["ours", *recorded]].mean()
+        runs[runs["is_ordinary"] == kind].groupby("data", sort=False)[["ours", *PARTS]].mean()
         for kind in (False, True)
     )
     is_mse = shortcuts.index.map(_is_mse).to_numpy(bool)
     rates = 100 * shortcuts[~is_mse]
 
     def row(label: str, errors: pd.Series, digits: int) -> list[str]:
-        changes = errors[recorded] - errors["ours"]
+        changes = errors[list(PARTS)] - errors["ours"]
         return [label, f"{errors['ours']:.{digits}f}", *(f"{change:+z.{digits}f}" for change in changes)]
 
     return [
-        ["Data", "Default's error", *map(PARTS.__getitem__, recorded)],
+        ["Data", "Default's error", *PARTS.values()],
         *(row(name, errors, 1) for name, errors in rates.iterrows()),
         row("**Mean of those error rates, %**", rates.mean(), 1),
         *(row(f"{name}, MSE", errors, 2) for name, errors in shortcuts[is_mse].iterrows()),

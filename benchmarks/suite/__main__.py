@@ -13,10 +13,10 @@ NAMES = ["ours", *MODELS]
 
 
 def is_run(model: str, problem: str, seed: int) -> bool:
-    """The real tables have the same rows under every seed, so their costly extras run under one."""
-    if problem in ordinary.PROBLEMS:
-        return seed == SEEDS[0] or model not in ("broken", *ABLATIONS)
-    return model != "broken"
+    """The variants cost four times as much as the rest, so they run under one seed."""
+    if model == "broken":
+        return seed == SEEDS[0] and problem in ordinary.PROBLEMS
+    return seed == SEEDS[0] or model not in ABLATIONS
 
 
 def main() -> None:
