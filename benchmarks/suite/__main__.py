@@ -13,7 +13,7 @@ NAMES = ["ours", *MODELS]
 
 
 def is_run(model: str, problem: str, seed: int) -> bool:
-    """The variants cost four times as much as the rest, so they run under one seed."""
+    """The variants are costly, so they run under one seed."""
     if model == "broken":
         return seed == SEEDS[0] and problem in ordinary.PROBLEMS
     return seed == SEEDS[0] or model not in ABLATIONS
