@@ -92,14 +92,14 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
             "It beats ERM on PACS (Table 5).",
             "89.0 against ERM's 83.5",
             on_pacs("CGUBayes"),
-            "With frozen features, but **not when fine-tuned** in one small trial. "
+            "With frozen features. Fine-tuned, one small trial **shows no clear gain**. "
             "We did not run the published size.",
         ],
         [
             "CGU-Bayes++ does better still on PACS (Table 5).",
             "90.5",
             on_pacs("CGUBayesPlusPlus"),
-            "Slightly, but when fine-tuned it stays behind ERM.",
+            "Slightly with frozen features, but **not when fine-tuned**.",
         ],
         ["It beats ERM on VLCS and OfficeHome (Tables 5 and 6).", "82.5 and 69.5", "Not run", "Unknown"],
         [
