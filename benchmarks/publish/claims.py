@@ -105,7 +105,8 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
         [
             "It lowers the error on tissue, in the biaxial loading test.",
             "54.2 against ERM's 76.4, second-hand",
-            f"{averages('blt-synthetic', 'CGUBayes')}, on **simulated** tissue",
+            f"{averages('blt-synthetic', 'CGUBayes')}, or {cell('blt-synthetic', 'ERM, our lr', 'Avg')} with "
+            "our learning rate, on one **simulated** specimen",
             "Unknown. We could not obtain the real data.",
         ],
     ]
