@@ -103,7 +103,7 @@ def cases():
     yield "wide", classifier(encoder="auto", supervision=20.0, **STAGED), table(n_noise=255)
 
 
-def run_job(destination):
+def run_job(destination, checkpoint=None):
     source = Path(os.environ.get("DOMAINBED_DIR") or "~/DomainBed").expanduser()
     hparams = {name: STAGED[name] for name in STAGED.keys() - {"steps", "random_state", "verbose"}}
     hparams |= {"image_size": 16, "frames": 40, "lr": 2e-3}
@@ -113,10 +113,12 @@ def run_job(destination):
         set_patched(Path(scratch), True)
         Path(scratch, "outdated.py").write_text("raise ImportError('wilds must not look for updates')\n")
         command = "-m domainbed.scripts.train --algorithm CGUBayes --dataset BLTSynthetic --steps 150"
-        command += " --output_dir job --hparams"
+        command += " --save_model_every_checkpoint" * bool(checkpoint) + " --output_dir job --hparams"
         arguments = [sys.executable, *command.split(), json.dumps(hparams, sort_keys=True)]
         subprocess.run(arguments, cwd=scratch, check=True, stdout=subprocess.DEVNULL)
         shutil.copy(Path(scratch, "job", "model.pkl"), destination)
+        if checkpoint:
+            shutil.copy(Path(scratch, "job", checkpoint), destination.parent)
 
 
 def record(folder, model, inputs):
