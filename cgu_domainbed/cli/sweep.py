@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cgu_domainbed.checkout.doctor import check_setup
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.sweeps.changes import Changes
 from cgu_domainbed.sweeps.experiment import read_experiment
 from cgu_domainbed.sweeps.includes import environment_with
 from cgu_domainbed.sweeps.manifest import Manifest
@@ -16,6 +17,11 @@ from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.progress import follow
 from cgu_domainbed.sweeps.resources import job_limit, slots
 from cgu_domainbed.sweeps.task import State
+
+_CHOICES = (
+    "Add `--changed rerun` to set those jobs aside and run them again, or `--changed keep` if the change "
+    "cannot affect their results."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--held-out", type=_domain, nargs="+", action="extend", metavar="DOMAIN", help="indices or names")
     add("--trials", type=int, metavar="N", help="override the file's number of trials")
     add("--draws", type=int, metavar="N", help="override the file's number of hyperparameter draws")
+    add(
+        "--changed",
+        choices=["rerun", "keep"],
+        help="what to do with jobs whose code or data have changed since they ran (default: stop and say so)",
+    )
     add("--dry-run", action="store_true", help="count the jobs and write nothing")
 
 
@@ -48,11 +59,17 @@ def run(args: argparse.Namespace) -> int:
     if forkable and args.launcher == "parallel":
         os.environ.update(machine[0])
     sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # or wilds goes online, in a thread
+    from cgu_domainbed.plugin.sources import Present
     from cgu_domainbed.plugin.sweep import plan, preload_train
 
     jobs, environments = plan(experiment)
-    tasks = [job.task(args.data_dir.expanduser(), output_dir, experiment.save_models, env) for job in jobs]
-    states = [task.state() for task in tasks]
+    data_dir = args.data_dir.expanduser()
+    tasks = [job.task(data_dir, output_dir, experiment.save_models, env) for job in jobs]
+    changes = Changes.find(output_dir, Present(data_dir).sources)
+    if not args.changed and any((folder / "done").exists() for folder in changes.outdated):
+        raise InputError(f"{changes.summary} {_CHOICES}")
+    redone = {} if args.changed == "keep" else changes.outdated
+    states = [State.NOT_STARTED if task.folder in redone else task.state() for task in tasks]
     for (dataset, label), count in Counter((job.args["dataset"], job.label) for job in jobs).items():
         print(f"{count:>6}  {dataset}: {label}")
     counts = ", ".join(f"{states.count(state)} {state}" for state in State)
@@ -63,6 +80,8 @@ def run(args: argparse.Namespace) -> int:
     if args.dry_run:
         return 0
 
+    for line in changes.settle(rerun=args.changed != "keep"):
+        print(line, flush=True)
     manifest.update(experiment.title, jobs, environments)
     manifest.write(output_dir)
     # Running jobs come first, so that waiting for them takes up the slots that they use.
@@ -73,9 +92,11 @@ def run(args: argparse.Namespace) -> int:
 
         outcomes = run_on_slurm(todo, job_limit(args.jobs))
     else:
-        outcomes = run_parallel(todo, machine, reuse_imports=forkable and preload_train())
+        outcomes = run_parallel(todo, machine, reuse_imports=forkable and preload_train(jobs))
     if not follow(outcomes, len(todo)):
         print("Run the same command again to retry them.", file=sys.stderr)
         return 1
+    if todo and (changes := Changes.find(output_dir, Present(data_dir).sources)).outdated:
+        raise InputError(f"{changes.summary} {_CHOICES}")
     print(f"All jobs are done. Next: cgu report {shlex.quote(str(output_dir))}")
     return 0

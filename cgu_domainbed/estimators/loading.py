@@ -66,7 +66,7 @@ def load_finished(path: str | Path) -> CGUBayesClassifier | CGUBayesRegressor:
 
 def why_unfinished(learner: Learner) -> str | None:
     """What to tell the user of a checkpoint from before the last step; None for a finished model."""
-    if learner.steps_taken >= learner.settings.steps:
+    if learner.is_finished:
         return None
     return (
         f"This checkpoint is from step {learner.steps_taken} of {learner.settings.steps}, and until the last "

@@ -28,7 +28,7 @@ class AdaptiveLearner(MixtureLearner):
 
     @torch.no_grad()
     def adaptation_to(self, batches: Iterable[Tensor], class_frequencies: bool = False) -> Adaptation:
-        if self.steps_taken < self.settings.steps:
+        if not self.is_finished:
             raise InputError("This checkpoint is from before the last step, so it has no heads to adapt.")
         if class_frequencies and self.settings.class_balanced:
             raise InputError(

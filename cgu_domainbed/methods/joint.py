@@ -95,7 +95,7 @@ class CMBRLJointLearner(Learner):
         settings = self.settings
         fit = torch.zeros(len(x), 1, self.likelihood.n_parameters, device=x.device)
         # An earlier checkpoint may still use a shortcut, and selection would then prefer it.
-        if self.steps_taken >= settings.steps:
+        if self.is_finished:
             blanket = self.latents(x)[:, : self.coder.sizes[0]]
             fits = torch.cat([self.classifiers(blanket), self.readers(blanket)], 1)
             fit = fits[:, [SUBSETS.index(set(settings.groups.split(",")))]]

@@ -116,6 +116,10 @@ class Learner(nn.Module):
         return steps - math.ceil(self.collection_share * steps)
 
     @property
+    def is_finished(self) -> bool:
+        return self.steps_taken >= self.settings.steps
+
+    @property
     def device(self) -> torch.device:
         return self.targets.count.device
 

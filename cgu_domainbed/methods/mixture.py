@@ -131,7 +131,7 @@ class MixtureLearner(Learner):
         return self.settings.weighting in ("exponential", "inverse")
 
     def _infer(self, x: Tensor, with_uncertainty: bool) -> Prediction:
-        if self.steps_taken < self.settings.steps:
+        if not self.is_finished:
             return self._frequencies(len(x), sum(group.n_heads for group, _ in self.groups()))
         update = self._balanced if self.settings.class_balanced else self.update
         return self.mixture(*self.encoded(x), self.thumbnails(x), with_uncertainty, update)

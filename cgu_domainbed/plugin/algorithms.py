@@ -80,6 +80,11 @@ class LearnerAlgorithm(Algorithm):
         """A copy has no part in the job, whose script and loaders cannot be copied."""
         return vars(self) | {"job": None, "_feeds": [], "_checkpoints": None}
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the last step has been taken. Until then, DomainBed's `accuracy` gives −1 unevaluated."""
+        return self.learner.is_finished
+
     def update(
         self, minibatches: list[tuple[Tensor, Tensor]], unlabeled: Sequence[Tensor] | None = None
     ) -> dict[str, float]:
@@ -118,7 +123,7 @@ class LearnerAlgorithm(Algorithm):
         return log
 
     def predict(self, x: Tensor) -> Tensor:
-        """Predict a batch. Before its last step, a staged method predicts a constant.
+        """Predict a batch. Before the last step, the prediction is a constant.
 
         Args:
             x: Inputs of shape (n, ...), on the model's device.

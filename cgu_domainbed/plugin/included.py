@@ -26,6 +26,11 @@ def is_included(cls: type) -> bool:
     return cls in _included
 
 
+def included_from(cls: type) -> Path | None:
+    """The user's file that brought the class, if one did."""
+    return _included.get(cls)
+
+
 def load_classes(path: Path) -> list[type]:
     """Run the file, once in a process. Returns its checked classes that DomainBed does not have yet."""
     path = path.resolve()

@@ -20,6 +20,8 @@ class Job:
     """Whether anything of the plugin's takes part. If not, the job runs as on an unpatched checkout."""
     draw: int | None = None
     """The seed of its random hparams; None for the defaults."""
+    reading: Any = None
+    """The `Reading` that notes which code and data it depends on, unless it is the host's alone."""
     dataset: Any = None
     unaugmented: Any = None
     """The same dataset, built without augmentation, if our methods need that."""

@@ -12,7 +12,7 @@ from functools import partial, wraps
 from typing import Any
 
 import torch
-from domainbed import algorithms, datasets, hparams_registry, networks
+from domainbed import algorithms, datasets, hparams_registry, model_selection, networks
 from domainbed.lib import fast_data_loader, misc
 from torch import Tensor, nn
 
@@ -21,6 +21,7 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import saving_with_torch
 from cgu_domainbed.plugin import domain_adaptation
 from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
+from cgu_domainbed.plugin.baselines.base import Baseline
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.feed import Feed
 from cgu_domainbed.plugin.hparams import is_ours, loader_workers, plugin_hparams, suit_small_inputs
@@ -32,8 +33,11 @@ from cgu_domainbed.plugin.records import WatchedHparams, withdraw_unread, write_
 from cgu_domainbed.plugin.refusals import refuse_unfit
 from cgu_domainbed.plugin.regression import regression_stand_in
 from cgu_domainbed.plugin.resuming import CHECKPOINT
+from cgu_domainbed.plugin.sources import Reading
 from cgu_domainbed.plugin.trunks import ACTIVATIONS, FLAT_INPUT_HPARAMS, TRUNK_SETTINGS, trunk_for
 from cgu_domainbed.sweeps.host_tasks import SHARE
+from cgu_domainbed.sweeps.sources import write_sources
+from cgu_domainbed.sweeps.unfinished import UNSCORED, is_unfinished
 
 Host = Callable[..., Any]
 _TRAIN_OPTIONS = {"algorithm", "dataset", "test_envs", "steps", "trial_seed", "holdout_fraction", "hparams"}
@@ -54,6 +58,8 @@ def patch_host() -> None:
         algorithms.backpack = algorithms.extend = lambda module: module
         _wrap(algorithms.Fishr, "_get_grads", _fishr_gradients)
     _wrap(misc, "accuracy", _accuracy)
+    selection = model_selection.SelectionMethod
+    selection.hparams_accs = classmethod(partial(_candidates, selection.hparams_accs.__func__))
 
 
 def current_job() -> Job | None:
@@ -82,6 +88,8 @@ def _hparams(host: Host, algorithm: str, dataset: str, *draw: int, **named: int)
             if ours
             else host(algorithm, dataset, *draw, **named)
         )
+    if ours or job.is_in_sweep:
+        job.reading = Reading(job.args)
     job.is_ours, job.draw, job.dataset, job.feeds, job.unlabelled = ours, seed, None, [], []
     domain_adaptation.take_share_from_hparams(job)  # Here, since the host has yet to split the data.
     if ours:
@@ -106,6 +114,8 @@ def _split_dataset(host: Host, *args: Any, **kwargs: Any) -> Any:
     if job and job.dataset is None and job.variables.keys() >= {"dataset", "hparams"}:
         dataset = job.dataset = job.variables["dataset"]
         hparams = job.variables["hparams"]
+        if job.reading and "output_dir" in job.args:
+            write_sources(job.folder, job.reading.finish())
         if job.is_ours:
             dataset.N_WORKERS = loader_workers(dataset, hparams, len(dataset) - len(job.args.test_envs))
         if job.is_ours and not isinstance(dataset, PluginDataset):
@@ -189,20 +199,32 @@ def _fishr_gradients(host: Host, self: Any, logits: Tensor, y: Tensor) -> dict[s
 
 
 def _accuracy(host: Host, network: Any, loader: Any, weights: Any, device: Any) -> float:
-    """The host scores no quantities, and does not say which domain it scores.
+    """The host scores models that cannot predict yet, but no quantities, and does not name the domain.
 
-    A held-out domain is scored as adapted to it, and a training domain as trained: the host selects by the
-    training domains, where a model adapted to a reversed domain would lose to step 0.
+    A held-out domain is scored as adapted to it, and a training domain as trained, since the host selects
+    hparams by the training domains.
     """
     job = current_job()
     if job and not job.was_scored:
         _before_first_record(job, network)
+    if isinstance(network, LearnerAlgorithm | Baseline) and not network.is_finished:
+        return UNSCORED
     with ExitStack() as stack:
         if job and isinstance(network, LearnerAlgorithm) and network.adaptations:
             stack.enter_context(network.adapted_to(domain_adaptation.position_among_held_out(loader, job)))
         if is_regression(getattr(network, "hparams", {})):
             return regression_score(network, loader, device)
         return host(network, loader, weights, device)
+
+
+def _candidates(host: Host, method: type, records: Any) -> Any:
+    """The host's selection rules also read the records of jobs that were killed before their last step."""
+
+    def can_predict(record: dict[str, Any]) -> bool:
+        hparams, score = record.get("hparams", {}), record.get("env0_in_acc", 0)
+        return not is_unfinished(record["args"].get("algorithm"), hparams, record["step"], score)
+
+    return host(method, records.filter(can_predict))
 
 
 def _before_first_record(job: Job, algorithm: Any) -> None:

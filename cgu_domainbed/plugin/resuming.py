@@ -9,13 +9,13 @@ import torch
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.loading import read_saved
 from cgu_domainbed.files import saving_with_torch
-from cgu_domainbed.methods.formats import FORMAT_VERSION
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.plugin.distinct import fingerprints
 from cgu_domainbed.plugin.job import Job, note
 
 CHECKPOINT = "checkpoint.pt"
 LONGEST_GAP = 300  # Seconds between checkpoints, where the host's own lie further apart.
+_IDENTITY_FORMAT = 5  # The model in a checkpoint has its own format, and is migrated like any other.
 _WITHOUT_EFFECT = {"data_dir", "output_dir", "skip_model_save", "save_model_every_checkpoint"}
 
 
@@ -63,7 +63,7 @@ class Checkpoints:
         args = {name: value for name, value in vars(self.job.args).items() if name not in _WITHOUT_EFFECT}
         data = [[len(feed.split), fingerprints(*feed[0]).tolist()] for feed in self.job.feeds]
         parts = {"arguments": args, "settings": self.learner.settings.to_plain(), "data": data}
-        return {name: json.dumps([FORMAT_VERSION, part], sort_keys=True) for name, part in parts.items()}
+        return {name: json.dumps([_IDENTITY_FORMAT, part], sort_keys=True) for name, part in parts.items()}
 
     def _read(self) -> dict[str, Any] | None:
         try:

@@ -12,6 +12,7 @@ from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.plugin.hparams import WORKERS
 from cgu_domainbed.plugin.included import is_included
 from cgu_domainbed.plugin.registration import include
+from cgu_domainbed.plugin.sources import classes_of, loaded
 from cgu_domainbed.sweeps.experiment import Experiment, Row
 from cgu_domainbed.sweeps.plan import PlannedJob, plan_jobs
 from cgu_domainbed.sweeps.task import TRAIN_MODULE
@@ -63,8 +64,11 @@ def _domains(dataset: str) -> list[str]:
     return [str(name) for name in names]
 
 
-def preload_train() -> bool:
+def preload_train(jobs: list[PlannedJob]) -> bool:
     """Import what every job needs. Returns whether jobs can safely be forks of this process."""
+    for job in jobs:
+        for cls in classes_of(job.args["algorithm"], job.args["dataset"]):
+            loaded(cls)
     import_module(TRAIN_MODULE)
     del sys.modules[TRAIN_MODULE]  # runpy warns of a script that is already imported
     return sys.platform == "linux" and threading.active_count() == 1 and not torch.cuda.is_initialized()

@@ -56,7 +56,7 @@ def plan_jobs(
                 "steps": row.steps,
                 "checkpoint_freq": row.checkpoint_freq,
                 "hparams": json.dumps(row.hparams, sort_keys=True) if row.hparams else None,
-                # Left out at their defaults, so that the folders of earlier releases keep their names.
+                # Left out at their defaults, as a stored sweep's folders are named without them.
                 "task": None if row.task == GENERALISATION else row.task,
                 SHARE: row.uda_holdout_fraction or None,
             }

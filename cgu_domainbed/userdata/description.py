@@ -30,6 +30,7 @@ _File = create_model("_File", __base__=Table, **{key: _IN_TOML[kind] for key, ki
 
 @dataclass(frozen=True)
 class Description:
+    path: Path
     name: str
     source: Source
     unit: str
@@ -64,4 +65,4 @@ def _description(given: dict[str, Any], path: Path) -> Description:
 
     source = Source(**some(_SOURCE), format=TableFormat(**some(_TABLE_FORMAT)))
     settings = {key: str(value) for key, value in some(_SETTINGS).items()}
-    return Description(name, source, given.get("unit", ""), settings)
+    return Description(path, name, source, given.get("unit", ""), settings)

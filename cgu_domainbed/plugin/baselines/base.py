@@ -35,6 +35,11 @@ class Baseline(Algorithm):
         self.register_buffer("steps_taken", torch.tensor(0))
         self.build()
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has a classifier. Until then, its checkpoints are neither scored nor selected."""
+        return True
+
     def build(self) -> None:
         """Make the networks and their optimisers."""
         raise NotImplementedError

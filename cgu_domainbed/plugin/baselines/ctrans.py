@@ -78,6 +78,10 @@ class CTrans(Baseline):
         self.descend((self.optimizer, loss))
         return log
 
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.n_others)
+
     def predict(self, x: Tensor) -> Tensor:
         if not (count := int(self.n_others)):
             return x.new_zeros(len(x), self.n_classes)

@@ -115,7 +115,11 @@ class ICaRL(Baseline):
             self.descend((optimizer, F.cross_entropy(self.head(z[rows] * self.is_parent), y[rows])))
         return {"parents": float(len(parents))}
 
+    @property
+    def is_finished(self) -> bool:
+        return int(self.steps_taken) >= self.steps
+
     def predict(self, x: Tensor) -> Tensor:
-        if self.steps_taken < self.steps:
+        if not self.is_finished:
             return x.new_zeros(len(x), self.n_classes)
         return self.head(self.search(x) * self.is_parent)

@@ -13,15 +13,15 @@ from cgu_domainbed.sweeps.host_tasks import ADAPTATION, GENERALISATION
 @dataclass(frozen=True)
 class Cell:
     mean: float | None = None  # None in an empty cell
-    error: float | None = None
+    error: float | None = None  # None without two trials
     by_trial: dict[int, float] = field(default_factory=dict)  # fractions where the mean is in percent
     note: str = ""  # why the cell is empty, or what it lacks
 
     @classmethod
     def over(cls, by_trial: dict[int, float], metric: Metric, note: str = "") -> "Cell":
         values = np.array(list(by_trial.values()))
-        error = np.std(values / np.sqrt(len(values)))
-        return cls(metric.scale * float(values.mean()), metric.scale * float(error), by_trial, note)
+        error = metric.scale * float(np.std(values / np.sqrt(len(values)))) if len(values) > 1 else None
+        return cls(metric.scale * float(values.mean()), error, by_trial, note)
 
 
 @dataclass(frozen=True)

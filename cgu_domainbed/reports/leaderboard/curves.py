@@ -95,7 +95,7 @@ def _board(part: SubFigure, board: Board) -> None:
 def _curve(axes: Axes, board: Board, row: int, choice: Choice, scores: np.ndarray) -> None:
     values = 100 * (1 - scores if board.metric == RELATIVE_MSE else scores)
     steps, colour = choice.job.log["step"], _colour(row)
-    dashes = _dashes(row) if len(steps) >= _FEWEST_JOINED else ":"
+    dashes = _dashes(row) if np.isfinite(values).sum() >= _FEWEST_JOINED else ":"
     axes.plot(steps, values, color=colour, linestyle=dashes, linewidth=1, alpha=0.75)
     axes.plot(choice.step, values[choice.checkpoint], "o", color=colour, fillstyle="none", markersize=5)
     if board.metric == RELATIVE_MSE:  # The untrained model's error would flatten all the rest.

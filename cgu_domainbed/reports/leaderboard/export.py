@@ -14,9 +14,8 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
 from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep
 
-# The second adds the jobs' facts. A sweep without any keeps the first, which older releases read.
-_FORMATS = ("cgu-records/1", "cgu-records/2")
-_FACTS = ("parameters", "used_hparams")
+# Each adds fields to the jobs: the second their facts, and the third their sources.
+_FORMATS = ("cgu-records/1", "cgu-records/2", "cgu-records/3")
 
 
 def write_export(sweep: Sweep, path: Path) -> None:
@@ -27,9 +26,8 @@ def write_export(sweep: Sweep, path: Path) -> None:
         line = {field.name: _relative(getattr(job, field.name)) for field in fields(job)}
         line["hparams"] = distinct_hparams.setdefault(_dumps(line["hparams"]), len(distinct_hparams))
         line["log"] = {key: _column(key, values) for key, values in job.log.items()}
-        lines.append({key: value for key, value in line.items() if key not in _FACTS or value is not None})
-    has_facts = any(key in line for line in lines for key in _FACTS)
-    header = {"format": _FORMATS[has_facts]} | vars(sweep) | {"jobs": len(lines)}
+        lines.append(line)
+    header = {"format": _FORMATS[-1]} | vars(sweep) | {"jobs": len(lines)}
     header["hparams"] = [json.loads(text) for text in distinct_hparams]
     content = "".join(_dumps(line) + "\n" for line in [header, *lines]).encode()
     with replacing(path) as scratch:

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 import orjson
 
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.reports.leaderboard.sweep import Job, listing
 from cgu_domainbed.sweeps.manifest import settings_of
+from cgu_domainbed.sweeps.sources import read_sources
 
 _Record = dict[str, Any]
 _DAMAGE = (ValueError, TypeError, KeyError, AttributeError)
@@ -51,6 +53,10 @@ def read_job(folder: Path, notes: list[str]) -> Job | None:
     if finished:
         job.hparams, job.log = records[-1].get("hparams") or {}, _columns(records)
         job.has_last_checkpoint = not damaged or records[-1]["step"] + 1 >= job.settings.get("steps", 0)
+        try:
+            job.sources = read_sources(folder) or {}
+        except InputError as error:
+            notes.append(str(error))
         try:
             job.parameters, job.used_hparams = _facts(folder / "facts.json")
         except (*_DAMAGE, OSError):

@@ -12,6 +12,7 @@ from cgu_domainbed.reports.leaderboard.job_folder import job_from_args, read_job
 from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET, Job, Sweep, counted, held_out_alone, listing
 from cgu_domainbed.sweeps.host_tasks import ADAPTATION
 from cgu_domainbed.sweeps.manifest import Manifest, task_of
+from cgu_domainbed.sweeps.sources import OUTDATED
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -57,6 +58,7 @@ def only_draw(sweep: Sweep, draw: int) -> Sweep:
 
 def _read_jobs(path: Path, manifest: Manifest, notes: list[str]) -> list[Job]:
     folders = {folder.name: folder for folder in path.iterdir() if folder.is_dir() and folder.name[0] != "."}
+    folders.pop(OUTDATED, None)
     if (path / "results.jsonl").is_file():
         folders[path.resolve().name] = path.resolve()
     jobs, left_out = [], defaultdict(list)

@@ -140,10 +140,17 @@ def _why_none(jobs: list[Job], held_out: list[int], selection: str) -> str:
 
 
 def _conflict(jobs: list[Job], data_keys: frozenset[str]) -> str:
-    """Jobs with the same arguments can still differ, as when a default changed between two launches."""
+    """Jobs with the same arguments can still differ, as when a default or a file changed between launches."""
     by_draw: dict[tuple[int, int], Job] = {}
     by_place: dict[tuple[Any, ...], Job] = {}
+    by_source: dict[str, Job] = {}
     for job in (job for job in jobs if job.finished):
+        for name, digest in job.sources.items():
+            if (other := by_source.setdefault(name, job)).sources[name] != digest:
+                return (
+                    f"different versions are not merged: {name} changed between jobs {other.name} and "
+                    f"{job.name}; move the outdated jobs away"
+                )
         # Draw 0 is the defaults in every trial; the others are drawn anew in each.
         other = by_draw.setdefault((job.draw, job.trial if job.draw else 0), job)
         shared = (job.hparams.keys() & other.hparams.keys()) - data_keys

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cgu_domainbed.sweeps.manifest import task_of
+from cgu_domainbed.sweeps.unfinished import is_unfinished
 
 SAW_TARGET = "saw unlabelled target data"  # The mark of the task domain_adaptation.
 
@@ -34,6 +35,7 @@ class Job:
     # From facts.json, and None without it.
     parameters: int | None = None
     used_hparams: list[str] | None = None
+    sources: dict[str, str] = field(default_factory=dict)  # a digest of each file that it depended on
 
     @property
     def finished(self) -> bool:
@@ -51,8 +53,14 @@ class Job:
     def n_envs(self) -> int:
         return next(env for env in count() if f"env{env}_out_acc" not in self.log)
 
+    @cached_property
+    def _is_unfinished(self) -> list[bool]:
+        records = zip(self.log["step"], self.log["env0_in_acc"], strict=True)
+        return [is_unfinished(self.algorithm, self.hparams, *record) for record in records]
+
     def scores(self, env: int, split: str) -> np.ndarray:
-        return self.log[f"env{env}_{split}_acc"]
+        """By checkpoint, and NaN where the model could not predict yet."""
+        return np.where(self._is_unfinished, np.nan, self.log[f"env{env}_{split}_acc"])
 
 
 @dataclass

@@ -27,7 +27,7 @@ def score_table(board: Board, for_paper: bool = False) -> Block:
     has_worst, rows = several and not for_paper, []
     for line in board.lines:
         cells = [*line.cells, *[line.average] * several]
-        row = [line.label, *(_text(cell, decimals, for_paper) for cell in cells)]
+        row = [line.label, *(_text(cell, decimals) for cell in cells)]
         if has_worst and line.worst is None:
             row.append(EMPTY)
         elif has_worst and line.worst is not None:
@@ -89,7 +89,7 @@ def _summary(boards: list[Board], labels: list[str], for_paper: bool) -> Block:
         # Here the host averages domains first and trials second, which can round the other way.
         cells = [Cell.over(cell.by_trial, metric, cell.note) if cell.by_trial else cell for cell in cells]
         cells.append(average(cells, metric))
-        rows.append([label, *(_text(cell, metric.decimals or 0, for_paper) for cell in cells)])
+        rows.append([label, *(_text(cell, metric.decimals or 0) for cell in cells)])
     names = [b.name if b.covers_all_domains else f"{b.name}, only {', '.join(b.domains)}" for b in boards]
     notes = []
     if any(EMPTY in row[1:] for row in rows):
@@ -113,11 +113,10 @@ def _decimals(board: Board) -> int:
     return max(0, 3 - math.floor(math.log10(largest))) if largest else 1
 
 
-def _text(cell: Cell, decimals: int, for_paper: bool = False) -> str:
+def _text(cell: Cell, decimals: int) -> str:
     if cell.mean is None:
         return EMPTY
-    is_bare = cell.error is None or (for_paper and len(cell.by_trial) == 1)
-    error = "" if is_bare else f" ± {cell.error:.{decimals}f}"
+    error = "" if cell.error is None else f" ± {cell.error:.{decimals}f}"
     return f"{cell.mean:.{decimals}f}{error}{_INCOMPLETE if cell.note else ''}"
 
 

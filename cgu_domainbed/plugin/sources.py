@@ -1,0 +1,196 @@
+"""The code and data that a job depends on. Their names hold no path, so moving them changes nothing."""
+
+import ast
+import inspect
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from domainbed import algorithms, datasets, hparams_registry, networks
+
+import cgu_domainbed
+from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest, digest
+from cgu_domainbed.plugin.datasets.described import DescribedDataset
+from cgu_domainbed.plugin.included import included_from
+from cgu_domainbed.sweeps.changes import Source, Sources
+from cgu_domainbed.sweeps.manifest import settings_of
+
+_PACKAGE = Path(cgu_domainbed.__file__).parent
+_TRAINS_NOTHING = {"checkout", "cli", "comparison", "reports", "sweeps"}
+_PLACES = ("data", "cache_dir")  # Of a description's keys.
+_opened: list[set[Path]] = []  # Empty while no job listens: Python cannot remove an audit hook.
+
+
+class Present:
+    """The sources as they are now, or `as_loaded` by this process. Each is read once."""
+
+    def __init__(self, data_dir: str | Path | None, as_loaded: bool = False) -> None:
+        self.data_dir = data_dir
+        self._of_class, self._of_path = loaded if as_loaded else cache(_of_class), cache(_of_path)
+
+    def roots(self, dataset: str) -> dict[str, Path]:
+        """The folders in which the dataset's own files are looked for, by the start of their names."""
+        included = included_from(getattr(datasets, dataset, object))
+        roots = {"DATA_DIR/": self.data_dir, f"{dataset}/": included and included.parent}
+        return {start: Path(root).absolute() for start, root in roots.items() if root}
+
+    def sources(self, dataset: str, settings: dict[str, Any], files: Iterable[str]) -> Sources:
+        """Of a job with these settings that read these `files`. What cannot be found is left out."""
+        found: Sources = {}
+        algorithm = settings["algorithm"]
+        for cls in classes_of(algorithm, dataset):
+            found |= self._of_class(cls)
+        # The defaults and one draw stand for the ranges. Other algorithms' entries may change freely.
+        table = inspect.unwrap(hparams_registry.default_hparams)(algorithm, dataset)
+        draw = inspect.unwrap(hparams_registry.random_hparams)(algorithm, dataset, 1)
+        tables = digest(json.dumps([table, draw], default=float, sort_keys=True))
+        found["DomainBed's hparams"] = Source(tables, hparams_registry.__file__)
+        named = {key: Path(value) for key, value in settings.items() if isinstance(value, str)}
+        paths = {key: path for key, path in named.items() if "hparams." in key and path.is_file()}
+        for start, root in self.roots(dataset).items():
+            paths |= {name: root / name.removeprefix(start) for name in files if name.startswith(start)}
+        return found | {name: self._of_path(path) for name, path in paths.items() if path.exists()}
+
+
+class Reading:
+    """Notes what a job opens and lists until its dataset is built, since no dataset declares its files."""
+
+    def __init__(self, args: Namespace) -> None:
+        self.args, self.present = args, Present(getattr(args, "data_dir", None), as_loaded=True)
+        _listen()
+        _opened[:] = [set()]
+
+    def finish(self) -> dict[str, str]:
+        """The digests of the job's sources, by name."""
+        paths, names = set(filter(self._is_data, _opened.pop())), []
+        for start, given in self.present.roots(self.args.dataset).items():
+            for root in (given, given.resolve()):
+                inside = {path for path in paths if root in path.parents}
+                names += [start + path.relative_to(root).as_posix() for path in inside]
+                paths -= inside
+        found = self.present.sources(self.args.dataset, settings_of(vars(self.args)), sorted(names))
+        return {name: source.digest for name, source in found.items()}
+
+    def _is_data(self, path: Path) -> bool:
+        # The data folder may be a project's own, and hold its environment and its outputs too.
+        elsewhere = (sys.prefix, _PACKAGE, Path(networks.__file__).parent, self.args.output_dir)
+        is_derived = {CACHE_FOLDER, "__pycache__", "site-packages"}.intersection(path.parts)
+        is_elsewhere = any(path.is_relative_to(Path(folder).absolute()) for folder in elsewhere)
+        return not (is_derived or is_elsewhere or path.suffix == ".py")
+
+
+@cache
+def _listen() -> None:
+    def hear(event: str, args: tuple[Any, ...]) -> None:
+        if _opened and event in ("open", "os.scandir", "os.listdir"):
+            is_writing = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+            caller = sys._getframe().f_back
+            is_import = caller and caller.f_code.co_filename.startswith("<frozen importlib")
+            if isinstance(args[0], str | Path) and not (is_writing or is_import):
+                _opened[0].add(Path(args[0]).absolute())
+
+    sys.addaudithook(hear)
+
+
+def classes_of(algorithm: str, dataset: str) -> list[type]:
+    """With their bases. A name that is not registered has none."""
+    kinds = getattr(algorithms, algorithm, object), getattr(datasets, dataset, object)
+    return [cls for kind in kinds for cls in kind.__mro__]
+
+
+@cache
+def loaded(cls: type) -> Sources:
+    """A sweep asks before it forks, as its jobs run the classes that it loaded, whatever is edited later."""
+    return _of_class(cls)
+
+
+def _of_class(cls: type) -> Sources:
+    module, name = cls.__module__, cls.__name__
+    if "DESCRIPTION" in vars(cls) and issubclass(cls, DescribedDataset):
+        return _of_description(cls)
+    if path := included_from(cls):
+        beside = {file.relative_to(path.parent).as_posix(): file for file in _imported_by(path)}
+        files = {f"the file of {name}": path} | {f"{n}, which {name} imports": f for n, f in beside.items()}
+        return {key: Source(_of_code(file.read_bytes()), str(file)) for key, file in files.items()}
+    if module.startswith("domainbed."):
+        # A class at a time, since researchers add their own to the same file.
+        return {
+            f"DomainBed's {name}": Source(_of_hosts(cls), f"{name} in {inspect.getfile(cls)}"),
+            "DomainBed's networks": Source(_of_hosts(networks), networks.__file__),
+        }
+    is_ours = module.startswith("cgu_domainbed.") and not module.startswith(included_from.__module__)
+    return {"cgu-domainbed": _of_package()} if is_ours else {}
+
+
+def _of_description(dataset: type[DescribedDataset]) -> Sources:
+    name, description, data = dataset.__name__, dataset.DESCRIPTION, dataset.data()
+    choices = {key: value for key, value in vars(description.source).items() if key not in _PLACES}
+    settings = {key: _content(value) for key, value in description.settings.items()}
+    place = description.source.data
+    files = {*(path for path in [place, *place.rglob("*")] if path.is_file()), *(data.paths or ())}
+    files = {path for path in files if CACHE_FOLDER not in path.parts}
+    content = [(os.path.relpath(path, place), content_digest(path)) for path in sorted(files)]
+    return {
+        f"the description of {name}": Source(digest([repr(choices), settings]), str(description.path)),
+        f"the data of {name}": Source(digest(content), str(place)),
+    }
+
+
+def _content(value: str) -> str:
+    return content_digest(Path(value)) if Path(value).is_file() else value
+
+
+def _of_path(path: Path) -> Source:
+    """A folder counts by the names and sizes in it, since a dataset of photos only lists them."""
+    if path.is_file():
+        return Source(content_digest(path)[:16], str(path))
+    entries = [entry for entry in path.iterdir() if entry.name[0] != "." and entry.name != CACHE_FOLDER]
+    listed = sorted((entry.name, entry.is_file() and entry.stat().st_size) for entry in entries)
+    return Source(digest(listed), str(path))
+
+
+@cache
+def _of_package() -> Source:
+    files = [f for f in _PACKAGE.rglob("*.py") if f.relative_to(_PACKAGE).parts[0] not in _TRAINS_NOTHING]
+    return Source(digest([content_digest(file) for file in sorted(files)]), "The code of cgu-domainbed")
+
+
+@cache
+def _of_hosts(part: Any) -> str:
+    return _of_code(inspect.getsource(part))
+
+
+def _of_code(text: str | bytes) -> str:
+    """Comments and layout do not count."""
+    try:
+        return digest(ast.unparse(ast.parse(text)))
+    except SyntaxError:
+        return digest(repr(text))
+
+
+def _imported_by(first: Path) -> list[Path]:
+    """The user's other files that this one imports, directly or not, and even inside a function."""
+    found = [first]
+    for file in found:
+        for root, module in _imports(file, first.parent):
+            parts = [part for part in module.split(".") if part]
+            for stem in (root.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)):
+                paths = stem.with_suffix(".py"), stem / "__init__.py"
+                found += [path for path in paths if path.is_file() and path not in found]
+    return [path for path in found[1:] if first.parent in path.parents]
+
+
+def _imports(file: Path, folder: Path) -> Iterator[tuple[Path, str]]:
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((folder, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                root = file.parents[node.level - 1] if node.level else folder
+                yield from ((root, f"{node.module or ''}.{alias.name}") for alias in node.names)
