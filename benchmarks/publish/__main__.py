@@ -40,7 +40,8 @@ def main() -> None:
         page.write_text(filled(page), "utf-8")
     PLOTS.mkdir(exist_ok=True)
     for sweep in PLOTTED:
-        write_plot([board(sweep)], PLOTS / f"{sweep}.png")
+        (path := PLOTS / f"{sweep}.png").unlink(missing_ok=True)
+        write_plot([board(sweep)], path)
     plot_studies().savefig(PLOTS / "studies.png", dpi=110)
     plot_flips(RECORDS).savefig(PLOTS / "adaptation.png", dpi=110)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.cli.options import add_data_argument, data_and_format, data_paths
-from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.outputs import ADAPTED, check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,24 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model_path, out, (data, format) = args.model.expanduser(), args.out.expanduser(), data_and_format(args)
-    check_output(out, model_path, model_path / "model.pkl", *data_paths(args))
+    check_output(out, ADAPTED, model_path, model_path / "model.pkl", *data_paths(args))
 
     from cgu_domainbed.data.photos.images import is_image_name
     from cgu_domainbed.data.tables import TABLE_SUFFIXES
     from cgu_domainbed.devices import find_device
     from cgu_domainbed.estimators.loading import load_finished
     from cgu_domainbed.userdata.adapting import adapt_to_site
-    from cgu_domainbed.userdata.provenance import Provenance
 
-    # This also spares the images that DATA holds or lists.
     if is_image_name(out.name) or out.suffix.lower() in TABLE_SUFFIXES:
         raise InputError(
             f"--out is for the adapted model, and {out} is named like data. Choose a name such as "
             "adapted.cgu. For predictions, use cgu predict --adapt."
         )
     model = load_finished(model_path)
-    known = Provenance.of(model)
-    check_output(out, *map(Path, filter(None, [known.path, known.images.weights if known.images else None])))
     model.learner_.to(find_device(args.device))
     with each_note_once():
         adapted, lines = adapt_to_site(model, data, format, args.site, args.class_frequencies)

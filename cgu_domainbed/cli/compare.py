@@ -12,8 +12,8 @@ from cgu_domainbed.cli.options import (
     data_source,
     method_settings,
 )
-from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.outputs import COMPARISON_PLOT, SCORES, check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,14 +71,11 @@ def run(args: argparse.Namespace) -> None:
 def _outputs(args: argparse.Namespace) -> tuple[Path, Path]:
     """The two files to write, checked before the minutes of training."""
     out, inputs = args.out.expanduser(), data_paths(args)
-    check_output(out, *inputs)
+    check_output(out, SCORES, *inputs)
     if out.suffix.lower() not in (".csv", ".tsv"):
         raise InputError(f"--out takes the table of scores, so end {out.name!r} in .csv or .tsv.")
     plot = args.plot.expanduser() if args.plot else out.with_suffix(".png")
     if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot takes a picture, so end {plot.name!r} in .png, .svg or .pdf.")
-    try:
-        check_output(plot, *inputs)
-    except InputError as error:
-        raise InputError(str(error).replace("--out", "--plot")) from error
+    check_output(plot, COMPARISON_PLOT, *inputs)
     return out, plot

@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.outputs import OVERVIEW, check_output
 
 _INTRODUCTION = """\
 Is a handwritten digit 5 or more? A quarter of the labels are flipped, so shape can reach 75%.
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--seed {args.seed} is out of range. Give a whole number from 0 to 2**63 - 1.")
     if args.out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--out {args.out} must name a file that ends in .png, .pdf or .svg.")
-    check_output(args.out)
+    check_output(args.out, OVERVIEW)
 
     import torch
 

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.outputs import EXPLANATION, check_output
 
 if TYPE_CHECKING:
     from cgu_domainbed.estimators import CGUBayesEstimator
@@ -57,7 +57,7 @@ def _check(args: argparse.Namespace) -> None:
     for path in filter(None, (args.model, args.data)):
         if not path.exists():
             raise InputError(f"There is no file or folder {path}.")
-        check_output(args.out, path)
+        check_output(args.out, EXPLANATION, path)
     if args.out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {args.out} must name a file that ends in .html.")
     if args.rows is not None and args.rows < 1:

@@ -16,7 +16,7 @@ from cgu_domainbed.cli.options import (
     data_source,
     method_settings,
 )
-from cgu_domainbed.cli.outputs import check_output
+from cgu_domainbed.outputs import FITTED, check_output
 
 if TYPE_CHECKING:
     from cgu_domainbed.estimators import CGUBayesEstimator
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings, out = method_settings(args), args.out.expanduser()
-    check_output(out, *data_paths(args))
+    check_output(out, FITTED, *data_paths(args))
 
     from cgu_domainbed.devices import find_device
     from cgu_domainbed.estimators.base import find_method

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.cli.options import add_data_argument, data_and_format, data_paths
-from cgu_domainbed.cli.outputs import check_output
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.files import replacing
+from cgu_domainbed.outputs import PREDICTIONS, check_output, writing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     if args.class_frequencies and not args.adapt:
         raise InputError("--class-frequencies is a part of adapting. Add --adapt.")
     if out := args.out and args.out.expanduser():
-        check_output(out, model_path, *data_paths(args))
+        check_output(out, PREDICTIONS, model_path, *data_paths(args))
         if out.suffix.lower() in (".parquet", ".pq", ".xlsx", ".xls", ".gz", ".json"):
             raise InputError(
                 f"Predictions are written as text. End --out with .csv or .tsv, not {out.suffix}."
@@ -66,7 +65,10 @@ def run(args: argparse.Namespace) -> None:
     )
     with each_note_once(OutOfRangeWarning):  # The summary counts those rows, over all the parts.
         if out:
-            with replacing(out) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            with (
+                writing(out, PREDICTIONS) as scratch,
+                scratch.open("w", encoding="utf-8", newline="") as file,
+            ):
                 count = write_csv(parts, file, "\t" if out.suffix.lower() == ".tsv" else ",")
             print(f"Wrote {count:,} predictions to {out}")
         else:

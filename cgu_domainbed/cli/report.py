@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.files import replacing
+from cgu_domainbed.outputs import CURVES, RECORDS, REPORT, REPORT_PLOT, check_output, writing
 
 _SUFFIXES = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
 _FRAGMENT = "latex-table"
@@ -52,11 +52,13 @@ def run(args: argparse.Namespace) -> None:
     from cgu_domainbed.reports.leaderboard.reading import only_draw, read_sweep
     from cgu_domainbed.reports.leaderboard.scores import leaderboard
 
-    paths = [
-        path.resolve() for path in (args.sweep, args.output, args.plot, args.curves, args.export) if path
-    ]
+    outputs = {REPORT: args.output, REPORT_PLOT: args.plot, CURVES: args.curves, RECORDS: args.export}
+    paths = [path.resolve() for path in (args.sweep, *outputs.values()) if path]
     if len(set(paths)) < len(paths):
         raise InputError("One file would overwrite another. Give each output a name of its own.")
+    for kind, path in outputs.items():
+        if path:
+            check_output(path, kind)
     format = args.format or _SUFFIXES.get(args.output.suffix.lower() if args.output else "", "markdown")
     paper = Paper(args.caption, args.label, tuple(args.reference))
     if paper != Paper() and format != _FRAGMENT:
@@ -79,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     if args.export:
         write_export(whole, args.export)
     if args.output:
-        with replacing(args.output) as scratch:
+        with writing(args.output, REPORT) as scratch:
             scratch.write_text(report, encoding="utf-8", newline="\n")
     else:
         sys.stdout.buffer.write(report.encode())  # UTF-8 in any locale, as the HTML declares

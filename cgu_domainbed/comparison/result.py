@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from cgu_domainbed.comparison import plot, tables
 from cgu_domainbed.comparison.fold import ADAPTED
-from cgu_domainbed.files import replacing
+from cgu_domainbed.outputs import COMPARISON_PLOT, SCORES, writing
 from cgu_domainbed.reports.leaderboard.plot import save
 from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text
 
@@ -59,7 +59,7 @@ class Comparison:
 
             return plot.draw(self.scores, self.advice, pyplot.figure)
         figure = plot.draw(self.scores, self.advice)
-        save(lambda: figure, Path(path).expanduser())
+        save(lambda: figure, Path(path).expanduser(), COMPARISON_PLOT)
         return figure
 
     def save(self, path: str | Path) -> None:
@@ -73,7 +73,7 @@ class Comparison:
         table.insert(5, "saw_held_out_inputs", table["model"] == ADAPTED)
         table[["site", "target"]] = table[["site", "target"]].map(lambda cell: as_text(_plain(cell)))
         path = Path(path).expanduser()
-        with replacing(path) as scratch:
+        with writing(path, SCORES) as scratch:
             table.to_csv(scratch, sep="\t" if path.suffix.lower() == ".tsv" else ",", index=False)
 
     def __repr__(self) -> str:

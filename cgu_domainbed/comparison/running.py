@@ -1,6 +1,9 @@
 """Running the folds side by side."""
 
+import os
 import re
+import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +40,7 @@ def run_folds(study: Study, plan: list[list[Any]], jobs: int | None, progress: b
     if jobs is not None and not (isinstance(jobs, Integral) and jobs >= 1):
         raise InputError(f"`jobs` must be a whole number from 1 up, and not {jobs!r}.")
     jobs = jobs or (cpu_count() if find_device(study.estimator.device).type == "cpu" else 1)
-    with parallel_config("loky", inner_max_num_threads=1):
+    with parallel_config("loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)):
         parallel = Parallel(min(jobs, len(plan)), return_as="generator_unordered", batch_size=1)
         running = parallel(delayed(_job)(study, held_out) for held_out in plan)
         done = list(
@@ -47,6 +50,17 @@ def run_folds(study: Study, plan: list[list[Any]], jobs: int | None, progress: b
     done.sort(key=lambda fold: order.index(fold[0][0].label))
     _warn_once(done)
     return sorted((site for sites, _ in done for site in sites), key=lambda site: order.index(site.label))
+
+
+def _end_with(parent: int) -> None:
+    """A killed process cannot stop its workers, so each watches for that itself."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _job(study: Study, held_out: list[Any]) -> tuple[list[Site], Notes]:

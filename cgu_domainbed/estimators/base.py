@@ -40,6 +40,7 @@ from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.outputs import MODEL, check_output
 from cgu_domainbed.settings import AllSettings
 
 VALUES_A_BATCH, MOST_ROWS_A_BATCH = 2**20, 1024
@@ -324,9 +325,13 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         """Write the fitted model to one file that `load` opens. It holds tensors and JSON, and no code.
 
         Args:
-            path: The file to write, such as `model.cgu`. An existing one is replaced.
+            path: The file to write, such as `model.cgu`. It may replace only a saved model.
+
+        Raises:
+            InputError: Another kind of file is at `path`.
         """
         check_is_fitted(self)
+        check_output(path := Path(path).expanduser(), MODEL)
         description = {
             "random_state": int(self.random_state)
             if isinstance(self.random_state, int | np.integer)
@@ -340,7 +345,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             "metadata": self.metadata_,
         }
         state = {f"learner.{name}": value.cpu() for name, value in self.learner_.state_dict().items()}
-        with saving_with_torch(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
+        with saving_with_torch(path) as scratch, scratch.open("wb") as file:
             # Given a name, torch would write it into the archive, and equal models would differ.
             torch.save({"model_dict": state, "estimator": json.dumps(description, default=str)}, file)
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cgu_domainbed.estimators.structure import Structure
-from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.outputs import OVERVIEW, writing
 from cgu_domainbed.reports.explanation.graph import MOST_LATENTS, draw_graph
 from cgu_domainbed.reports.explanation.latents import describe_latents
 from cgu_domainbed.reports.explanation.style import drawing, rendered
@@ -31,6 +31,6 @@ def write_overview(learner: CGUBayesLearner, images: Tensor, path: Path) -> None
         right.suptitle("One latent swept through the decoder")
         for axes, latent in zip(right.subplots(2), swept, strict=False):
             draw_traversal(axes, learner, latents, latent, z, n_rows=3)
-        picture = rendered(figure, path.suffix[1:].lower())
-    with replacing(path) as scratch:
+        picture = rendered(figure, path.suffix[1:].lower(), OVERVIEW)
+    with writing(path, OVERVIEW) as scratch:
         scratch.write_bytes(picture)

@@ -15,6 +15,7 @@ from cgu_domainbed.estimators.loading import why_unfinished
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import replacing
 from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.outputs import EXPLANATION, FIGURE, check_output
 from cgu_domainbed.reports.explanation.adaptation import LINKS_FIGURE, adaptation_blocks
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Steps, counted, listed
 from cgu_domainbed.reports.explanation.columns import table_blocks
@@ -151,8 +152,11 @@ def write_page(page: Page, path: Path) -> None:
     folder = figure_folder(path)
     figures = {block.name: block.figure for block in page.blocks if isinstance(block, Picture)}
     with drawing():
-        pdfs = {name: rendered(figure, "pdf") for name, figure in figures.items()}
-        pngs = {name: base64.b64encode(rendered(figure, "png")).decode() for name, figure in figures.items()}
+        pdfs = {name: rendered(figure, "pdf", FIGURE) for name, figure in figures.items()}
+        pngs = {
+            name: base64.b64encode(rendered(figure, "png", FIGURE)).decode()
+            for name, figure in figures.items()
+        }
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -160,6 +164,9 @@ def write_page(page: Page, path: Path) -> None:
     html = templates.get_template("page.jinja").render(
         page=page, pngs=pngs, folder=folder.name, technical=TECHNICAL
     )
+    check_output(path, EXPLANATION)
+    for name in pdfs:
+        check_output(folder / f"{name}.pdf", FIGURE)
     for name, pdf in pdfs.items():
         with replacing(folder / f"{name}.pdf") as scratch:
             scratch.write_bytes(pdf)
@@ -167,7 +174,8 @@ def write_page(page: Page, path: Path) -> None:
         scratch.write_text(html, encoding="utf-8", errors="replace")
     # An earlier model's figure must not pass for this one's.
     for name in {*FIGURES, LINKS_FIGURE, SITES_FIGURE, *CUT_FIGURES} - pdfs.keys():
-        (folder / f"{name}.pdf").unlink(missing_ok=True)
+        if (stale := folder / f"{name}.pdf").is_file() and FIGURE.describes(stale):
+            stale.unlink()
 
 
 def _describe(subject: Subject) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 from matplotlib import font_manager, style
 from matplotlib.figure import Figure
 
+from cgu_domainbed.outputs import Kind, picture_metadata
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREY, INK = "#0072b2", "#d55e00", "#9a9a9a", "#222222"
 PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", RED, INK, GREY)
@@ -24,7 +26,6 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-_UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 # For the scripts that matplotlib's own font lacks.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 
@@ -45,9 +46,9 @@ def drawing() -> Iterator[None]:
         warnings.warn(message, stacklevel=3)
 
 
-def rendered(figure: Figure, format: str) -> bytes:
+def rendered(figure: Figure, format: str, kind: Kind) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format=format, dpi=200, metadata=_UNDATED.get(format))
+    figure.savefig(file, format=format, dpi=200, metadata=picture_metadata(kind, format))
     figure.set_layout_engine("none")  # Laid out once, for every format.
     return file.getvalue()
 

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 from matplotlib.typing import LineStyleType
 
+from cgu_domainbed.outputs import CURVES
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.metrics import RELATIVE_MSE
 from cgu_domainbed.reports.leaderboard.plot import STYLE, drawn_boards, picture_title, save
@@ -29,7 +30,7 @@ _KEY = "One line a trial, of the chosen draw. Rings: the chosen steps. Dotted: o
 
 def write_curves(boards: list[Board], path: Path) -> None:
     """Draw the first selection method among `boards`. The suffix of `path` sets the file type."""
-    save(lambda: _figure(drawn_boards(boards)), path)
+    save(lambda: _figure(drawn_boards(boards)), path, CURVES)
 
 
 def inline_curves(boards: list[Board]) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.files import replacing
+from cgu_domainbed.outputs import RECORDS, writing
 from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep
 
 # Each adds fields to the jobs: the second their facts, and the third their sources.
@@ -30,7 +30,7 @@ def write_export(sweep: Sweep, path: Path) -> None:
     header = {"format": _FORMATS[-1]} | vars(sweep) | {"jobs": len(lines)}
     header["hparams"] = [json.loads(text) for text in distinct_hparams]
     content = "".join(_dumps(line) + "\n" for line in [header, *lines]).encode()
-    with replacing(path) as scratch:
+    with writing(path, RECORDS) as scratch:
         scratch.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
 
 

@@ -10,7 +10,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.files import replacing
+from cgu_domainbed.outputs import REPORT_PLOT, Kind, picture_metadata, writing
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
 from cgu_domainbed.reports.leaderboard.selection import METHODS
@@ -19,20 +19,19 @@ from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET
 _PANELS_ACROSS = 4
 # Labels are plain text, and the same records give the same file.
 STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "cgu", "font.size": 9}
-_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 def write_plot(boards: list[Board], path: Path) -> None:
     """Draw the first selection method among `boards`. The suffix of `path` sets the file type."""
-    save(lambda: _figure(drawn_boards(boards)), path)
+    save(lambda: _figure(drawn_boards(boards)), path, REPORT_PLOT)
 
 
-def save(draw: Callable[[], Figure], path: Path) -> None:
+def save(draw: Callable[[], Figure], path: Path, kind: Kind) -> None:
     suffix = path.suffix[1:].lower()
     if suffix not in FigureCanvasBase.get_supported_filetypes():
         raise InputError(f"Cannot tell the picture's type from {path.name!r}. End it in .png, .svg or .pdf.")
-    with rc_context(STYLE), replacing(path) as scratch:
-        draw().savefig(scratch, dpi=150, metadata=_UNDATED.get(suffix))
+    with rc_context(STYLE), writing(path, kind) as scratch:
+        draw().savefig(scratch, dpi=150, metadata=picture_metadata(kind, suffix))
 
 
 def drawn_boards(boards: list[Board]) -> list[Board]:
