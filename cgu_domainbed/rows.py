@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,12 @@ class Batch:
     domain: Tensor
     ids: Tensor
     """Equal for two draws of the same row, and otherwise as good as random."""
+    subjects: Tensor | None = None
+    """Likewise, but equal for all the rows of one subject. By default each row is a subject."""
+
+    @property
+    def subject(self) -> Tensor:
+        return self.ids if self.subjects is None else self.subjects
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,21 @@ class Rows:
     y: Tensor
     """The likelihood's `features` of the targets."""
     domain: Tensor
-    fold: Tensor
-    """From 0 to N_FOLDS − 1. The encoder's supervised term never sees the labels of fold 0."""
+    subject: Tensor
+    """Rows of one subject, such as a patient, share a fold and count as one piece of evidence."""
     thumbnails: Tensor | None = None
     """Of images whose heads read them."""
+
+    @property
+    def fold(self) -> Tensor:
+        """From 0 to N_FOLDS − 1. The encoder's supervised term never sees the labels of fold 0."""
+        return self.subject % N_FOLDS
+
+    @property
+    def is_independent(self) -> Tensor:
+        """True for one row of each subject, which is a random one, as the rows are in a random order."""
+        firsts = torch.from_numpy(np.unique(self.subject, return_index=True)[1])
+        return torch.zeros(len(self), dtype=torch.bool).index_fill_(0, firsts, True)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -44,6 +62,11 @@ class Rows:
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, **{name: change(part) for name, part in vars(self).items() if part is not None})
+
+
+def shuffled_codes(codes: np.ndarray) -> np.ndarray:
+    """Subjects renumbered at random, so that their folds follow no pattern in the table."""
+    return np.random.default_rng(0).permutation(codes.max() + 1)[codes]
 
 
 class EpochCounter:

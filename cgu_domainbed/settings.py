@@ -32,6 +32,15 @@ FINETUNE_SETTINGS = {
 # Datasets and random draws move these. Under the paper's recipe only the user may.
 PAPER_VALUES = {"supervision": 0.0, "feature_dropout": 0.0, "kl_weight": 1.0}
 PACS_SETTINGS = {"mixture_size": 3}  # The joint CMBRL's paper sets J = 3 there.
+_OF_MEMBERS = {"members", "member_noise"}
+_OF_GRAPHS = {"n_graphs", "sampler", "sampler_effort", "graph_rows", "weighting", "alpha", "scale_alpha"}
+# By method, the settings of its group that only the others read.
+SIBLINGS_SETTINGS: dict[str, set[str]] = {
+    "CGUBayes": {"significance", *_OF_MEMBERS},
+    "CGUBayesPlusPlus": {"significance"},
+    "CMBRL": _OF_GRAPHS | _OF_MEMBERS,
+    "CMBRLJoint": set(),
+}
 GROUPS = ("parents", "children", "spouses")
 
 
@@ -150,13 +159,13 @@ class Settings(CausalSettings):
     head_steps: int = setting(2000, "The most steps that the heads train for.", bounds=(1, 10**7))
     n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
     weighting: str | None = setting(
-        "fit",
-        "A graph's weight: by the row's fit to its head's inputs, exp(−α·U_e), 1/U_e, or the same for all.",
+        "uniform",
+        "A graph's weight for a row: the same for all, exp(−α·U_e), or 1/U_e.",
         paper="exponential",
-        choices=("fit", "exponential", "inverse", "uniform"),
+        choices=("uniform", "exponential", "inverse"),
     )
     alpha: float = setting(
-        1.0, "How steeply the `fit` and `exponential` weights fall.", bounds=(0, 1e6), search=(0.5, 2)
+        1.0, "How steeply the `exponential` weights fall.", bounds=(0, 1e6), search=(0.5, 2)
     )
     scale_alpha: bool | None = setting(
         True, "Measure U_e relative to each head's mean on the training rows.", paper=False

@@ -73,12 +73,11 @@ def ours(model: Any, split: Split) -> dict[str, Any]:
 
 
 def by_weighting(model: Any, split: Split) -> dict[str, float]:
-    """The same heads with no weights, and with the paper's."""
-    settings, errors = model.learner_.settings, {}
-    for name, settings.weighting in {"no_weights": "uniform", "paper_weights": "exponential"}.items():
-        errors[name] = split.error(model.predict)
-    settings.weighting = "fit"
-    return errors
+    """The same heads with the paper's weights."""
+    model.learner_.settings.weighting = "exponential"
+    error = split.error(model.predict)
+    model.learner_.settings.weighting = "uniform"
+    return {"paper_weights": error}
 
 
 def cover(model: Any, split: Split) -> dict[str, float]:

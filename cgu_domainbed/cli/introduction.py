@@ -33,6 +33,12 @@ def introduce(data: "Labelled", held_out: Sequence[str], task_was_given: bool) -
         sizes = pd.Series(data.domains).value_counts().sort_index().items()
         listed = (f"{name} ({size:,}{', held out' * (name in held_out)})" for name, size in sizes)
         print(f"Domains: {', '.join(listed)}", flush=True)
+    if data.subjects is not None:
+        print(
+            f"Subjects: {data.subjects.max() + 1:,} in column {data.source.group!r}. The rows of each stay "
+            "together, and count as one piece of evidence (--group changes that)",
+            flush=True,
+        )
 
 
 def list_columns(encoder: "TableEncoder", data: "Labelled") -> None:

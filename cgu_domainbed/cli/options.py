@@ -74,6 +74,11 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COL",
         help="where each row comes from, such as its hospital; 'file' is its file's name",
     )
+    add(
+        "--group",
+        metavar="COL",
+        help="the subject, such as a patient, if one has several rows; or 'none' (default: detected)",
+    )
     add("--categorical", **SEVERAL, metavar="COL", help="take these as categories, whatever they hold")
     add("--ignore", **SEVERAL, metavar="COL", help="leave these out")
     add("--causes", **SEVERAL, metavar="COL", help="known causes of the target, which are never cut")
@@ -98,7 +103,7 @@ def data_source(args: argparse.Namespace) -> "Source":
     from cgu_domainbed.userdata.source import Source
 
     names = ("target", "domain", "task", "categorical", "ignore", "causes", "shortcuts", "image_column")
-    options = {name: getattr(args, name) for name in (*names, "images", "image_size", "cache_dir")}
+    options = {name: getattr(args, name) for name in (*names, "group", "images", "image_size", "cache_dir")}
     data, format = data_and_format(args)
     return Source(data=data, format=format, **options)
 

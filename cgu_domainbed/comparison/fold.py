@@ -47,7 +47,7 @@ def run_fold(study: Study, held_out: list[Any]) -> list[Site]:
     training = ~study.rows_of(held_out)
     if training.sum() < FEWEST_ROWS or (study.y[training] == study.y[training][0]).all():
         return [Site(label, facts={"outcome": "not_trained"}) for label in held_out]
-    rows = take_rows(study.inputs, training), study.y[training], study.domains[training]
+    rows = training, study.inputs, study.y, study.domains, study.subjects
     with also_uncut() as twins:
         model = train(clone(study.estimator), *rows)
     said = ask_all(study, model, held_out)

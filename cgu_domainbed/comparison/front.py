@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,17 @@ from cgu_domainbed.comparison.study import Study
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.data.tables.screening import domain_counters
+from cgu_domainbed.data.tables.subjects import choose_subjects, subject_codes
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.frames import as_pandas
 from cgu_domainbed.userdata.fitting import estimator_for
-from cgu_domainbed.userdata.labelled import read_labelled
+from cgu_domainbed.userdata.labelled import NO_GROUP, read_labelled
 from cgu_domainbed.userdata.labels import infer_task, labelled_rows, quantities
 from cgu_domainbed.userdata.source import Source
 
 Names = str | Sequence[str] | None
+_VOUCHING = ("causes", "shortcuts", "categorical")
 _ESTIMATORS = {"classification": CGUBayesClassifier, "regression": CGUBayesRegressor}
 
 
@@ -35,6 +37,7 @@ def compare(
     *,
     target: Names = None,
     domain: str | None = None,
+    groups: Any = None,
     ignore: Names = None,
     task: str | None = None,
     measure: str | None = None,
@@ -54,6 +57,7 @@ def compare(
         domains: Each row's site.
         target: In place of `y`, the column or columns to predict.
         domain: In place of `domains`, the column of sites.
+        groups: The rows' subjects, as in an estimator's `fit`. With a path, it is a column's name or False.
         ignore: Columns to leave out.
         task: `classification` or `regression`. By default it is inferred, as in `cgu fit`.
         measure: What the advice rests on: `accuracy` (the default), `balanced_accuracy` or `auc` for
@@ -73,13 +77,18 @@ def compare(
     if isinstance(X, str | os.PathLike):
         if y is not None or domains is not None:
             raise InputError("A file holds its own labels. Name their columns with `target` and `domain`.")
+        if not (groups is None or groups is False or isinstance(groups, str)):
+            raise InputError("A file holds its own subjects. Name their column with `groups`.")
         named = {"target": target, "domain": domain, "ignore": ignore, "task": task}
+        named["group"] = NO_GROUP if groups is False else groups
         study = _from_files(Path(X).expanduser(), named | options)
     else:
-        X, y, domains = map(as_pandas, (X, y, domains))
+        X, y, domains, groups = map(as_pandas, (X, y, domains, groups))
+        ignored = _listed(ignore)
         if target or domain or ignore:
-            X, y, domains = _split(X, y, domains, _listed(target), _listed(domain), _listed(ignore))
+            X, y, domains, groups = _split(X, y, domains, groups, _listed(target), _listed(domain), ignored)
         study = _from_arrays(X, y, domains, task, _checked(options))
+        study = _settled(study, groups, ignored, options)
     return hold_out_in_turn(study, measure, folds, jobs, verbose)
 
 
@@ -97,9 +106,9 @@ def _from_files(path: Path, options: dict[str, Any]) -> Study:
 
 
 def _split(
-    frame: Any, y: Any, domains: Any, target: list[str], domain: list[str], ignore: list[str]
-) -> tuple[pd.DataFrame, Any, Any]:
-    """Take the named columns out of the inputs."""
+    frame: Any, y: Any, domains: Any, groups: Any, target: list[str], domain: list[str], ignore: list[str]
+) -> tuple[pd.DataFrame, Any, Any, Any]:
+    """Take the target and the domain out of the inputs."""
     if not isinstance(frame, pd.DataFrame):
         raise InputError("`target`, `domain` and `ignore` name columns, so X must be a DataFrame or a path.")
     if (target and y is not None) or (domain and domains is not None):
@@ -112,9 +121,11 @@ def _split(
         )
     if target and domain:  # As for a file, unlabelled rows go, and the columns' order does not matter.
         frame.attrs = {"source": "the DataFrame"} | frame.attrs
+        if np.ndim(groups):
+            groups = subject_codes(groups, len(frame))[frame[target + domain].notna().all(axis=1)]
         frame = labelled_rows(frame[sorted(frame, key=column_key)], target + domain)
-    inputs = frame.drop(columns=target + domain + ignore)
-    return inputs, frame[target] if target else y, frame[domain[0]] if domain else domains
+    inputs = frame.drop(columns=target + domain)
+    return inputs, frame[target] if target else y, frame[domain[0]] if domain else domains, groups
 
 
 def _from_arrays(X: Any, y: Any, domains: Any, task: str | None, options: dict[str, Any]) -> Study:
@@ -133,8 +144,6 @@ def _from_arrays(X: Any, y: Any, domains: Any, task: str | None, options: dict[s
             raise InputError(
                 f"The {name} of row {missing.argmax()} is missing. Give it one, or leave it out."
             )
-    if isinstance(X, pd.DataFrame):
-        X = _without_counters(X, pd.factorize(sites)[0], options)
     task = task or infer_task(targets)[0]
     if task == "classification" and targets.shape[1] > 1:
         raise InputError("Several targets must all be quantities. For classes, compare each target apart.")
@@ -147,10 +156,16 @@ def _from_arrays(X: Any, y: Any, domains: Any, task: str | None, options: dict[s
     return Study(_ESTIMATORS[task](**options), X, values, sites, list(targets), features)
 
 
-def _without_counters(frame: pd.DataFrame, sites: np.ndarray, options: dict[str, Any]) -> pd.DataFrame:
-    """Leave out the columns that number each site's rows, as the reader of files does."""
-    vouched = {name for role in ("causes", "shortcuts", "categorical") for name in _listed(options.get(role))}
-    return frame.drop(columns=domain_counters(frame, sites, vouched))
+def _settled(study: Study, groups: Any, ignore: list[str], options: dict[str, Any]) -> Study:
+    """With its subjects, and without the columns that are no inputs, as the reader of files has it."""
+    X, vouched = study.inputs, [name for role in _VOUCHING for name in _listed(options.get(role))]
+    if isinstance(X, pd.DataFrame):
+        column, groups = choose_subjects(X, study.domains, groups, vouched)
+        unused = {column, *find_columns(map(str, X.columns), ignore)}
+        X = X.loc[:, [str(name) not in unused for name in X.columns]]
+        X = X.drop(columns=domain_counters(X, pd.factorize(study.domains)[0], vouched))
+    subjects = None if groups is None or groups is False else subject_codes(groups, len(X))
+    return replace(study, inputs=X, subjects=subjects)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

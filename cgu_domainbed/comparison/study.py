@@ -27,6 +27,7 @@ class Study:
     """A name for each column of y."""
     image_features: np.ndarray | None = None
     """For images, what the baselines read: (rows, features)."""
+    subjects: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Labelled, estimator: Model, inputs: Any = None) -> Self:
@@ -41,7 +42,8 @@ class Study:
                 plain = replace(recipe, size=min(recipe.size, BASELINE_SIDE))
             images = (inputs if plain == recipe else replace(data, recipe=plain).inputs(estimator.device))[:]
             features = images.reshape(len(images), -1)
-        return cls(estimator, inputs, data.y, data.domains, data.source.target or ["class"], features)
+        targets = data.source.target or ["class"]
+        return cls(estimator, inputs, data.y, data.domains, targets, features, data.subjects)
 
     @property
     def has_classes(self) -> bool:

@@ -1,5 +1,6 @@
 """Standardising data that arrives in batches."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -9,6 +10,8 @@ Spread = Literal["column", "bounded", "shared"]
 # Standard deviations. A flag that is set in one row of 10,000 would lie 100 out, and swamp that row's loss.
 LARGEST_DEVIATION = 10
 FARTHEST = 1e6  # Standard deviations. Squares of this, after a few layers, still fit in float32.
+GAP = 3  # A value is outside the bulk if it lies this many times as far from the median as the one before it.
+TAIL, LEAST_TAIL = 0.01, 3  # The distinct values at each end, by share and number, among which a gap counts.
 ROWS_A_PASS = 4096  # Bounds the memory of a copy in float64.
 
 
@@ -57,7 +60,7 @@ class RunningScaler(nn.Module):
 
     def refit(self, x: Tensor) -> None:
         """Forget the batches, and take each column's centre and `bounded_spread` from these rows."""
-        self.load_state_dict(RunningScaler(x.shape[1:], self.spread).state_dict())
+        self.load_state_dict(RunningScaler(x.shape[1:], self.spread).state_dict(), strict=False)
         for part in x.split(ROWS_A_PASS):
             self.observe(part)
         reach = torch.maximum(self.high - self.centre, self.centre - self.low)
@@ -76,6 +79,59 @@ class RunningScaler(nn.Module):
 
     def invert(self, x: Tensor) -> Tensor:
         return x * self.scale.float() + self.centre.float()
+
+
+class ColumnScaler(RunningScaler):
+    """For a table: each column is linear in its bulk, and logarithmic beyond it, before it is standardised.
+
+    So every value keeps its place in the order, and yet none can flatten the rest of its column.
+    """
+
+    bulk: Tensor
+    """(3, columns): where it starts, where it ends, and the unit of what lies beyond. At first, all of it."""
+
+    def __init__(self, n_columns: int) -> None:
+        super().__init__((n_columns,), "column")
+        self.register_buffer("bulk", endless_bulk(n_columns))
+
+    def refit(self, x: Tensor) -> None:
+        for column, values in enumerate(x.T):
+            # Of the distinct values, or a common one, such as 0 or a mark for a missing cell, would decide.
+            distinct = values.unique().double()
+            offsets = distinct - (median := distinct[len(distinct) // 2])
+            if len(distinct) > 2:
+                unit = offsets.abs().median()
+                ends = median - _reach(-offsets.flip(0), unit), median + _reach(offsets, unit)
+                self.bulk[:, column] = torch.stack([*ends, unit])
+        super().refit(x)
+
+    def observe(self, x: Tensor) -> None:
+        super().observe(self._tails(x, torch.log1p))
+
+    def within_reach(self, x: Tensor) -> Tensor:
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(self._tails(x, torch.log1p)).clamp(-FARTHEST, FARTHEST)
+
+    def invert(self, x: Tensor) -> Tensor:
+        return self._tails(super().invert(x), torch.expm1).float()
+
+    def _tails(self, x: Tensor, curve: Callable[[Tensor], Tensor]) -> Tensor:
+        start, end, unit = self.bulk
+        inside = x.double().clamp(start, end)
+        return inside + (x - inside).sign() * unit * curve((x - inside).abs() / unit)
+
+
+def _reach(offsets: Tensor, unit: Tensor) -> Tensor:
+    """How far the bulk extends upwards, from the sorted `offsets` from the median."""
+    tail = offsets[-1 - max(LEAST_TAIL, int(TAIL * len(offsets))) :].clamp_min(unit)
+    before_a_gap = tail[:-1][tail[1:] > GAP * tail[:-1]]
+    return GAP * torch.cat([before_a_gap, tail[-1:]])[0]
+
+
+def endless_bulk(n_columns: int) -> Tensor:
+    return torch.tensor([-torch.inf, torch.inf, 1], dtype=torch.float64)[:, None].repeat(1, n_columns)
 
 
 def input_scaler(input_shape: tuple[int, ...]) -> RunningScaler:

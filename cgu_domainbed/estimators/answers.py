@@ -25,22 +25,23 @@ def knows_what_is_familiar(learner: Learner) -> bool:
     return isinstance(learner, StagedLearner) and learner.familiarity.is_known
 
 
-def check_request(learner: Learner, level: float, new_domain: bool) -> None:
-    """Refuse, or warn of, intervals or sets that the model cannot vouch for."""
+def check_request(learner: Learner, level: float, new_domain: bool | None) -> bool:
+    """Refuse, or warn of, intervals or sets that the model cannot vouch for. Gives `new_domain`, settled."""
     if not 0 < level < 1:
         raise InputError(f"level={level!r} must lie between 0 and 1, such as 0.9.")
-    if not new_domain:
-        return
-    if learner.problem.n_domains < 2:
+    if not (new_domain or new_domain is None):
+        return False
+    is_alone = learner.problem.n_domains < 2
+    if new_domain and is_alone:
         raise InputError(
             "Intervals and sets for a new domain cannot be calibrated, as the model was fitted on one domain "
             "and none could be left out. Fit it on two or more domains, or ask for the ordinary ones."
         )
     if not knows_new_domains(learner):
+        why = "was fitted on one domain" if is_alone else "holds no errors from left-out domains"
         message = (
-            "This model holds no errors from left-out domains, so a new domain gets the intervals or sets of "
-            "a training domain. It is from an earlier release, had too few rows, or has no heads on graphs "
-            "or blankets. Fit it again with method='CGUBayes'."
+            f"These intervals or sets cover more rows like the training rows, and not a new domain, as the "
+            f"model {why}. For a new domain, fit CGUBayes on two or more. Otherwise pass new_domain=False."
         )
         warnings.warn(message, CoverageWarning, stacklevel=3)
     elif learner.findings["new_domain_is_optimistic"]:
@@ -49,6 +50,7 @@ def check_request(learner: Learner, level: float, new_domain: bool) -> None:
             "truly new. Expect less cover than the level says."
         )
         warnings.warn(message, CoverageWarning, stacklevel=3)
+    return True
 
 
 def interval(
@@ -70,7 +72,7 @@ def unfamiliar(learner: Learner, prediction: Prediction) -> pd.DataFrame:
     if not knows_what_is_familiar(learner):
         raise InputError(
             "This model does not know what its training rows were like. Fit CGUBayes, CGUBayesPlusPlus or "
-            "CMBRL with this release."
+            "CMBRL anew."
         )
     assert isinstance(learner, StagedLearner)
     misfit = prediction.misfit.double().numpy()

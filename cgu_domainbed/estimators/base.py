@@ -4,8 +4,8 @@ import copy
 import json
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -24,8 +24,10 @@ from sklearn.utils.validation import (
 
 from cgu_domainbed.adaptation.fitting import summary
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.data.tables.encoding import TableEncoder
+from cgu_domainbed.data.tables.subjects import choose_subjects, subject_codes
+from cgu_domainbed.data.tables.wild_cells import WildCells, find_wild_cells, warn_of
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError, abridged, suggest
@@ -41,7 +43,7 @@ from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.outputs import MODEL, check_output
-from cgu_domainbed.settings import AllSettings
+from cgu_domainbed.settings import SIBLINGS_SETTINGS, AllSettings
 
 VALUES_A_BATCH, MOST_ROWS_A_BATCH = 2**20, 1024
 VALUES_AN_OUTPUT = 10  # What a class or a target counts for, since every head gives it for every draw.
@@ -66,7 +68,7 @@ class Uncertainty(NamedTuple):
     Entropies are in nats. That of a quantity is differential: it depends on the unit, and can be negative.
 
     Attributes:
-        total: The entropy of the heads' mixture, of shape (n,).
+        total: The entropy of the heads' mixture, and more for an unfamiliar row, of shape (n,).
         aleatoric: The weighted mean of the heads' own entropies, of shape (n,). It reflects noise in `y`.
         epistemic: The difference of the two, of shape (n,). It grows where the heads disagree, and for
             unfamiliar rows.
@@ -86,6 +88,12 @@ def find_method(name: str) -> type[Learner]:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. {suggest(str(name), METHODS)}")
     return METHODS[name]
+
+
+def _settings_of(method: type[Learner]) -> set[str]:
+    return (method.settings_type.rules().keys() & AllSettings.rules()) - SIBLINGS_SETTINGS.get(
+        method.name, set()
+    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -108,6 +116,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         learner_: The trained torch module. Its `settings` hold the values that were used.
         domains_: The sorted labels of the training domains.
         encoder_: The `TableEncoder` that turns a data frame into numbers, or None after a fit on an array.
+        group_column_: The column that named the rows' subjects, and so is no input, or None.
         n_features_in_: The number of input columns, or of values in an image.
         feature_names_in_: The names of the input columns, after a fit on a data frame.
         metadata_: A dict of plain JSON values that is saved with the model.
@@ -121,15 +130,19 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     device: str | None = None
     verbose: bool = True
 
-    __metadata_request__fit = {"domains": True}  # noqa: RUF012
+    # A splitter's `groups` are usually the domains, so they are not routed here unless the user asks.
+    __metadata_request__fit = {"domains": True, "groups": False}  # noqa: RUF012
 
-    def fit(self, X: Any, y: Any, domains: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, domains: Any = None, groups: Any = None) -> Self:
         """Train on labelled rows from several domains.
 
         Args:
             X: A pandas, polars or pyarrow frame; a finite array (n, d); or images (n, c, h, w).
             y: Each row's class. For the regressor, quantities of shape (n,) or (n, targets).
             domains: Each row's domain, as labels of any kind. Without them all rows are one domain.
+            groups: If a subject such as a patient has several rows, each row's subject, or the name of that
+                column. A subject's rows share a fold, and count as one piece of evidence. By default a column
+                that plainly names subjects is used, with a warning. False takes all rows as independent.
 
         Returns:
             This estimator, fitted.
@@ -140,9 +153,9 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         Warns:
             OneDomainWarning: There is one domain, so no shortcut can be found.
             UndecidedWarning: The rows are too few to tell whether there is a shortcut.
-            WildCellWarning: Some cells lay far outside their column's bulk, and were replaced.
+            WildCellWarning: Some cells lie far outside their column's bulk. They are believed.
         """
-        X, y, domains = map(as_pandas, (X, y, domains))
+        X, y, domains, groups = map(as_pandas, (X, y, domains, groups))
         learner_type, device = find_method(self.method), find_device(self.device)
         settings = learner_type.settings_type.from_mapping(self._settings_for(learner_type))
         if y is None:
@@ -152,13 +165,18 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         known = [np.ravel(np.array(plain(names), dtype=object)) for names in (self.causes, self.shortcuts)]
         vouched = [name for name in np.concatenate(known) if isinstance(name, str)]
         encoder = TableEncoder(plain(self.categorical) or (), vouched=vouched)
-        self.encoder_ = encoder.fit(X) if isinstance(X, pd.DataFrame) else None
+        self.encoder_ = self.group_column_ = None
+        if isinstance(X, pd.DataFrame):
+            check_consistent_length(X, domains)
+            self.group_column_, groups = choose_subjects(X, domains, groups, [*vouched, *encoder.categorical])
+            self.encoder_ = encoder.fit(X.loc[:, [str(name) != self.group_column_ for name in X.columns]])
         if encoder.categorical and not self.encoder_:
             raise InputError("`categorical` names columns, so X must be a DataFrame.")
         inputs = self._inputs(X, reset=True)
         likelihood, targets = self._encode_targets(y)
         check_consistent_length(inputs, targets, domains)
-        _note_row_order(X=X, y=y, domains=domains)
+        _note_row_order(X=X, y=y, domains=domains, groups=groups)
+        subjects = None if groups is None or groups is False else subject_codes(groups, len(targets))
         domain = self._encode_domains(domains, len(targets), learner_type.uses_domains)
 
         columns = self.encoder_.source_columns if self.encoder_ else getattr(self, "feature_names_in_", ())
@@ -172,8 +190,10 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         learner = learner_type(problem, settings, seed).to(device)
         _check_normalisation(learner, inputs)
-        row_name = partial(locate, X) if self.encoder_ else "row {}".format
-        self.learner_ = learner.fit(inputs, targets, domain, self.verbose, row_name)
+        wild = _wild_cells(learner, inputs, targets, partial(locate, X) if self.encoder_ else "row {}".format)
+        warn_of(wild)
+        self.learner_ = learner.fit(inputs, targets, domain, self.verbose, subjects)
+        self.findings_["wild_cells"] = wild
         self.metadata_: dict[str, Any] = {}
         return self
 
@@ -288,7 +308,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             columns at fault, the worst first. The tuple is empty for images and other learnt latents.
 
         Raises:
-            InputError: The method is `CMBRLJoint`, or the model's file is too old to describe its rows.
+            InputError: The method is `CMBRLJoint`, or the model's file does not describe its rows.
         """
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", OutOfRangeWarning)  # The answer says so.
@@ -340,6 +360,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             "domains": self.domains_.tolist(),
             "columns": list(getattr(self, "feature_names_in_", [])),
             "encoder": self.encoder_ and self.encoder_.to_dict(),
+            "group_column": self.group_column_,
             "causes": plain(self.causes),
             "shortcuts": plain(self.shortcuts),
             "metadata": self.metadata_,
@@ -362,7 +383,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             A fitted estimator, which shares the learner.
         """
         given = learner.settings.to_dict() | learner.as_given
-        shared = {name: value for name, value in given.items() if name in cls.rules()}
+        shared = {name: value for name, value in given.items() if name in _settings_of(type(learner))}
         for role in ("causes", "shortcuts"):
             shared[role] = description.get(role, list(getattr(learner.problem, role)) or None)
         model = cls(method=learner.name, random_state=description.get("random_state"), **shared)
@@ -371,8 +392,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         model.encoder_ = (
             TableEncoder.from_dict(description["encoder"]) if description.get("encoder") else None
         )
-        if model.encoder_:  # Format 1 kept the columns' names only here.
-            learner.problem = replace(learner.problem, columns=tuple(model.encoder_.source_columns))
+        model.group_column_ = description.get("group_column")
         model.categorical = (model.encoder_ and model.encoder_.categorical) or None
         model._set_width(learner.problem.input_shape, description.get("columns"))
         model._restore_targets(description.get("targets", {}))
@@ -406,7 +426,11 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         """The settings that were changed; the method refuses any that it does not have."""
         defaults = AllSettings().to_dict()
         checked = AllSettings.from_mapping(self.to_dict()).to_dict()
-        return {name: value for name, value in checked.items() if value != defaults[name]}
+        changed = {name: value for name, value in checked.items() if value != defaults[name]}
+        for name in changed:
+            if name not in _settings_of(learner_type):
+                raise InputError(f"{learner_type.name} has no setting {name!r}. Leave it at its default.")
+        return changed
 
     def _inputs(self, X: Any, reset: bool) -> Any:
         """Something with a `shape`, whose rows an array of indices selects."""
@@ -425,10 +449,6 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
                 f"X has shape {tuple(X.shape)}, but images need a channel axis. Pass X[:, None]."
             )
         else:
-            if isinstance(X, pd.DataFrame) and hasattr(self, "feature_names_in_"):
-                # The first release kept a polars frame's names, but made no encoder for it.
-                names = self.feature_names_in_
-                X = X.rename(columns=str)[find_columns(X.columns, names)].set_axis(names, axis=1)
             return validate_data(
                 self, X, reset=reset, dtype=[np.float64, np.float32], ensure_min_samples=2 if reset else 1
             )
@@ -486,6 +506,15 @@ def _note_row_order(**parts: Any) -> None:
             return
 
 
+def _wild_cells(learner: Learner, x: Any, y: np.ndarray, locate: Callable[[int], str]) -> list[WildCells]:
+    """Among the inputs, if they are read as columns, and among the targets, if they are quantities."""
+    has_columns, size = learner.settings.encoder == "columns", learner.likelihood.size
+    found = list(find_wild_cells(x, learner.problem.columns, locate)) if has_columns else []
+    if not learner.likelihood.discrete:
+        found += find_wild_cells(y, [f"target {k}" for k in range(size)] if size > 1 else ["target"], locate)
+    return found
+
+
 def _check_normalisation(learner: Learner, images: Any) -> None:
     """Only uint8 pixels have a known range. Once normalised, dark pixels are negative."""
     trunk = next(module for module in learner.modules() if isinstance(module, Encoder))
@@ -514,8 +543,8 @@ def _warn_if_far(excess: torch.Tensor, columns: list[str]) -> None:
         names = abridged(map(repr, columns), 8)
         warnings.warn(
             f"{count:,} of {len(excess):,} rows lie over {FAR:g} standard deviations outside the training "
-            f"range{f' of {names}' if names else ''}. Their predictions are extrapolations, and are given "
-            "more uncertainty. Check their units, and any marks for missing cells.",
+            f"range{f' of {names}' if names else ''}. They are believed, so their predictions are "
+            "extrapolations, with more uncertainty. Check their units, and any marks for missing cells.",
             OutOfRangeWarning,
             stacklevel=4,
         )

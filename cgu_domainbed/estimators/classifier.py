@@ -46,14 +46,15 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(1)]
 
-    def predict_set(self, X: Any, level: float = 0.9, new_domain: bool = False) -> np.ndarray:
+    def predict_set(self, X: Any, level: float = 0.9, new_domain: bool | None = None) -> np.ndarray:
         """Predict a set of classes that should hold the true one.
 
         Args:
             X: Inputs like those of `fit`.
             level: The share of rows whose set should hold their class, between 0 and 1.
-            new_domain: Whether to calibrate on training domains that were left out in turn. Otherwise the
-                sets are calibrated on held-out rows of the training domains.
+            new_domain: By default, the sets are calibrated on training domains that were left out in turn,
+                if there were two or more. False calibrates them for more rows of the training domains, and
+                True refuses a model of one domain.
 
         Returns:
             A boolean array (n, classes), with a column for each of `classes_`.
@@ -62,7 +63,7 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
             CoverageWarning: Sets for a new domain are likely to hold less often than `level`.
         """
         check_is_fitted(self)
-        answers.check_request(self.learner_, level, new_domain)
+        new_domain = answers.check_request(self.learner_, level, new_domain)
         return answers.class_sets(self.learner_, self._predicted(X), level, new_domain)
 
     def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:

@@ -11,13 +11,20 @@ import numpy as np
 import torch
 from torch import nn
 
+from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
 from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.custom_sampler import unsaved_sampler
-from cgu_domainbed.methods.formats import DESCRIPTION_KEY, migrated, migrated_hparams, read_description
+from cgu_domainbed.methods.formats import (
+    DESCRIPTION_KEY,
+    migrated,
+    migrated_estimator,
+    migrated_hparams,
+    read_description,
+)
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
 
@@ -82,13 +89,13 @@ def _open(path: str | Path, encoder: nn.Module | None) -> CGUBayesClassifier | C
     if DESCRIPTION_KEY not in state:
         raise InputError(f"{path} is not a model of {', '.join(METHODS)}. Only those can be opened here.")
     try:
-        learner = _learner(migrated(state), encoder)
+        estimator = migrated_estimator(json.loads(saved.get("estimator", "{}")), state)
+        columns = TableEncoder.from_dict(table).source_columns if (table := estimator.get("encoder")) else []
+        learner = _learner(migrated(state), encoder, columns)
         hparams = migrated_hparams(saved.get("model_hparams"), read_description(state[DESCRIPTION_KEY]))
         job = {"metadata": {"args": saved.get("args"), "hparams": hparams}}
         estimator_type = CGUBayesClassifier if learner.likelihood.discrete else CGUBayesRegressor
-        return estimator_type.from_learner(
-            learner, json.loads(saved["estimator"]) if "estimator" in saved else job
-        )
+        return estimator_type.from_learner(learner, estimator or job)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
@@ -97,8 +104,9 @@ def _open(path: str | Path, encoder: nn.Module | None) -> CGUBayesClassifier | C
         ) from error
 
 
-def _learner(state: dict[str, torch.Tensor], encoder: nn.Module | None) -> Learner:
+def _learner(state: dict[str, torch.Tensor], encoder: nn.Module | None, columns: list[str]) -> Learner:
     description = read_description(state[DESCRIPTION_KEY])
+    description["columns"] = columns or description["columns"]
     learner_type, values = METHODS[description["method"]], description["settings"]
     if values["encoder"] == CUSTOM:
         if not isinstance(encoder, nn.Module):

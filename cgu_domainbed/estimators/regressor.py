@@ -37,15 +37,16 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
         return self._shaped_as_y(self.learner_.likelihood.mean(parameters))
 
     def predict_interval(
-        self, X: Any, level: float = 0.9, new_domain: bool = False
+        self, X: Any, level: float = 0.9, new_domain: bool | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Predict an interval about each target's mean (Eq. 24 of the CGU-Bayes supplement).
 
         Args:
             X: Inputs like those of `fit`.
             level: The share of rows whose interval should hold their target, between 0 and 1.
-            new_domain: Whether to widen the intervals to the errors in training domains that were left out in
-                turn. Otherwise they are calibrated on held-out rows of the training domains.
+            new_domain: By default, the intervals are widened to the errors in training domains that were left
+                out in turn, if there were two or more. False calibrates them for more rows of the training
+                domains, and True refuses a model of one domain.
 
         Returns:
             The lower and the upper ends, in the targets' units, each shaped like the result of `predict`.
@@ -54,7 +55,7 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
             CoverageWarning: Intervals for a new domain are likely to hold less often than `level`.
         """
         check_is_fitted(self)
-        answers.check_request(self.learner_, level, new_domain)
+        new_domain = answers.check_request(self.learner_, level, new_domain)
         lower, upper = answers.interval(self.learner_, self._predicted(X), level, new_domain)
         return self._shaped_as_y(lower), self._shaped_as_y(upper)
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
 from cgu_domainbed.methods.learner import Learner
-from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
 from cgu_domainbed.methods.staged import StagedLearner
 
 ROUNDING = 1e-6  # Of a latent's largest weight.
@@ -25,7 +24,7 @@ class Structure:
                 f"{learner.name} has no aligned latents, graphs, blankets or cuts. "
                 "Use CGUBayes or CGUBayesPlusPlus, or CMBRL for all but the graphs."
             )
-        if learner.steps_taken < learner.settings.steps:
+        if not learner.is_finished:
             raise AttributeError("This checkpoint is from before the last step, which aligns the latents.")
         self.learner = learner
         self.columns = learner.problem.columns if learner.ivae.coder.names_columns else ()
@@ -51,11 +50,7 @@ class Structure:
     @property
     def blankets(self) -> np.ndarray:
         """(heads, latents): what each head predicts from."""
-        learner = self.learner
-        if isinstance(learner, CGUBayesPlusPlusLearner) and "graphs" not in learner.member_names:
-            return self.active & ~self.cuts
-        # The heads' own masks, since earlier releases saved `blankets` as they were before widening.
-        return learner.group.heads.masks.bool().cpu().numpy() & ~self.cuts
+        return self.learner.blankets.cpu().numpy() & ~self.cuts
 
     def by_head(self, masks: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(masks, columns=self.names, copy=True).rename_axis("head")

@@ -1,6 +1,4 @@
-"""How well each of a row's inputs fits the training rows, and what it would be if it did (Eq. 1)."""
-
-from dataclasses import dataclass
+"""How well each of a row's inputs fits the training rows."""
 
 import torch
 from torch import Tensor, nn
@@ -8,23 +6,10 @@ from torch import Tensor, nn
 # All lengths are in standard deviations.
 FLAGGED_SHARE = 0.012  # Of the training rows, at most.
 LEAST_LIMIT = 3.5  # A Gaussian input passes it in one row of 2,000.
-LEAST_FAULT = 3.0  # Beyond the usual error of what the others predict. Real causes do move by less.
 LEAST_SPREAD = 0.1  # Of an input given the others, so that rounding in a sum of columns is no misfit.
-MOST_FAULTS = 4  # Inputs of one row that the others can stand in for.
+MOST_FAULTS = 4  # Inputs of one row that can be blamed.
 N_FOLDS = 3
 MOST_VALUES = 10**7  # That the limits are set on. It bounds the memory that a wide table takes.
-
-
-@dataclass(frozen=True)
-class Misfit:
-    """Each is (rows, latents). A value of 1 is the limit of what is familiar."""
-
-    score: Tensor
-    """The distance from the input's own centre or from what the others predict, whichever is more."""
-    fault: Tensor
-    """The distance from what the sound inputs predict, against a limit that only a gross error passes."""
-    stand_in: Tensor
-    """The latents, with each that is at fault replaced by what the others predict."""
 
 
 class Familiarity(nn.Module):
@@ -59,18 +44,14 @@ class Familiarity(nn.Module):
         if watched.any():
             self.limits[..., watched] = _limits(reach, is_a_flag[watched]) * spread[:, None, watched]
 
-    def forward(self, z: Tensor) -> Misfit:
+    def forward(self, z: Tensor) -> Tensor:
+        """Each input's distance from its centre or from what the others predict, over the limit of that."""
         own, residual = self.limits
-        score, fault, stand_in = _ratio(z, own), torch.zeros_like(z), z.clone()
+        score = _ratio(z, own)
         rows = (_ratio(z @ self.precision / self.precision.diagonal(), residual) > 1).any(1)
         if rows.any():
-            errors = self._errors(z[rows].double())
-            score[rows] = score[rows].maximum(_ratio(errors.float(), residual))
-            least_fault = LEAST_FAULT + self.precision.diagonal().rsqrt()
-            fault[rows] = _ratio(errors.float(), residual.maximum(least_fault))
-            mended = (z[rows] - errors * (fault[rows] > 1)).float()  # What is merely unusual stays.
-            stand_in[rows] = mended.clamp(-own[0], own[1])  # In case there are more faults.
-        return Misfit(score, fault, stand_in)
+            score[rows] = score[rows].maximum(_ratio(self._errors(z[rows].double()).float(), residual))
+        return score
 
     def _errors(self, z: Tensor) -> Tensor:
         """Blame the likeliest input first, as one wrong value makes all that go with it look wrong too."""

@@ -49,7 +49,8 @@ def needs_more(
     fits = cross_predict(
         likelihood, basis.of(rows.mean), rows.y, torch.stack([wide, narrow]), rows.fold, noise
     )
-    gains = (likelihood.mean(fits) - rows.y[:, None]).square().sum(2).diff(dim=1)
+    by_row = (likelihood.mean(fits) - rows.y[:, None]).square().sum(2).diff(dim=1)[:, 0]
+    gains = rows.subject.unique(return_inverse=True)[1].bincount(by_row)
     return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
@@ -123,5 +124,5 @@ def calibrate(
     fits = torch.cat(parts)
     if blend and len(fits) >= FEWEST_ROWS:
         blend.calibration = likelihood.calibration(fits, home.y)
-    coverage.in_domain.fit(coverage.errors(fits + offsets, home.y), torch.arange(len(fits)))
+    coverage.in_domain.fit(coverage.errors(fits + offsets, home.y), scouted.subjects)
     coverage.new_domain.fit(coverage.errors(abroad + offsets, scouted.by_domain.y), scouted.by_domain.group)

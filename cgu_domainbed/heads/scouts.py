@@ -14,7 +14,7 @@ from cgu_domainbed.likelihoods import Likelihood
 MOST_SCOUTS = 5  # More domains are left out in groups.
 FEWEST_TO_CHOOSE = 3  # Domains. With two, a scout trains on one, and shows little of a head that had both.
 TESTED_ROWS = 8000
-ROWS_A_UNIT = 10  # Of held-out folds, which are trusted as far as one left-out domain is.
+SUBJECTS_A_UNIT = 10  # Of held-out folds, which are trusted as far as one left-out domain is.
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class Scouted:
     """For each real head, its place in the task. Heads with one blanket, cut and fold are trained once."""
     by_fold: Exam
     by_domain: Exam
+    subjects: Tensor
+    """Of the rows of `by_fold`, numbered from 0."""
 
     @classmethod
     def of(cls, training: Training, z: Tensor, masks: Tensor) -> Self:
@@ -83,8 +85,9 @@ class Scouted:
         offsets = None if training.offsets is None else training.offsets[:, like]
         task = Task(training.likelihood, z, rows.y, masks[like], held_out, offsets=offsets, unseen=unseen)
         by_fold = _exam(task, held_out & (scout < 0), rows.fold)
-        by_fold = replace(by_fold, n_units=len(by_fold.rows) / ROWS_A_UNIT)
-        return cls(task, source, by_fold, _exam(task, unseen, rows.domain))
+        everyone, subjects = rows.subject[by_fold.rows].unique(return_inverse=True)
+        by_fold = replace(by_fold, n_units=len(everyone) / SUBJECTS_A_UNIT)
+        return cls(task, source, by_fold, _exam(task, unseen, rows.domain), subjects)
 
     @property
     def deciding(self) -> Exam:

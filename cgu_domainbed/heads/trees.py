@@ -13,7 +13,7 @@ from cgu_domainbed.graphs.compiled import cached
 from cgu_domainbed.heads.training import MOST_VALIDATION_ROWS, Task
 from cgu_domainbed.randomness import Noise
 
-N_TREES, DEPTH, N_BINS = 100, 6, 48
+N_TREES, DEPTH, N_BINS, EVEN_EDGES = 100, 6, 56, 12
 RATE = 0.2
 PRIOR_ROWS = 5.0  # Rows' worth of no effect, in each leaf.
 ROWS_A_TREE, COLUMNS_A_TREE = 3000, 16
@@ -71,11 +71,17 @@ def grow_trees(task: Task, noise: Noise) -> BatchedTrees:
 
 
 def _edges(values: Tensor) -> Tensor:
-    """Each input's quantiles, moved halfway to the next value. On a value, rounding would decide its side."""
-    levels = torch.arange(1, N_BINS) / N_BINS
-    lower = values[:, :MOST_VALIDATION_ROWS].quantile(levels, dim=1, interpolation="lower").T.contiguous()
+    """Each input's quantiles, and even steps over its range, which set a few extreme rows apart.
+
+    Each lies halfway between two values. On a value, rounding would decide its side.
+    """
+    levels = torch.arange(1, N_BINS - EVEN_EDGES) / (N_BINS - EVEN_EDGES)
+    quantiles = values[:, :MOST_VALIDATION_ROWS].quantile(levels, dim=1, interpolation="lower").T
+    steps = values.amin(1, True).lerp(values.amax(1, True), torch.arange(EVEN_EDGES) / EVEN_EDGES)
+    wanted = torch.cat([quantiles, steps], 1).sort().values
     ordered = F.pad(values.sort().values, (0, 1), value=torch.finfo(values.dtype).max)
-    return lower / 2 + ordered.gather(1, torch.searchsorted(ordered, lower, right=True)) / 2
+    above = torch.searchsorted(ordered, wanted, right=True)
+    return ordered.gather(1, above - 1) / 2 + ordered.gather(1, above) / 2
 
 
 def _loss(task: Task, fits: Tensor, rows: Tensor) -> float:

@@ -7,10 +7,6 @@ from torch import Tensor
 
 from cgu_domainbed.likelihoods import Likelihood
 
-# At α = 1, a stand-in takes half of a head's weight at 1.04 times a column's limit, and 97% at 1.1 times.
-# A head that reads a gross error is so far out that even a small weight would spoil the mixture.
-STEEPNESS, STAND_IN = 64, 0.1
-
 
 @dataclass(frozen=True)
 class Prediction:
@@ -29,7 +25,6 @@ class Prediction:
         misfit: Of shape (n, latents), and over 1 where a latent is unlike the training rows'. It has no
             columns if the model does not know those rows.
         doubt: How much uncertainty was added to each row because the heads read unfamiliar inputs, or 0.
-        stand_in: The share of each row's weight that lies on heads which do without a faulty column.
     """
 
     parameters: Tensor
@@ -41,7 +36,6 @@ class Prediction:
     excess: Tensor = field(default_factory=lambda: torch.zeros(0))
     misfit: Tensor = field(default_factory=lambda: torch.zeros(0))
     doubt: Tensor = field(default_factory=lambda: torch.zeros(0))
-    stand_in: Tensor = field(default_factory=lambda: torch.zeros(0))
 
 
 def epistemic_uncertainty(likelihood: Likelihood, draws: Tensor) -> Tensor:
@@ -62,17 +56,6 @@ def head_weights(uncertainty: Tensor, eligible: Tensor, weighting: str, alpha: f
     return log_weights.masked_fill(~eligible, -torch.inf).softmax(-1)
 
 
-def fit_weights(fault: Tensor, reads: Tensor, eligible: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
-    """Eq. 1: the weights (rows, heads) of the heads as they are, and of their stand-ins. All sum to 1.
-
-    A head loses weight for each `fault` (rows, latents) over 1 among the latents that it `reads`.
-    """
-    fit = (-STEEPNESS * alpha * fault.clamp_min(1).log() @ reads.T.float()).exp()
-    weights = torch.stack([fit, STAND_IN * (1 - fit)]) * eligible
-    own, spare = weights / weights.sum((0, 2), keepdim=True)
-    return own, spare
-
-
 def mix_heads(likelihood: Likelihood, heads: Tensor, weights: Tensor, head_epistemic: Tensor) -> Prediction:
     """Mix the heads' predictions (rows, heads, parameters)."""
     mixture = likelihood.mix(heads, weights)
@@ -80,5 +63,5 @@ def mix_heads(likelihood: Likelihood, heads: Tensor, weights: Tensor, head_epist
     epistemic = (total - aleatoric).clamp_min(0)
     none = torch.zeros_like(total)
     return Prediction(
-        mixture, total, aleatoric, epistemic, weights, head_epistemic, none, weights[:, :0], none, none
+        mixture, total, aleatoric, epistemic, weights, head_epistemic, none, weights[:, :0], none
     )

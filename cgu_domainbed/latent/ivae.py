@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.encoders.choice import choose_encoder
-from cgu_domainbed.encoders.scaling import RunningScaler, input_scaler
+from cgu_domainbed.encoders.scaling import ColumnScaler, RunningScaler, input_scaler
 from cgu_domainbed.latent.decoders import ImageDecoder, mlp_decoder
 from cgu_domainbed.latent.prior import build_prior
 from cgu_domainbed.randomness import Noise
@@ -66,7 +66,7 @@ class ColumnCoder(Coder):
     def __init__(self, trunk: Encoder) -> None:
         super().__init__(trunk)
         self.n_latents = self.n_features = trunk.n_outputs
-        self.scaler = RunningScaler((self.n_latents,), "column")
+        self.scaler = ColumnScaler(self.n_latents)
         self.log_spread = nn.Parameter(torch.full((self.n_latents,), math.log(COLUMN_NOISE)))
         self.decoder = nn.Identity()
 

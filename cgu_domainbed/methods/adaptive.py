@@ -41,7 +41,7 @@ class AdaptiveLearner(MixtureLearner):
             stable = self.mixture(*encoded, self.thumbnails(x), self.weights_need_uncertainty, update=None)
             parts.append((encoded[0].cpu(), stable.parameters.cpu()))
         z, parameters = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
-        links = self.findings.get("links", {})  # Older models kept none.
+        links = self.findings.get("links", {})
         dependence, leak = links.get("dependence"), links.get("leak", 0.0)
         rows = Anchored(z, parameters, self.likelihood.discrete, *self._roles(), dependence, leak)
         trained = (
@@ -82,6 +82,6 @@ class AdaptiveLearner(MixtureLearner):
         self.update = kind(tensors).to(self.device) if tensors else None
         super()._load_from_state_dict(state_dict, prefix, *args)
         if prefix + DESCRIPTION_KEY in state_dict:
-            # An older job's hparams may ask for balanced classes, which its model then ignored.
+            # The saved model decides, whatever the hparams ask for.
             saved = read_description(state_dict[prefix + DESCRIPTION_KEY])["settings"]
             self.settings = replace(self.settings, class_balanced=saved["class_balanced"])

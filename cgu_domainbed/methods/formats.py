@@ -1,7 +1,7 @@
 """A saved learner's description, and the migration of older formats.
 
-A release's model predicts exactly as it did. So the values below are those of the format that is being left,
-and must not follow today's defaults.
+On ordinary rows, a release's model predicts as it did. So the values below are those of the format
+that is being left, and must not follow today's defaults.
 """
 
 import json
@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cgu_domainbed.encoders.scaling import endless_bulk
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.methods.problem import Problem
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 DESCRIPTION_KEY = "_extra_state"  # torch's name for it in a state dict.
 IMAGENET_PIXELS = "imagenet_pixels"  # In a job's hparams: its images were not normalised for its backbone.
 
@@ -34,6 +34,7 @@ _RECIPES_1: dict[str, tuple[Any, Any]] = {
     "input_noise": (1.0, 0.0),
 }
 _STAGED_1 = ("CGUBayes", "CGUBayesPlusPlus", "CMBRL")
+_OUTCOMES_1 = {"one_domain": "undecided", "too_few_rows": "undecided", "not_examined": "not_examined"}
 _MOST_COLUMNS_1 = 256
 _LARGEST_MLP_SIDE_1 = 32
 
@@ -51,6 +52,8 @@ def read_description(state: Tensor) -> dict[str, Any]:
             f"This model has format version {description['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade cgu-domainbed."
         )
+    if description["format_version"] in (2, 3, 4):
+        raise InputError(f"Format {description['format_version']} was never released. Fit the model again.")
     return description
 
 
@@ -58,26 +61,38 @@ def migrated(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """A learner's state dict in today's format."""
     state, description = dict(state), read_description(state[DESCRIPTION_KEY])
     if description["format_version"] == 1:
-        _describe_as_2(description)
-        _add_tensors_of_2(state, description)
-    if description["format_version"] <= 2 and description["method"] in _STAGED_1:
-        description["settings"]["blend"], description["as_given"]["blend"] = False, None
-        _add_tensors_of_3(state, description)
-    if description["format_version"] == 3 and description["method"] in _STAGED_1:
-        _from_3(state, description)
-    if description["format_version"] <= 4:
-        _from_4(state, description)
+        _settings_from_1(description)
+        _parts_from_1(state, description)
+    if description["format_version"] <= 5:
+        _from_5(state, description)
     return state | {DESCRIPTION_KEY: write_description(description)}
+
+
+def migrated_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The `fit` weights of format 5 were equal on all rows but extreme ones, which are now believed."""
+    return settings | ({"weighting": "uniform"} if settings.get("weighting") == "fit" else {})
+
+
+def migrated_estimator(estimator: dict[str, Any], state: dict[str, Tensor]) -> dict[str, Any]:
+    """What `save` records beside the learner. Format 1 named a polars frame's columns, but had no encoder."""
+    if estimator.get("encoder") or not estimator.get("columns"):
+        return estimator
+    centres = next(value for name, value in state.items() if name.endswith("scaler.centre")).tolist()
+    columns = [
+        {"kind": "number", "name": name, "median": centre, "flags_missing": False, "needs_float64": True}
+        for name, centre in zip(estimator["columns"], centres, strict=True)
+    ]
+    return estimator | {"encoder": {"version": 1, "categorical": [], "left_out": {}, "columns": columns}}
 
 
 def migrated_hparams(hparams: dict[str, Any] | None, description: dict[str, Any]) -> dict[str, Any] | None:
     """A job's hparams, with which today's datasets give the images that it was trained on."""
-    if hparams and description["format_version"] <= 4 and description["settings"]["encoder"] == "backbone":
+    if hparams and description["format_version"] == 1 and description["settings"]["encoder"] == "backbone":
         return hparams | {IMAGENET_PIXELS: True}
     return hparams
 
 
-def _describe_as_2(description: dict[str, Any]) -> None:
+def _settings_from_1(description: dict[str, Any]) -> None:
     settings = description["settings"]
     is_paper = settings.get("recipe") == "paper"
     used = {name: _RECIPES_1[name][is_paper] for name, value in settings.items() if value is None}
@@ -86,49 +101,50 @@ def _describe_as_2(description: dict[str, Any]) -> None:
     if "recipe" in settings:
         used["head_loss"] = "squared"
     if description["method"] in _STAGED_1:
-        used["graph_rows"] = 60_000
+        used |= {"graph_rows": 60_000, "blend": False}
     description |= {
-        "settings": settings | used,
+        "settings": settings | used | {"freeze_bn": True, "precision": "float32", "class_balanced": False},
         "as_given": {name: settings.get(name) for name in used},
         "columns": [],
         "causes": [],
         "shortcuts": [],
-        "resolution": 0.0,
     }
 
 
-def _add_tensors_of_2(state: dict[str, Tensor], description: dict[str, Any]) -> None:
-    if description["method"] in _STAGED_1:
-        # The training range was not kept, and no row lies outside an infinite one.
-        ones = torch.ones_like(state["centre"])
-        state |= {"range.low": -torch.inf * ones, "range.high": torch.inf * ones, "range.unit": ones}
-
-
-def _add_tensors_of_3(state: dict[str, Tensor], description: dict[str, Any]) -> None:
-    """With no limits every row is familiar, and with no errors on record the intervals stay as they were."""
-    n_latents = len(state["centre"])
-    state["familiarity.precision"] = torch.eye(n_latents)
-    state["familiarity.limits"] = torch.full((2, 2, n_latents), torch.inf)
-    likelihood = Problem.from_dict(description).likelihood
-    for table in ("in_domain", "new_domain"):
-        state[f"coverage.{table}.quantiles"] = torch.zeros(
-            1000, 1 if likelihood.discrete else likelihood.size
-        )
-        state[f"coverage.{table}.n_units"] = torch.tensor(0)
-
-
-def _from_3(state: dict[str, Tensor], description: dict[str, Any]) -> None:
-    """It took no roots of flat features."""
-    if "blend.centre" in state and len(description["input_shape"]) != 3:
-        state["blend.bank.floor"] = torch.full_like(state["blend.centre"], -torch.inf)
-
-
-def _from_4(state: dict[str, Tensor], description: dict[str, Any]) -> None:
-    """It lacked three settings, and the joint CMBRL gave its backbone standardised images."""
-    description["settings"] |= {"freeze_bn": True, "precision": "float32", "class_balanced": False}
+def _parts_from_1(state: dict[str, Tensor], description: dict[str, Any]) -> None:
     if description["method"] == "CMBRLJoint" and description["settings"]["encoder"] == "backbone":
+        # Its backbone read the standardised images.
         state["coder.units.gain"], state["coder.units.shift"] = torch.ones(3, 1, 1), torch.zeros(3, 1, 1)
         state["coder.units.is_known"] = torch.tensor(False)
+    if description["method"] not in _STAGED_1:
+        return
+    # It kept no range, limits or errors. No row lies outside infinite ones.
+    ones, n_errors = (
+        torch.ones_like(state["centre"]),
+        1 if description["discrete"] else description["n_outputs"],
+    )
+    state |= {"range.low": -torch.inf * ones, "range.high": torch.inf * ones, "range.unit": ones}
+    state |= {"familiarity.precision": ones.diag(), "familiarity.limits": torch.inf * ones.repeat(2, 2, 1)}
+    for table in ("in_domain", "new_domain"):
+        state[f"coverage.{table}.quantiles"] = torch.zeros(1000, n_errors)
+        state[f"coverage.{table}.n_units"] = torch.tensor(0)
+    if "verdict" in (findings := description["findings"]):
+        findings["outcome"] = _OUTCOMES_1.get(findings["verdict"], "untested")
+        if "graphs" in description["settings"]["members"] or description["method"] != "CGUBayesPlusPlus":
+            state["blankets"] = state["blankets"] | state["group.heads.masks"].bool()  # As they were widened.
+        else:
+            state["blankets"] = state["transform"].any(0).expand_as(state["blankets"])
+
+
+def _from_5(state: dict[str, Tensor], description: dict[str, Any]) -> None:
+    """Its columns were linear throughout, and its heads extrapolated by themselves."""
+    for part in ("settings", "as_given"):
+        description[part] = migrated_settings(description[part])
+    if "range.low" not in state:
+        return
+    state["range.is_a_trend"] = torch.zeros_like(state["centre"], dtype=torch.bool)
+    if description["settings"]["encoder"] == "columns":
+        state["ivae.coder.scaler.bulk"] = endless_bulk(len(state["centre"]))
 
 
 def _auto_encoder_1(description: dict[str, Any], is_paper: bool) -> str:

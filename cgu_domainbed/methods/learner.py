@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from cgu_domainbed.adaptation.fitting import Adaptation, unadapted
-from cgu_domainbed.data.tables.wild_cells import unknown_row
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.encoders.choice import choose_encoder
 from cgu_domainbed.encoders.scaling import RunningScaler
@@ -23,7 +22,7 @@ from cgu_domainbed.likelihoods import PlainGaussian
 from cgu_domainbed.methods.formats import DESCRIPTION_KEY, migrated, read_description, write_description
 from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.randomness import Noise
-from cgu_domainbed.rows import Batch
+from cgu_domainbed.rows import Batch, shuffled_codes
 from cgu_domainbed.settings import BaseSettings
 
 MOST_ROWS = 60_000  # That the stages after the first look at.
@@ -56,8 +55,6 @@ class Learner(nn.Module):
         self.as_given = {name: value for name, value in settings.to_dict().items() if value != used[name]}
         if used.get("head_loss") == "likelihood" and not self.likelihood.discrete:
             self.likelihood = PlainGaussian(self.likelihood.size)
-        self.locate: Callable[[int], str | None] = unknown_row
-        """Where the row with this id came from, in words."""
         self.noise = Noise(seed)
         self.targets = RunningScaler((self.likelihood.size,), "column")
         self.findings: dict[str, Any] = {}
@@ -164,17 +161,19 @@ class Learner(nn.Module):
         y: np.ndarray,
         domain: np.ndarray,
         progress: bool = False,
-        locate: Callable[[int], str] = "row {}".format,
+        subjects: np.ndarray | None = None,
     ) -> Self:
         """Take the remaining steps on arrays. `x` only needs to give rows for an array of indices.
 
-        `locate` names the row at a position, for warnings.
+        `subjects` numbers each row's subject from 0, if rows repeat.
         """
         ids = torch.from_numpy(np.random.default_rng(0).permutation(len(y)))
 
+        subject = ids if subjects is None else torch.from_numpy(shuffled_codes(subjects))
+
         def batch(rows: Tensor) -> Batch:
             parts = (torch.as_tensor(np.array(part[rows.numpy()])) for part in (x, y, domain))
-            return Batch(*(part.to(self.device) for part in parts), ids[rows])  # type: ignore[call-arg]
+            return Batch(*(part.to(self.device) for part in parts), ids[rows], subject[rows])  # type: ignore[call-arg]
 
         draw: Callable[[int], Tensor] = partial(self.noise.integers, len(y))
         if self.settings.class_balanced:
@@ -188,9 +187,7 @@ class Learner(nn.Module):
             for rows in stage(ids.argsort()[:MOST_ROWS].split(size), "encoding", progress):
                 self.collect(self._checked(batch(rows)))
         self.steps_taken = self.settings.steps
-        self.locate = lambda row_id: locate(int(ids.argsort()[row_id]))
         self.finish(progress)
-        self.locate = unknown_row  # A fitted model holds no data, and can be pickled.
         return self
 
     @torch.no_grad()
@@ -240,16 +237,12 @@ class Learner(nn.Module):
         _require_finite(batch.y, "targets")
         return replace(batch, y=self.likelihood.features(batch.y))
 
-    def _standardised(self, y: Tensor) -> Tensor:
-        """A training batch's targets, scaled by all those so far."""
-        if not self.likelihood.discrete:
-            self.targets.observe(y)
-        return self.targets(y)
-
     def _train(self, batch: Batch) -> dict[str, float]:
         batch = self._checked(batch)
+        if not self.likelihood.discrete:
+            self.targets.observe(batch.y)
         with torch.enable_grad(), self._learning_batch_norm():
-            loss, log = self.loss(replace(batch, y=self._standardised(batch.y)))
+            loss, log = self.loss(replace(batch, y=self.targets(batch.y)))
         if not loss.isfinite():
             raise InputError(
                 f"The loss is not finite at step {self.steps_taken}. "

@@ -13,11 +13,11 @@ from cgu_domainbed.encoders.scaling import at_least_float32
 from cgu_domainbed.heads.blend import Blend, FeatureBlend
 from cgu_domainbed.heads.coverage import Coverage
 from cgu_domainbed.heads.extrapolation import FAR, TrainingRange, hedged
-from cgu_domainbed.heads.familiarity import Familiarity, Misfit
+from cgu_domainbed.heads.familiarity import Familiarity
 from cgu_domainbed.heads.fitting import calibrate, install, train_networks
 from cgu_domainbed.heads.group import HeadGroup, Inputs
 from cgu_domainbed.heads.intervention import Training
-from cgu_domainbed.heads.uncertainty import Prediction, fit_weights, head_weights, mix_heads
+from cgu_domainbed.heads.uncertainty import Prediction, head_weights, mix_heads
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
@@ -81,9 +81,7 @@ class MixtureLearner(Learner):
 
     def encoded(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The aligned latents, q's spread and the full features of rows to predict."""
-        if self.range.is_known:  # A model from before ranges were kept predicts as it did, however far out.
-            x = self.ivae.coder.scaler.within_reach(x)
-        mean, spread, features = self.ivae.encode(x)
+        mean, spread, features = self.ivae.encode(self.ivae.coder.scaler.within_reach(x))
         return self.aligned(mean), spread, features
 
     def thumbnails(self, x: Tensor) -> Tensor | None:
@@ -152,53 +150,28 @@ class MixtureLearner(Learner):
         with_uncertainty: bool,
         update: Callable[[Tensor, Tensor], Tensor] | None,
     ) -> Prediction:
-        def heads_on(latents: Tensor, features: Tensor) -> Tensor:
-            fits = self.centres(latents, spread, features, small)
-            return update(fits, z) if update else fits
+        def heads_on(latents: Tensor, rows: Tensor) -> Tensor:
+            own = features[rows]
+            if self.keeps_features and self.ivae.coder.names_columns:  # The features move with the columns.
+                own = own + (latents - z[rows]) @ torch.linalg.pinv(self.transform)
+            return self.centres(latents, spread[rows], own, None if small is None else small[rows])
 
-        groups, centres, misfit = self.groups(), heads_on(z, features), self.familiarity(z)
+        settings, groups = self.settings, self.groups()
+        centres = self.range.continued(heads_on, z, self.likelihood.size)
         uncertainty = torch.zeros_like(centres[..., 0])
         if with_uncertainty:
             drawn = ((group, inputs(z, spread, features, group.draws)) for group, inputs in groups)
             uncertainty = torch.cat([group.uncertainty(*inputs, z) for group, inputs in drawn], 1)
-        if self.settings.weighting == "fit":
-            mixture = self._weighted_by_fit(centres, uncertainty, misfit, features, heads_on)
-        else:
-            mixture = self._weighted_by_uncertainty(centres, uncertainty)
-        if self.familiarity.is_known:
-            mixture = replace(mixture, misfit=misfit.score)
-        if not self.range.is_known:
-            return mixture
-        worst = (misfit.score * self.latents_read()).amax(1)
-        return hedged(self.likelihood, mixture, self._excess(z).amax(1), worst)
-
-    def _weighted_by_fit(
-        self,
-        centres: Tensor,
-        uncertainty: Tensor,
-        misfit: Misfit,
-        features: Tensor,
-        heads_on: Callable[[Tensor, Tensor], Tensor],
-    ) -> Prediction:
-        own, spare = fit_weights(misfit.fault, self.latents_by_head(), self._eligible(), self.settings.alpha)
-        if not self.ivae.coder.names_columns:  # A learnt latent is no sensor, which could break alone.
-            return mix_heads(self.likelihood, centres, own + spare, uncertainty)
-        stand_ins = centres
-        if spare.any():
-            mended = self.unaligned(misfit.stand_in) if self.keeps_features else features
-            stand_ins = heads_on(misfit.stand_in, mended)
-        heads, weights = torch.cat([centres, stand_ins], 1), torch.cat([own, spare], 1)
-        mixture = mix_heads(self.likelihood, heads, weights, uncertainty)
-        return replace(mixture, weights=own + spare, stand_in=spare.sum(1))
-
-    def _weighted_by_uncertainty(self, centres: Tensor, uncertainty: Tensor) -> Prediction:
-        settings, typical = (
-            self.settings,
-            torch.cat([group.typical_uncertainty for group, _ in self.groups()]),
+        typical = torch.cat([group.typical_uncertainty for group, _ in groups]) if settings.scale_alpha else 1
+        weights = head_weights(
+            uncertainty / typical, self._eligible(), settings.resolved("weighting"), settings.alpha
         )
-        relative = uncertainty / typical if settings.scale_alpha else uncertainty
-        weights = head_weights(relative, self._eligible(), settings.resolved("weighting"), settings.alpha)
-        return mix_heads(self.likelihood, centres, weights, uncertainty)
+        mixture = mix_heads(self.likelihood, update(centres, z) if update else centres, weights, uncertainty)
+        misfit = self.familiarity(z)
+        mixture = replace(mixture, misfit=misfit) if self.familiarity.is_known else mixture
+        return hedged(
+            self.likelihood, mixture, self._excess(z).amax(1), (misfit * self.latents_read()).amax(1)
+        )
 
     def _eligible(self) -> Tensor:
         informative = torch.cat([group.informative for group, _ in self.groups()])

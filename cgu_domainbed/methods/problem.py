@@ -23,8 +23,6 @@ class Problem:
     """Columns that are never cut. Like `shortcuts`, they are respelt as in `columns`."""
     shortcuts: tuple[str, ...] = ()
     """Columns that are always cut."""
-    resolution: float = 0.0
-    """Inputs that differ by no more than this are equal but for added jitter."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.n_domains <= MOST_DOMAINS:
@@ -62,7 +60,6 @@ class Problem:
             "columns": self.columns,
             "causes": self.causes,
             "shortcuts": self.shortcuts,
-            "resolution": self.resolution,
         }
 
     @classmethod
@@ -74,5 +71,4 @@ class Problem:
             tuple(saved["columns"]),
             tuple(saved["causes"]),
             tuple(saved["shortcuts"]),
-            saved["resolution"],
         )

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cgu_domainbed.data.tables.wild_cells import WildCells, unknown_row, warn_of
-from cgu_domainbed.encoders.scaling import at_least_float32
+from cgu_domainbed.encoders.scaling import ROWS_A_PASS, at_least_float32
 from cgu_domainbed.heads.fitting import needs_more
 from cgu_domainbed.heads.intervention import training_rows
 from cgu_domainbed.latent.basis import Basis
@@ -20,7 +19,6 @@ from cgu_domainbed.latent.supervision import Supervisor
 from cgu_domainbed.methods.adaptive import AdaptiveLearner
 from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.methods.learner import MOST_ROWS, stage
-from cgu_domainbed.methods.settling import settle, tamed, target_names
 from cgu_domainbed.methods.uncut import WANTED
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
@@ -81,8 +79,8 @@ class StagedLearner(AdaptiveLearner):
 
         @cache
         def blankets_in(basis: Basis) -> Blankets:
-            noise = Noise(seed)
-            return self.find_blankets(basis.draw(rows, noise), rows, basis.active, noise)
+            noise, independent = Noise(seed), rows[rows.is_independent]
+            return self.find_blankets(basis.draw(independent, noise), independent, basis.active, noise)
 
         for _ in stage([0], "judging stability", progress):
             decision = self.judge_stability(rows, known, blankets_in, seed)
@@ -127,7 +125,7 @@ class StagedLearner(AdaptiveLearner):
             seed,
             rotate=bool(self.settings.align),
             suggestions=lambda: blankets_in(basis).domain_children,
-            among=self.supervisor.unmemorised(rows) if self.is_supervised else rows.fold >= 0,
+            among=rows.is_independent & (self.supervisor.unmemorised(rows) if self.is_supervised else True),
         )
 
     def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
@@ -158,7 +156,13 @@ class StagedLearner(AdaptiveLearner):
         self.cuts = cut.axes
         self.fit_heads(rows, decision.basis, blankets, cut, known)
         self._learn_what_is_familiar(rows)
-        self.findings |= {"rows": len(rows), **report(decision, cut, known)}
+        if not self.likelihood.discrete and self.settings.head_loss == "squared":
+            self._match_the_total(rows)
+        self.findings |= {
+            "rows": len(rows),
+            "subjects": len(rows.subject.unique()),
+            **report(decision, cut, known),
+        }
         self.record_links(rows, cut.levels)
 
     def _uncut_twins(
@@ -173,15 +177,26 @@ class StagedLearner(AdaptiveLearner):
         if ours.axes.equal(none.axes) and not ours.explains_away:
             return [self]
         twin = copy.deepcopy(self)
-        twin.settings, twin.locate = replace(self.settings, cut="none"), unknown_row
+        twin.settings = replace(self.settings, cut="none")
         twin.as_given.pop("cut", None)
         twin._last_stage(rows, decision, blankets, known)
         return [twin.to(device)]
 
+    @torch.no_grad()
+    def _match_the_total(self, rows: Rows) -> None:
+        """Heads that stop early have not met enough of a skewed target's rare large values, and run low."""
+        excess = torch.zeros(self.likelihood.size)
+        for start in range(0, len(rows), ROWS_A_PASS):
+            part = rows[start : start + ROWS_A_PASS]
+            inputs = self.aligned(part.mean), part.spread, part.features, part.thumbnails
+            fits = self.mixture(*inputs, self.weights_need_uncertainty, update=None).parameters
+            excess += (self.likelihood.mean(fits) - part.y).sum(0)
+        self.targets.centre -= self.targets.scale * excess / len(rows)
+
     def _learn_what_is_familiar(self, rows: Rows) -> None:
         z = self.aligned(rows.mean)
-        self.range.fit(z)
-        # No cut latent may stand in for another, or the shortcut would come back.
+        self.range.fit(z, self.latents_read() & self.ivae.coder.names_columns)
+        # A shortcut that has changed must not make the latents that go with it look unfamiliar.
         linked = self.transform.any(0) & ~self.cuts.any(0)
         is_like_a_new_row = (rows.fold == 0) | (not self.is_supervised) | (rows.fold != 0).all()
         self.familiarity.fit(z[is_like_a_new_row], linked | self.latents_read(), linked)
@@ -232,7 +247,7 @@ class StagedLearner(AdaptiveLearner):
         condition = torch.cat([batch.y, F.one_hot(batch.domain, self.problem.n_domains)], 1)
         loss, z, log = self.ivae.loss(batch.x, condition, self.noise, self._dropout(batch))
         if self.is_supervised:
-            log["supervised"] = self.supervisor.loss(z, batch.y, batch.ids % N_FOLDS)
+            log["supervised"] = self.supervisor.loss(z, batch.y, batch.subject % N_FOLDS)
             loss = loss + self.supervision * log["supervised"]
         return loss, log
 
@@ -242,9 +257,6 @@ class StagedLearner(AdaptiveLearner):
             return self.settings.feature_dropout
         risk = min(self.epochs.count(batch.ids) / MEMORISING_EPOCHS - 1, 1)
         return max(self.settings.feature_dropout, risk * self.settings.resolved("repeat_dropout"))
-
-    def _standardised(self, y: Tensor) -> Tensor:
-        return super()._standardised(y if self.likelihood.discrete else tamed(y))
 
     @torch.no_grad()
     def collect(self, batch: Batch) -> None:
@@ -258,26 +270,19 @@ class StagedLearner(AdaptiveLearner):
             are_read = self.keeps_features or self.supervision_waits or (self.blend and small is None)
             if coder.names_columns or not are_read:
                 features = torch.zeros(len(new), 0)
-            rows = Rows(mean, spread.clone(), features, y, batch.domain[new], batch.ids[new] % N_FOLDS, small)
+            rows = Rows(mean, spread.clone(), features, y, batch.domain[new], batch.subject[new], small)
             self.store.add(rows.mapped(Tensor.cpu))
 
     def _settled_rows(self) -> Rows:
-        """The collected rows, with columns and quantities freed of wild cells and standardised."""
-        ids, problem = list(self.store.seen), self.problem
-        rows = self.store.drain()
-
-        def locate(position: int) -> str | None:
-            return self.locate(ids[position])
-
-        wild: list[WildCells] = []
+        """The collected rows, with columns and quantities scaled anew by all of them."""
+        rows, scaler = self.store.drain(), self.ivae.coder.scaler
         if self.ivae.coder.names_columns:
-            x, wild = settle(self.ivae.coder.scaler, rows.mean, problem.columns, locate, problem.resolution)
+            scaler.refit(rows.mean)
+            x = torch.cat([scaler(part) for part in rows.mean.split(ROWS_A_PASS)])
             rows = replace(rows, mean=x, features=x if self.keeps_features else rows.features)
         if not self.likelihood.discrete:
-            y, wild_targets = settle(self.targets, rows.y, target_names(self.likelihood.size), locate)
-            rows, wild = replace(rows, y=y), wild + wild_targets
-        warn_of(wild)
-        self.findings["wild_cells"] = self.findings.get("wild_cells", []) + wild
+            self.targets.refit(rows.y)
+            rows = replace(rows, y=self.targets(rows.y))
         return rows
 
     def _supervised(self, rows: Rows) -> Rows:

@@ -12,16 +12,18 @@ from torch import Tensor
 from cgu_domainbed.adaptation.fitting import MOST_ROWS, Adaptation, summary
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS
+from cgu_domainbed.methods.formats import migrated_settings
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.plugin.deferred import settle
 from cgu_domainbed.plugin.distinct import DistinctInputs, fingerprints
-from cgu_domainbed.plugin.feed import each_row_once, inputs_of, latest_ids
-from cgu_domainbed.plugin.job import Job
+from cgu_domainbed.plugin.feed import each_row_once, inputs_of, latest_ids, latest_subjects
+from cgu_domainbed.plugin.job import Job, note
 from cgu_domainbed.plugin.metric import is_regression
 from cgu_domainbed.plugin.resuming import Checkpoints
 from cgu_domainbed.rows import Batch
+from cgu_domainbed.settings import SIBLINGS_SETTINGS
 
 UNLABELLED_BYTES = 2**29  # Kept of all domains together in a caller's own loop: about 890 photos.
 ADAPTATION_BATCH = 64  # That of the host's evaluation, so it fits wherever the job does.
@@ -53,7 +55,8 @@ class LearnerAlgorithm(Algorithm):
         super().__init__(input_shape, num_classes, num_domains, hparams)
         settle(hparams, input_shape, self.job)
         group = self.learner_type.settings_type
-        settings = group.from_mapping({name: hparams[name] for name in group.rules() if name in hparams})
+        given = {name: hparams[name] for name in group.rules() if name in hparams}
+        settings = group.from_mapping(given if self.job else migrated_settings(given))
         likelihood = (Gaussian if is_regression(hparams) else Categorical)(num_classes)
         problem = Problem(
             tuple(input_shape),
@@ -62,17 +65,16 @@ class LearnerAlgorithm(Algorithm):
             columns=tuple(hparams.get("source_columns", ())),
             causes=tuple(hparams.get("causes", ())),
             shortcuts=tuple(hparams.get("shortcuts", ())),
-            resolution=hparams.get("input_resolution", 0.0),
         )
         self.learner = self.learner_type(problem, settings, seed=torch.initial_seed())
         self.adaptations: list[Adaptation] = []
         self._unlabelled: dict[int, DistinctInputs] = {}
-        if wild := hparams.get("wild_cells"):  # The dataset has pulled these in already.
-            self.learner.findings["wild_cells"] = list(wild)
         self._feeds = self.job.feeds if self.job and len(self.job.feeds) == num_domains else []
         self._checkpoints: Checkpoints | None = None
         if self.job:  # Its records show this dict. Other callers may use theirs again, with changes.
             hparams.update(self.learner.settings.to_plain())
+            for name in sorted(self.job.given.keys() & SIBLINGS_SETTINGS.get(self.job.args.algorithm, set())):
+                note(f"{self.job.args.algorithm} ignores the hparam {name}.")
             if self._feeds and self.job.is_in_sweep:
                 self._checkpoints = Checkpoints(self.job, self.learner)
 
@@ -109,7 +111,7 @@ class LearnerAlgorithm(Algorithm):
         sizes = torch.tensor([len(part) for part, _ in minibatches])
         domain = torch.repeat_interleave(sizes).to(x.device)
         if self._feeds:
-            batch = Batch(x, y, domain, latest_ids(self._feeds))
+            batch = Batch(x, y, domain, latest_ids(self._feeds), latest_subjects(self._feeds))
             log = learner.step(batch, each_row_once(self._feeds, x.device))
         else:
             log = learner.step(Batch(x, y, domain, fingerprints(x, y, domain)))

@@ -30,6 +30,8 @@ class Feed(Dataset):
     batch_size: int
     workers: int
     seed: int
+    subjects: Tensor | None = None
+    """Of the split's rows, if they repeat."""
     first_step: int = 0
     latest: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     """The indices of the batch that was handed out last."""
@@ -56,6 +58,11 @@ def latest_ids(feeds: Sequence[Feed]) -> Tensor:
     return torch.cat([feed.latest + domain * ID_STRIDE for domain, feed in enumerate(feeds)])
 
 
+def latest_subjects(feeds: Sequence[Feed]) -> Tensor | None:
+    parts = [feed.subjects[feed.latest] for feed in feeds if feed.subjects is not None]
+    return torch.cat(parts) if parts else None
+
+
 def each_row_once(feeds: Sequence[Feed], device: torch.device) -> Iterator[Batch]:
     """Unaugmented, in a random order. Past the limit, the largest domains give up rows."""
     sizes = torch.tensor([len(feed.unaugmented) for feed in feeds])
@@ -65,10 +72,12 @@ def each_row_once(feeds: Sequence[Feed], device: torch.device) -> Iterator[Batch
     chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(feeds[0].seed))]
     batches = chosen.split(feeds[0].batch_size * len(feeds))
     rows: Dataset = torch.utils.data.ConcatDataset([feed.unaugmented for feed in feeds])
+    subjects = [feed.subjects for feed in feeds if feed.subjects is not None]
+    subject = torch.cat(subjects) if subjects else index + domain * ID_STRIDE
     loader = _loader(rows, feeds[0].workers, batch_sampler=[batch.tolist() for batch in batches])
     for batch, (x, y) in zip(batches, loader, strict=True):
         ids = index[batch] + domain[batch] * ID_STRIDE
-        yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids)
+        yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids, subject[batch])
 
 
 def inputs_of(split: Any, most_rows: int, batch_size: int, workers: int) -> Iterator[Tensor]:

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from functools import partial, wraps
 from typing import Any
 
+import numpy as np
 import torch
 from domainbed import algorithms, datasets, hparams_registry, model_selection, networks
 from domainbed.lib import fast_data_loader, misc
@@ -150,9 +151,18 @@ def _training_loader(
         return host(self, dataset, None, 1, 0)
     plain = same_split(dataset, job.dataset, job.unaugmented) if job.unaugmented else dataset
     seed = misc.seed_hash(torch.initial_seed(), len(job.feeds))
-    job.feeds.append(Feed(dataset, plain, weights, batch_size, num_workers, seed))
+    job.feeds.append(Feed(dataset, plain, weights, batch_size, num_workers, seed, _subjects(dataset, job)))
     self._infinite_iterator = job.feeds[-1].batches()
     return None
+
+
+def _subjects(split: Any, job: Job) -> Tensor | None:
+    if not isinstance(job.dataset, PluginDataset) or job.dataset.subjects is None:
+        return None
+    rows = np.arange(len(split))
+    while hasattr(split, "underlying_dataset"):
+        rows, split = np.array(split.keys)[rows], split.underlying_dataset
+    return torch.from_numpy(job.dataset.subjects[job.dataset.datasets.index(split)][rows])
 
 
 def _new_algorithm(kind: type, *args: Any, **kwargs: Any) -> Any:

@@ -9,13 +9,13 @@ import torch
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.loading import read_saved
 from cgu_domainbed.files import saving_with_torch
+from cgu_domainbed.methods.formats import FORMAT_VERSION, migrated_settings
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.plugin.distinct import fingerprints
 from cgu_domainbed.plugin.job import Job, note
 
 CHECKPOINT = "checkpoint.pt"
 LONGEST_GAP = 300  # Seconds between checkpoints, where the host's own lie further apart.
-_IDENTITY_FORMAT = 5  # The model in a checkpoint has its own format, and is migrated like any other.
 _WITHOUT_EFFECT = {"data_dir", "output_dir", "skip_model_save", "save_model_every_checkpoint"}
 
 
@@ -45,7 +45,9 @@ class Checkpoints:
             self.pending = None
         elif step and (not logs or step + 1 == self.learner.settings.steps or self._is_overdue()):
             state = {
-                "identity": self.identity,
+                "identity": {
+                    name: json.dumps([FORMAT_VERSION, part]) for name, part in self.identity.items()
+                },
                 "model_dict": self.learner.state_dict(),
                 "training": self.learner.training_state(),
                 "logs": dict(logs),
@@ -58,12 +60,12 @@ class Checkpoints:
     def _is_overdue(self) -> bool:
         return time.monotonic() - self.saved_at > LONGEST_GAP
 
-    def _identity(self) -> dict[str, str]:
+    def _identity(self) -> dict[str, Any]:
         """Whatever decides the result."""
         args = {name: value for name, value in vars(self.job.args).items() if name not in _WITHOUT_EFFECT}
         data = [[len(feed.split), fingerprints(*feed[0]).tolist()] for feed in self.job.feeds]
         parts = {"arguments": args, "settings": self.learner.settings.to_plain(), "data": data}
-        return {name: json.dumps([_IDENTITY_FORMAT, part], sort_keys=True) for name, part in parts.items()}
+        return json.loads(json.dumps(parts))
 
     def _read(self) -> dict[str, Any] | None:
         try:
@@ -72,9 +74,17 @@ class Checkpoints:
             saved = {}
         if not saved.keys() >= {"identity", "training", "logs", "records"}:
             note(f"{self.path} is damaged, so the job starts afresh.")
-        elif other := [name for name, part in self.identity.items() if saved["identity"].get(name) != part]:
+        elif other := [name for name, part in self.identity.items() if _stored(saved, name) != part]:
             note(f"{self.path} is from a job with other {' and '.join(other)}, so the job starts afresh.")
         else:
             return saved
         self.path.unlink()
         return None
+
+
+def _stored(checkpoint: dict[str, Any], name: str) -> Any:
+    """A part of its identity, as this release would write it."""
+    version, part = json.loads(checkpoint["identity"][name])
+    if version > FORMAT_VERSION:
+        return None
+    return migrated_settings(part) if name == "settings" else part

@@ -58,12 +58,20 @@ def estimator_for(data: Labelled, arguments: Mapping[str, Any]) -> Model:
     return estimator_type(categorical=source.categorical, **defaults | dict(arguments))
 
 
-def train(model: Model, inputs: Any, y: np.ndarray, domains: np.ndarray) -> Model:
-    """Fit `model`, without the warnings that a command gives in its own terms."""
+def train(
+    model: Model,
+    rows: np.ndarray,
+    inputs: Any,
+    y: np.ndarray,
+    domains: np.ndarray,
+    subjects: np.ndarray | None,
+) -> Model:
+    """Fit `model` on the `rows` of a mask, without the warnings that a command gives in its own terms."""
+    groups = False if subjects is None else subjects[rows]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", OneDomainWarning)
         warnings.simplefilter("ignore", UndecidedWarning)
-        return model.fit(inputs, y, domains=domains)
+        return model.fit(take_rows(inputs, rows), y[rows], domains=domains[rows], groups=groups)
 
 
 def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, Any]) -> Fit:
@@ -73,7 +81,8 @@ def fit_model(data: Labelled, held_out: Sequence[str], arguments: Mapping[str, A
     _review(data, training)
     model, source = estimator_for(data, arguments), data.source
     inputs = data.inputs(model.device)
-    train(model, take_rows(inputs, training), data.y[training], domains[training])
+    train(model, training, inputs, data.y, domains, data.subjects)
+    model.group_column_ = source.group
     model.metadata_["data"] = Provenance(
         kind=data.kind,
         path=str(absolute(source.data)),

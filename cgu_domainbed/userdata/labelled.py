@@ -15,12 +15,14 @@ from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.data.tables.marks import blank_marks
 from cgu_domainbed.data.tables.screening import domain_counters
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches, table_files
+from cgu_domainbed.data.tables.subjects import find_subjects, subject_codes
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata.labels import class_labels, infer_task, labelled_rows, note_lookalikes, quantities
 from cgu_domainbed.userdata.pictures import ImageRecipe, find_image_column, image_paths
 from cgu_domainbed.userdata.source import Source
 
+NO_GROUP = "none"
 _FEW_LABELS = 20
 
 
@@ -37,6 +39,8 @@ class Labelled:
     recipe: ImageRecipe | None = None
     counters: Sequence[str] = ()
     """Columns that were left out because they number the rows of each domain."""
+    subjects: np.ndarray | None = None
+    """Each row's subject, numbered from 0, if `source.group` names a column."""
 
     @property
     def kind(self) -> str:
@@ -87,7 +91,14 @@ def _from_folders(source: Source) -> Labelled:
         raise InputError(
             "Folders give classes. For regression, list the images and their targets in a table."
         )
-    if source.target or source.domain or source.image_column or source.categorical or source.ignore:
+    if (
+        source.target
+        or source.domain
+        or source.group
+        or source.image_column
+        or source.categorical
+        or source.ignore
+    ):
         warnings.warn(
             "The folders give the classes and domains, so the options for columns are unused.", stacklevel=3
         )
@@ -121,6 +132,9 @@ def _spelt_out(source: Source) -> Source:
     image, ignore = find(source.image_column), find(*source.ignore)
     if len(domain + image) > bool(domain) + bool(image):
         raise InputError("`domain` and `image_column` take one column each. Join the columns into one.")
+    group = find(None if source.group == NO_GROUP else source.group)
+    if len(group) > 1 or set(group) & {*target, *domain, *image}:
+        raise InputError("`group` takes one column of subjects, which is neither the target nor the domain.")
     named = target + domain + image + ignore
     for name in (name for name in named if named.count(name) > 1):
         raise InputError(f"{name!r} can be only one of `target`, `domain`, `image_column` and `ignore`.")
@@ -128,7 +142,7 @@ def _spelt_out(source: Source) -> Source:
     for name in (name for name in causes if name in shortcuts):
         raise InputError(f"{name!r} is in both `causes` and `shortcuts`. Take it out of one.")
     for role, known in {"causes": causes, "shortcuts": shortcuts}.items():
-        for other, taken in {"target": target, "domain": domain, "ignore": ignore}.items():
+        for other, taken in {"target": target, "domain": domain, "group": group, "ignore": ignore}.items():
             for name in (name for name in known if name in taken):
                 raise InputError(f"{name!r} is in `{other}`, so it is not an input. Take it out of `{role}`.")
     return replace(
@@ -137,6 +151,7 @@ def _spelt_out(source: Source) -> Source:
         shortcuts=shortcuts,
         target=target,
         domain=next(iter(domain), None),
+        group=next(iter(group), source.group),
         image_column=next(iter(image), None),
         ignore=ignore,
         categorical=[name for name in find(*source.categorical) if name not in ignore],
@@ -178,18 +193,33 @@ def _from_table(source: Source) -> Labelled:
         domains = frame[domain].to_numpy(object)
 
     inputs = frame.drop(columns=labels)
+    group, subjects = _subjects(source, inputs, domains)
+    inputs = inputs.drop(columns=[name for name in inputs if name == group])
     image = source.image_column or find_image_column(inputs.drop(columns=source.categorical, errors="ignore"))
     categorical = [name for name in source.categorical if name in inputs]
-    source = replace(source, task=task, image_column=image, categorical=categorical)
+    source = replace(source, task=task, group=group, image_column=image, categorical=categorical)
     if not image:
         # Sorted, so that the file's order of columns does not change the model.
-        return Labelled(
-            source, reason, y, domains, table=inputs[sorted(inputs, key=column_key)], counters=counters
-        )
+        table = inputs[sorted(inputs, key=column_key)]
+        return Labelled(source, reason, y, domains, table=table, counters=counters, subjects=subjects)
     paths = image_paths(inputs, image)
     if unused := [name for name in inputs if name != image]:
         warnings.warn(f"Only the images in {image!r} are inputs. Unused: {', '.join(unused)}.", stacklevel=3)
-    return Labelled(source, reason, y, domains, paths=paths)
+    return Labelled(source, reason, y, domains, paths=paths, subjects=subjects)
+
+
+def _subjects(
+    source: Source, inputs: pd.DataFrame, domains: np.ndarray | None
+) -> tuple[str | None, np.ndarray | None]:
+    """The column of subjects, which may be an ignored one, and their codes."""
+    if source.group == NO_GROUP:
+        return None, None
+    if others := [source.group] if source.group else source.ignore:
+        as_text = read_table(source.data, source.format, kinds=dict.fromkeys(others, "text"))
+        inputs = inputs.assign(**{name: as_text[name] for name in others})
+    vouched = [*source.vouched, *source.categorical, *filter(None, [source.image_column])]
+    group = source.group or find_subjects(inputs, domains, vouched)
+    return group, subject_codes(inputs[group], len(inputs)) if group else None
 
 
 _LIMITS = {

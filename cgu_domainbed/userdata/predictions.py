@@ -127,7 +127,7 @@ def _flags(model: Model, part: Part, prediction: Prediction, summary: Summary) -
 
 
 def _free_name(name: str, kept: pd.Index) -> str:
-    """A kept column has the first claim to a name that earlier releases did not write."""
+    """A kept column has the first claim to the name of a flag or a set."""
     free = name
     while free in kept:
         free = f"cgu_{free}"

@@ -16,6 +16,8 @@ class Source:
     data: Path
     target: list[str] = field(default_factory=list)
     domain: str | None = None
+    group: str | None = None
+    """The column of subjects whose rows repeat, or `none`."""
     task: str | None = None
     categorical: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)

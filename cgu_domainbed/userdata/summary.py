@@ -38,10 +38,7 @@ class Summary:
         if answers.knows_what_is_familiar(learner):
             yield f"Unfamiliar rows: {self._share(self.flagged)}."
         else:
-            yield (
-                "This model cannot flag unfamiliar rows. For that, fit CGUBayes, CGUBayesPlusPlus or CMBRL "
-                "with this release."
-            )
+            yield "This model cannot flag unfamiliar rows, as it has no record of its training rows."
         if self.at_fault:
             counts = [f"{name!r} ({count:,})" for name, count in self.at_fault.most_common()]
             yield f"Columns at fault: {abridged(counts)}. Check their units, and any marks for missing cells."
@@ -62,7 +59,7 @@ class Summary:
                 if learner.problem.n_domains < 2
                 else "holds no errors from left-out domains"
             )
-            return f"The {what} are not calibrated for a new domain, as the model {why}."
+            return f"The {what} cover rows like the training rows, and not a new domain, as the model {why}."
         if domain_is == "new":
             return f"All rows got the {what} of a new domain, as --domain-is says."
         if not self.new:

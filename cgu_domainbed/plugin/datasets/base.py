@@ -48,6 +48,7 @@ class PluginDataset(MultipleDomainDataset):
     TARGET_UNIT: ClassVar[str | None] = None
     SIMULATED: ClassVar[bool] = False
     job: Job | None = None
+    subjects: list[np.ndarray] | None = None  # For each domain, if rows repeat: their subjects, from 0.
 
     def __init__(self, root: str | None, test_envs: Sequence[int], hparams: dict[str, Any]) -> None:
         check_test_envs(type(self), test_envs)

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from domainbed import datasets
 
-from cgu_domainbed.data.tables.wild_cells import warn_of
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.tissue import Frames
 from cgu_domainbed.plugin.job import Job
+from cgu_domainbed.rows import shuffled_codes
 from cgu_domainbed.userdata.description import Description, read_description
 from cgu_domainbed.userdata.labelled import Labelled, read_labelled
 from cgu_domainbed.userdata.pictures import ImageFiles
@@ -114,6 +114,8 @@ class DescribedDataset(PluginDataset):
         ]
         if len(inputs.shape) == 4:
             parts = [Frames(part, self.hparams) for part in parts]
+        if data.subjects is not None:
+            self.subjects = [shuffled_codes(data.subjects)[mask] for mask in masks]
         if data.has_classes:
             self.classes, codes = np.unique(data.y, return_inverse=True)
             self.set_domains(parts, [codes[mask] for mask in masks], len(self.classes))
@@ -123,11 +125,10 @@ class DescribedDataset(PluginDataset):
     def _encoded(self, table: pd.DataFrame, training: np.ndarray) -> np.ndarray:
         """The table's features. What our algorithms should know of them goes into the hparams."""
         source = self.data().source
-        features, encoder, wild = standardised(table, training, source.categorical, source.vouched)
+        features, encoder = standardised(table, training, source.categorical, source.vouched)
         known = {"causes": source.causes, "shortcuts": source.shortcuts}
         for role, names in known.items():
             encoder.refuse_left_out(role, names)
-        warn_of(wild)
         if not self.job and pd.DataFrame(features).duplicated().mean() > MANY_EQUAL:
             warnings.warn(
                 "Many rows of this table are equal. Outside DomainBed's train script our methods know "
@@ -135,7 +136,7 @@ class DescribedDataset(PluginDataset):
                 stacklevel=2,
             )
         self.feature_names = encoder.feature_names
-        self.hparams.update(known, source_columns=encoder.source_columns, wild_cells=wild)
+        self.hparams.update(known, source_columns=encoder.source_columns)
         return features
 
 

@@ -67,7 +67,7 @@ def _links(subject: Subject, shortcuts: Sequence[str]) -> Iterator[Block]:
         [[*label, *(f"{value:+z.2f}" for value in row)] for label, row in zip(labels, shown, strict=True)],
     )
     if not known:
-        why = "An earlier release fitted this model, or its domains were too small to measure them."
+        why = "The model's file does not hold them, as when its domains were too small to measure them."
         yield LeftOut("the links in training", why)
     caption = "Each shortcut's link to the target. A change of sign means that the shortcut has reversed."
     yield Picture(LINKS_FIGURE, _figure(labels, values), caption)

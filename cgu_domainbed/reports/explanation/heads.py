@@ -39,18 +39,7 @@ def bypass_sentences(learner: StagedLearner) -> Iterator[str]:
 
 
 def weighting_sentence(learner: StagedLearner) -> str:
-    weighting = learner.settings.resolved("weighting")
-    if weighting != "fit":
-        rule = _WEIGHTINGS[weighting]
-    elif learner.ivae.coder.names_columns:
-        rule = (
-            "The heads weigh the same unless a column that they read grossly contradicts the others. Their "
-            "weight then passes to heads that do without it, or to their stand-ins, counted with them here."
-        )
-    else:
-        rule = (
-            "The heads weigh the same, but for any that read a latent which grossly contradicts the others."
-        )
+    rule = _WEIGHTINGS[learner.settings.resolved("weighting")]
     informative = [bool(each) for group, _ in learner.groups() for each in group.informative]
     return rule + " A head that predicts too little gets no weight." * (
         any(informative) and not all(informative)

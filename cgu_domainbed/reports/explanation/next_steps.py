@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation.blocks import Step, listed
-from cgu_domainbed.reports.explanation.outcome import tested_outcome
 from cgu_domainbed.reports.explanation.sites import BETTER, Group
 from cgu_domainbed.reports.explanation.subject import Subject
 
@@ -55,7 +54,7 @@ def _for_scores(subject: Subject, groups: Sequence[Group], command: str) -> Iter
 
 
 def _for_verdict(subject: Subject, structure: Structure | None) -> Iterator[Step]:
-    outcome = tested_outcome(structure.learner.findings) if structure else "not_examined"
+    outcome = structure.learner.findings["outcome"] if structure else "not_examined"
     names_columns = bool(structure and structure.columns)
     dashes = "--" * ("data" in subject.model.metadata_)  # Python and DomainBed have settings of these names.
     if len(subject.domains) < 2:
@@ -63,8 +62,8 @@ def _for_verdict(subject: Subject, structure: Structure | None) -> Iterator[Step
             "Fit again with rows of two or more sites, and say which site each is from."
             + " `--domain` names that column." * bool(dashes and subject.is_table)
         )
-    elif outcome is None:
-        yield Step("Fit the model again with this release, to have it tested for shortcuts by today's rules.")
+    elif outcome == "untested":
+        yield Step("Fit the model again, to have it tested for shortcuts.")
     elif outcome == "not_examined" or (structure and outcome == "cut" and not _follows_tests(structure)):
         yield Step("To have shortcuts tested for and cut, fit CGUBayes with its default settings.")
     elif outcome == "cut" and names_columns:

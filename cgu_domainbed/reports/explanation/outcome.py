@@ -44,6 +44,10 @@ _FINDINGS = {
         "a class, or is predicted almost without error. So the model may be using a shortcut."
     ),
     "not_examined": "The settings turned off the tests for shortcuts.",
+    "untested": (
+        "The model's file holds no invariance tests, so it is not known whether what it reads would pass "
+        "them. Its graphs may show edges to a shortcut that the sampler did not draw."
+    ),
 }
 _ADVICE = {
     "unmended": " Check the model on labelled rows of a new site before you rely on it there.",
@@ -58,19 +62,14 @@ _UNPLACED_SHIFT = (
     "How the inputs relate to the target does differ between the training sites, but the tests cannot say "
     "whether any cut would mend that. So the model may be using a shortcut."
 )
-_EARLIER_RELEASE = (
-    "An earlier release fitted this model, and looked for shortcuts by other rules. Whether what it reads "
-    "passes today's tests is not known."
-)
-_UNTESTED = {"one_domain": "undecided", "too_few_rows": "undecided", "not_examined": "not_examined"}
 
 
 def headline(structure: Structure) -> str:
     findings, follows = structure.learner.findings, structure.learner.settings.cut == "evidence"
-    outcome = tested_outcome(findings)
+    outcome = findings["outcome"]
     if outcome == "cut" and not follows:
         return "Stable only after a cut, which the heads do not follow."
-    if outcome:
+    if outcome != "untested":
         return _HEADLINES[outcome]
     if not findings["axes"]:
         return "No shortcut was found."
@@ -82,9 +81,7 @@ def headline(structure: Structure) -> str:
 def reason(structure: Structure) -> str:
     """What the headline rests on, and in short what to do about it."""
     findings = structure.learner.findings
-    return finding(structure) + _ADVICE.get(tested_outcome(findings) or "", "") * (
-        findings["verdict"] != "one_domain"
-    )
+    return finding(structure) + _ADVICE.get(findings["outcome"], "") * (findings["verdict"] != "one_domain")
 
 
 def finding(structure: Structure) -> str:
@@ -92,8 +89,7 @@ def finding(structure: Structure) -> str:
     findings = structure.learner.findings
     if findings["verdict"] == "one_domain":
         return _ONE_DOMAIN
-    if not (outcome := tested_outcome(findings)):
-        return _EARLIER_RELEASE
+    outcome = findings["outcome"]
     if outcome == "stable" and _is_significant(findings["evidence"]["everything"]["target"]):
         return _LABEL_SHIFT
     tests = findings["evidence"].get("everything")
@@ -175,11 +171,6 @@ def is_informative(test: Mapping[str, float]) -> bool:
 
 def _is_significant(test: Mapping[str, float]) -> bool:
     return is_informative(test) and test["z"] >= SIGNIFICANT
-
-
-def tested_outcome(findings: Mapping[str, Any]) -> str | None:
-    """None if an earlier release looked for shortcuts, since it ran no invariance tests."""
-    return findings.get("outcome") or _UNTESTED.get(findings["verdict"])
 
 
 def _cuts(structure: Structure) -> Iterator[str]:

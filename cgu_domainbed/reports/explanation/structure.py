@@ -70,7 +70,7 @@ def _additions(learner: StagedLearner, latents: Latents, noun: str) -> Iterator[
     """What the model reads beyond the blankets that were found, and why."""
     if learner.findings.get("widened"):
         why = "that predicted held-out training rows better"
-        if "outcome" in learner.findings and not _are_settled(learner):
+        if learner.findings["outcome"] != "untested" and not _are_settled(learner):
             why = "the sampler's blankets were not settled"
         yield f"The blankets were widened to every uncut {noun}, as {why}."
     if learner.problem.causes:
@@ -103,11 +103,6 @@ def _posterior(learner: CGUBayesLearner, read: np.ndarray, latents: Latents, nou
         yield (
             f"The sampler, {learner.settings.sampler}, did not converge{finding}. Read the graphs as good "
             f"candidates, not as frequencies. {advice}"
-        )
-    if "outcome" not in findings and findings["axes"] and learner.settings.cut == "evidence":
-        yield (
-            "The release that fitted this model added edges from the target and the domain to a shortcut. "
-            "So in the graph and the roles below, those edges may not be the sampler's."
         )
     figure = Figure(figsize=(WIDTH, 4))
     graph.draw_graph(figure.subplots(), learner, latents)

@@ -28,34 +28,26 @@ def unfamiliar_blocks(subject: Subject, outcomes: Sequence[Outcome]) -> Iterator
     else:
         flags = [answers.unfamiliar(learner, outcome.prediction) for outcome in outcomes]
         has_columns = learner.ivae.coder.names_columns
-        has_stand_ins = has_columns and learner.settings.resolved("weighting") == "fit"
         yield (
             f"A row is flagged if one of its {'columns' if has_columns else 'latents'} lies far from the "
             "training rows' values, or from what the others predict for it. So are about 1% of ordinary rows."
             + " This model's latents are learnt, so it names no columns." * (not has_columns)
-            + " A stand-in is a head that reads what the other columns predict in place of a faulty one."
-            * has_stand_ins
+            + " A flagged row is still predicted from its own values."
         )
-        yield _shares(learner, outcomes, flags, has_stand_ins)
+        yield _shares(learner, outcomes, flags)
         yield from _columns(subject, outcomes, flags)
 
 
-def _shares(
-    learner: StagedLearner, outcomes: Sequence[Outcome], flags: list[pd.DataFrame], has_stand_ins: bool
-) -> Table:
+def _shares(learner: StagedLearner, outcomes: Sequence[Outcome], flags: list[pd.DataFrame]) -> Table:
     headings, rows = ["Data", "Flagged"], []
     if outcomes[0].y is not None:
         headings += [f"{error_name(learner)}: flagged rows", "Other rows"]
-    if has_stand_ins:
-        headings.append("Flagged rows' weight on stand-ins")
     for outcome, table in zip(outcomes, flags, strict=True):
         flagged = table["flagged"].to_numpy()
         row = [outcome.split.name, f"{flagged.sum():,} of {len(flagged):,} ({flagged.mean():.1%})"]
         if outcome.y is not None:
             losses = row_losses(outcome)
             row += [_error(learner, losses[among]) for among in (flagged, ~flagged)]
-        if has_stand_ins:
-            row.append(f"{outcome.prediction.stand_in.numpy()[flagged].mean():.0%}" if flagged.any() else "—")
         rows.append(row)
     return Table(headings, rows)
 

@@ -6,7 +6,7 @@ from typing import Any
 from cgu_domainbed.encoders.backbone_names import timm_name
 from cgu_domainbed.reports.leaderboard.domains import host_domains
 from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job
-from cgu_domainbed.settings import AllSettings
+from cgu_domainbed.settings import SIBLINGS_SETTINGS, AllSettings
 
 _RESNET = {"resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout"}
 _TRANSFORMER = {"dinov2", "vit_attn_tune", "vit_dropout"}
@@ -17,33 +17,31 @@ _WITH_MLP_DISCRIMINATOR = {"DANN", "CDANN", "ADRMX"}
 _HOST_SMALL_IMAGES = {"ColoredMNIST", "RotatedMNIST", "Debug28"}
 _HOST_IMAGE_SIZE = 224
 
-# Our methods, and the settings of their class that only their siblings read.
-_MEMBERS = {"members", "member_noise"}
-_OUR_METHODS = {
-    "CGUBayes": {"significance", *_MEMBERS},
-    "CGUBayesPlusPlus": {"significance"},
-    "CMBRL": {"sampler", "sampler_effort", "graph_rows", "n_graphs", *_MEMBERS},
-    "CMBRLJoint": set(),
-}
-# Records without the setting `head_loss` are of release 0.1.0, whose recipes differ from today's in this.
-_FIRST_RELEASE = {"kl_weight": {"robust": 0.5, "paper": 1.0}}
 _BY_RECIPE = {name: rule.by_recipe for name, rule in AllSettings.rules().items() if rule.by_recipe}
+
+
+def migrate(job: Job) -> None:
+    """Records of ours without `head_loss` are of version 1, whose defaults differ from today's."""
+    if job.algorithm in SIBLINGS_SETTINGS and job.hparams and "head_loss" not in job.hparams:
+        if job.hparams.get("kl_weight", "") is None and job.hparams.get("recipe") != "paper":
+            job.hparams = job.hparams | {"kl_weight": 0.5}
+        if job.used_hparams is None:
+            job.used_hparams = sorted(job.hparams.keys() - _unused(job) - _HOST_BACKBONE)
 
 
 def used_hparams(job: Job) -> dict[str, Any]:
     """Exact if the job listed them. Otherwise only those that are known not to apply are left out."""
     names = job.hparams.keys() - _unused(job) if job.used_hparams is None else set(job.used_hparams)
     used = {name: value for name, value in job.hparams.items() if name in names and name not in DATA_KEYS}
-    if job.algorithm not in _OUR_METHODS:
+    if job.algorithm not in SIBLINGS_SETTINGS:
         return used
     used = {name: value for name, value in used.items() if name not in _idle_settings(job)}
-    recipes = _BY_RECIPE if "head_loss" in job.hparams else _BY_RECIPE | _FIRST_RELEASE
     recipe = job.hparams.get("recipe", "robust")
-    return used | {name: recipes[name].get(recipe) for name in recipes if used.get(name, "") is None}
+    return used | {name: _BY_RECIPE[name].get(recipe) for name in _BY_RECIPE if used.get(name, "") is None}
 
 
 def _unused(job: Job) -> set[str]:
-    hparams, is_our_method = job.hparams, job.algorithm in _OUR_METHODS
+    hparams, is_our_method = job.hparams, job.algorithm in SIBLINGS_SETTINGS
     is_our_data, has_our_encoder = "environments" in hparams, "encoder" in hparams
     lacks_photos = is_our_data or job.dataset in _HOST_SMALL_IMAGES
     unused = set() if job.algorithm == "ERMPlusPlus" else {"lars", "linear_steps"}
@@ -52,8 +50,6 @@ def _unused(job: Job) -> set[str]:
     elif not is_our_method:
         unused |= _RESNET if hparams.get("vit") else _TRANSFORMER
         unused |= {"resnet18"} if hparams.get("resnet50_augmix") else set()  # The host lets this one win.
-    elif "head_loss" not in hparams:
-        unused |= _HOST_BACKBONE
     if is_our_method:
         unused |= {"nonlinear_classifier"}
     if has_our_encoder and job.algorithm not in _WITH_MLP_DISCRIMINATOR:
@@ -63,7 +59,7 @@ def _unused(job: Job) -> set[str]:
 
 def _idle_settings(job: Job) -> set[str]:
     """Our methods read all their settings at once, also those that then have no effect."""
-    idle = _OUR_METHODS.get(job.algorithm, set())
+    idle = SIBLINGS_SETTINGS.get(job.algorithm, set())
     if job.hparams.get("encoder", "backbone") == "backbone":
         return idle
     # The frozen datasets have a backbone of their own.

@@ -8,6 +8,7 @@ from typing import Any
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.reports.leaderboard.domains import domain_names, with_real_domains
 from cgu_domainbed.reports.leaderboard.export import read_export
+from cgu_domainbed.reports.leaderboard.hparams import migrate
 from cgu_domainbed.reports.leaderboard.job_folder import job_from_args, read_job
 from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET, Job, Sweep, counted, held_out_alone, listing
 from cgu_domainbed.sweeps.host_tasks import ADAPTATION
@@ -17,8 +18,13 @@ from cgu_domainbed.sweeps.sources import OUTDATED
 
 def read_sweep(path: Path) -> Sweep:
     """Read the output folder of a sweep or of a single job, or a file written by `write_export`."""
-    if path.is_file():
-        return read_export(path)
+    sweep = read_export(path) if path.is_file() else _read_folder(path)
+    for job in sweep.jobs:
+        migrate(job)
+    return sweep
+
+
+def _read_folder(path: Path) -> Sweep:
     if not path.is_dir():
         raise InputError(f"{path} does not exist. Give a sweep's output folder, or an exported file.")
     manifest = Manifest.read(path)
