@@ -27,7 +27,7 @@ from cgu_domainbed.data.tables import locate
 from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.data.tables.subjects import choose_subjects, subject_codes
-from cgu_domainbed.data.tables.wild_cells import WildCells, find_wild_cells, warn_of
+from cgu_domainbed.data.tables.wild_cells import WildCells, find_wild_cells, has_a_target, warn_of
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError, abridged, suggest
@@ -190,8 +190,14 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         learner = learner_type(problem, settings, seed).to(device)
         _check_normalisation(learner, inputs)
-        wild = _wild_cells(learner, inputs, targets, partial(locate, X) if self.encoder_ else "row {}".format)
-        warn_of(wild)
+        row_name = partial(locate, X) if self.encoder_ else "row {}".format
+        rows = (
+            np.arange(len(targets)) if likelihood.discrete else has_a_target(targets, row_name).nonzero()[0]
+        )
+        if len(rows) < len(targets):
+            inputs, targets, domain = inputs[rows], targets[rows], domain[rows]
+            subjects = None if subjects is None else subjects[rows]
+        warn_of(wild := _wild_cells(learner, inputs, targets, lambda position: row_name(rows[position])))
         self.learner_ = learner.fit(inputs, targets, domain, self.verbose, subjects)
         self.findings_["wild_cells"] = wild
         self.metadata_: dict[str, Any] = {}

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.photos.folders import scan_folders
-from cgu_domainbed.data.tables import read_table, stream_table, table_columns
+from cgu_domainbed.data.tables import locate, read_table, stream_table, table_columns
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.data.tables.marks import blank_marks
 from cgu_domainbed.data.tables.screening import domain_counters
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches, table_files
 from cgu_domainbed.data.tables.subjects import find_subjects, subject_codes
+from cgu_domainbed.data.tables.wild_cells import has_a_target
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata.labels import class_labels, infer_task, labelled_rows, note_lookalikes, quantities
@@ -187,6 +189,8 @@ def _from_table(source: Source) -> Labelled:
         y = class_labels(column)
     else:
         y = quantities(frame[targets])
+        kept = has_a_target(y.reshape(len(y), -1), partial(locate, frame))
+        frame, y = frame[kept], y[kept]
     domains = None
     if domain:
         note_lookalikes(frame[domain])

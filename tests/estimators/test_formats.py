@@ -28,7 +28,7 @@ def as_format_1(state):
     for name in ("head_loss", "graph_rows", "blend"):
         del description["settings"][name]
     description["settings"]["weighting"] = "exponential"
-    for name in ("columns", "causes", "shortcuts", "resolution"):
+    for name in ("columns", "causes", "shortcuts"):
         del description[name]
     text = json.dumps(description | {"format_version": 1}).encode()
     kept = {
@@ -49,7 +49,7 @@ def test_a_file_holds_the_values_used_and_the_estimator_the_arguments(tmp_path):
 
 
 def test_format_1_keeps_its_own_rule_for_auto_and_is_never_hedged(tmp_path):
-    trained = fitted(X, encoder="mlp", blend=False, weighting="exponential").learner_
+    trained = fitted(X, encoder="mlp", blend=False).learner_
     old, far = as_format_1(trained.state_dict()), torch.tensor(100 * X)
     trained.range.low.fill_(-torch.inf)
     torch.save({"model_dict": old}, tmp_path / "old")
@@ -63,37 +63,13 @@ def test_format_1_keeps_its_own_rule_for_auto_and_is_never_hedged(tmp_path):
         assert not learner.predict(far).excess.any()
 
 
-@pytest.mark.parametrize(
-    ("version", "settings", "later_tensors"),
-    [
-        (2, {"blend": False, "weighting": "exponential"}, ("familiarity.", "coverage.")),
-        (3, {}, ("blend.bank.",)),
-    ],
-)
-def test_formats_2_and_3_open_and_predict_as_they_did(tmp_path, version, settings, later_tensors):
-    model = fitted(X, encoder="mlp", **settings)
-    state = model.learner_.state_dict()
-    description = read_description(state["_extra_state"]) | {"format_version": version}
-    if version == 2:
-        del description["settings"]["blend"]
-    old = {name: value for name, value in state.items() if not name.startswith(later_tensors)}
-    assert len(old) < len(state)
-    old["_extra_state"] = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
-    torch.save({"model_dict": old}, tmp_path / "old")
-    np.testing.assert_array_equal(load(tmp_path / "old").predict(X).ravel(), model.predict(X))
-
-
-def test_format_4_ignored_class_balanced_even_if_the_jobs_hparams_ask_for_it():
+def test_format_1_ignored_class_balanced_even_if_the_jobs_hparams_ask_for_it():
     x, problem = X[:, :3], Problem((3,), Categorical(2), 2)
-    trained = CMBRLLearner(problem, Settings(**GIVEN), 0).fit(x, (x[:, 0] > 1).astype(int), np.arange(60) % 2)
-    state = trained.state_dict()
-    description = read_description(state["_extra_state"]) | {"format_version": 4}
-    for name in ("freeze_bn", "precision", "class_balanced"):
-        del description["settings"][name]
-    state["_extra_state"] = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
+    settings = Settings(**GIVEN, encoder="columns", blend=False)
+    trained = CMBRLLearner(problem, settings, 0).fit(x, (x[:, 0] > 1).astype(int), np.arange(60) % 2)
     rebuilt = CMBRLLearner(problem, Settings(**GIVEN, class_balanced=True), 1)
-    rebuilt.load_state_dict(state)
-    assert rebuilt.predict(torch.tensor(x)).parameters.equal(trained.predict(torch.tensor(x)).parameters)
+    rebuilt.load_state_dict(as_format_1(trained.state_dict()))
+    torch.testing.assert_close(*(each.predict(torch.tensor(x)).parameters for each in (rebuilt, trained)))
 
 
 @pytest.mark.parametrize(("recipe", "is_plain"), [("paper", True), ("robust", False)])

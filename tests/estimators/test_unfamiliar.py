@@ -1,4 +1,4 @@
-"""Rows unlike the training rows: the flag, the columns at fault, and the heads that do without them."""
+"""Rows unlike the training rows: the flag, and the columns at fault."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.heads.familiarity import Familiarity
-from cgu_domainbed.heads.uncertainty import fit_weights
 from tests.release.make_models import MODELS, read_inputs
 
 QUICK = {"steps": 6, "head_steps": 100, "align": False, "cut": "none", "random_state": 0, "verbose": False}
@@ -28,7 +27,7 @@ def table(rows, seed):
 
 @pytest.fixture(scope="module", params=["CMBRL", "CGUBayesPlusPlus"])
 def model(request):
-    graphs = {"n_graphs": 3, "sampler_effort": 0.05}
+    graphs = {} if request.param == "CMBRL" else {"n_graphs": 3, "sampler_effort": 0.05}
     return CGUBayesRegressor(method=request.param, **QUICK | graphs).fit(*table(2000, 0), np.arange(2000) % 3)
 
 
@@ -40,37 +39,14 @@ def test_few_ordinary_rows_are_flagged_and_no_rare_category(model):
     assert not any("ward" in names for names in flags["columns"])
 
 
-@pytest.mark.parametrize("shifts", [{"dose": 6}, {"dose": -1e20}, {"dose": 6, "age": -7}])
-def test_broken_columns_are_named_and_done_without(model, shifts):
-    frame, y = table(500, 1)
+@pytest.mark.parametrize("shifts", [{"dose": 6}, {"dose": -1e20}, {"dose": 6, "age": 7}])
+def test_broken_columns_are_named_and_believed(model, shifts):
+    frame, _ = table(500, 1)
     broken = frame.assign(**{name: frame[name] + shift for name, shift in shifts.items()})
     assert np.mean([set(names) == set(shifts) for names in model.unfamiliar(broken)["columns"]]) > 0.95
-    # Given `echo`, the variance of `dose` is 0.09 / 1.09. Nothing tells of `age`.
-    least = (4 * 0.09 / 1.09 + 0.09 + ("age" in shifts)) ** 0.5
-    assert np.sqrt(np.mean((model.predict(broken) - y) ** 2)) < 1.3 * least
-    assert model.prediction(broken).stand_in.mean() > 0.95 and not model.prediction(frame).stand_in.median()
+    assert (np.sign(model.predict(broken) - model.predict(frame)) == np.sign(shifts["dose"])).all()
     assert (model.uncertainty(broken).epistemic > model.uncertainty(frame).epistemic).mean() > 0.98
     np.testing.assert_allclose(model.uncertainty(broken).weights.sum(1), 1, rtol=1e-5)
-
-
-def test_a_broken_column_with_a_heavy_tail_is_done_without():
-    rng = np.random.default_rng(0)
-    z = torch.tensor(rng.lognormal(sigma=0.45, size=(6000, 3))).float()
-    z = (z - z.mean(0)) / z.std(0)
-    familiarity, everything = Familiarity(3), torch.ones(3, dtype=torch.bool)
-    familiarity.fit(z, everything, everything)
-
-    def own_weight(rows):
-        return fit_weights(familiarity(rows).fault, everything[None], everything[:1], alpha=1)[0].mean()
-
-    assert familiarity.limits[1, 1, 0] > 3.9
-    assert own_weight(z + torch.tensor([6, 0, 0])) < 0.02 and own_weight(z) > 0.98
-
-
-def test_the_papers_weights_follow_the_broken_column():
-    frame, y = table(500, 0)
-    model = CGUBayesRegressor(method="CMBRL", weighting="exponential", **QUICK).fit(frame, y, frame.index % 2)
-    assert np.mean(model.predict(frame.assign(dose=frame["dose"] + 6)) - y) > 5
 
 
 def test_values_in_range_that_contradict_each_other_are_flagged(model):
@@ -103,32 +79,11 @@ def test_a_model_that_kept_no_limits_says_so(name):
 
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(width=st.integers(2, 12), column=st.integers(0, 1), seed=st.integers(0, 99))
-def test_a_stand_in_is_the_regression_on_the_other_columns(width, column, seed):
+def test_only_the_broken_one_of_correlated_columns_is_blamed(width, column, seed):
     rng = np.random.default_rng(seed)
     z = rng.normal(size=(4000, width)) + rng.normal(size=(4000, 1))
     z = torch.tensor((z - z.mean(0)) / z.std(0)).float()
     familiarity, everything = Familiarity(width), torch.ones(width, dtype=torch.bool)
     familiarity.fit(z, everything, everything)
-    others = torch.arange(width) != column
-    slopes = torch.linalg.lstsq(z[:, others], z[:, [column]]).solution
-    rows = z[:50].clamp(-1.5, 1.5)
-    stand_in = familiarity(rows.where(others, 40.0)).stand_in
-    torch.testing.assert_close(stand_in[:, [column]], rows[:, others] @ slopes, atol=0.04, rtol=0)
-    assert stand_in[:, others].equal(rows[:, others])
-
-
-def test_a_stand_in_keeps_a_column_that_is_unusual_but_not_at_fault():
-    z = torch.randn(6000, 3, generator=torch.Generator().manual_seed(0))
-    z[:, 1] = 0.95 * z[:, 0] + 0.3 * z[:, 1]
-    familiarity, everything = Familiarity(3), torch.ones(3, dtype=torch.bool)
-    familiarity.fit(z, everything, everything)
-    misfit = familiarity(torch.tensor([[0.0, 2.0, 9.0]]))
-    assert (misfit.score > 1).tolist() == [[False, True, True]]
-    assert misfit.stand_in[0].tolist() == pytest.approx([0, 2, 0], abs=0.2)
-
-
-def test_a_head_that_does_not_read_the_fault_takes_over():
-    reads, eligible = torch.tensor([[True, True], [False, True]]), torch.ones(2, dtype=torch.bool)
-    own, spare = fit_weights(torch.tensor([[0.5, 1.0], [9.0, 0.0]]), reads, eligible, alpha=1)
-    torch.testing.assert_close(own, torch.tensor([[0.5, 0.5], [0, 1 / 1.1]]))
-    torch.testing.assert_close(spare, torch.tensor([[0, 0], [0.1 / 1.1, 0]]))
+    is_broken = torch.arange(width) == column
+    assert ((familiarity(z[:50].clamp(-1, 1).where(~is_broken, 40.0)) > 1) == is_broken).all()

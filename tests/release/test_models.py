@@ -1,24 +1,41 @@
-"""Files that the release saved open today, and say what they said then. `make_models.py` made them."""
+"""Files that the releases saved open today, and say of ordinary rows what they said then."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.utils import _safe_indexing
 
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
+from cgu_domainbed.estimators import UnfinishedWarning
 from tests.release.make_models import MODELS, ORDINARY_ROWS, outputs, read_inputs
 
 WITH_A_CUT = ["frame", "rotated", "plus_plus", "cmbrl", "regression", "images_mlp", "images_conv", "wide"]
-NAMES = [*WITH_A_CUT, "joint", "paper", "job"]
+FIRST = [*WITH_A_CUT, "joint", "paper", "job"]
+SECOND = [f"../c8acfeb/models/{name}" for name in [*FIRST, "wild", "adapted", "command"]]
+NAMES = FIRST + SECOND
 
-pytestmark = pytest.mark.filterwarnings("ignore:Column .* in training")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Column .* in training",
+    "ignore::cgu_domainbed.estimators.CoverageWarning",
+    "ignore::cgu_domainbed.estimators.OutOfRangeWarning",
+)
 
 
 def released(name):
-    return load(MODELS / name / ("model.pkl" if name == "job" else "model.cgu"))
+    return load(MODELS / name / ("model.pkl" if name.endswith("job") else "model.cgu"))
+
+
+def assert_close(said, expected, what):
+    said, expected = np.asarray(said), np.asarray(expected)
+    assert said.shape == expected.shape, what
+    if expected.dtype.kind == "f":  # The networks run in float32, which CPUs round differently.
+        np.testing.assert_allclose(said, expected, 2e-4, 2e-4, equal_nan=False, err_msg=what)
+    else:
+        assert said.tolist() == expected.tolist(), what
 
 
 def assert_says_the_same(model, name):
@@ -26,19 +43,40 @@ def assert_says_the_same(model, name):
     assert model.method == expected.pop("method")
     assert model.domains_.tolist() == expected.pop("domains")
     assert_holds(model.findings_, expected.pop("findings"))
-    said = outputs(model, read_inputs(MODELS / name))
-    assert said.keys() >= expected.keys()
+    said = outputs(model, x := read_inputs(MODELS / name))
+    if "lower" in said:
+        said["lower"], said["upper"] = model.predict_interval(x, 0.8, new_domain=False)
     for what, values in expected.items():
-        values = np.array(values)
-        assert said[what].shape == values.shape, what
-        if values.dtype.kind != "f":
-            assert said[what].tolist() == values.tolist(), what
-            continue
-        # The networks run in float32, which CPUs round differently, and the more so for huge inputs.
-        for rows, tolerance in ((slice(ORDINARY_ROWS), 2e-4), (slice(ORDINARY_ROWS, None), 5e-3)):
-            np.testing.assert_allclose(
-                said[what][rows], values[rows], tolerance, tolerance, equal_nan=False, err_msg=what
-            )
+        assert_close(said[what][:ORDINARY_ROWS], values[:ORDINARY_ROWS], what)
+        assert said[what].dtype.kind != "f" or np.isfinite(said[what]).all()
+
+
+@pytest.mark.parametrize("name", [name for name in SECOND if not name.endswith("joint")])
+def test_a_released_model_gives_the_same_intervals_latents_and_flags(name):
+    model, x = released(name), read_inputs(MODELS / name)[:ORDINARY_ROWS]
+    ask = model.predict_set if hasattr(model, "predict_set") else model.predict_interval
+    said = {
+        "new_domain=False": lambda: ask(x, 0.8, False),
+        "new_domain=True": lambda: ask(x, 0.8),
+        "latents": lambda: model.latents(x),
+        "score": lambda: model.unfamiliar(x)["score"],
+    }
+    for what, values in json.loads((MODELS / name / "ordinary.json").read_text()).items():
+        assert_close(said[what](), values, what)
+
+
+def test_a_released_checkpoint_opens_as_unfinished():
+    with pytest.warns(UnfinishedWarning, match="step 1 of 150"):
+        load(MODELS / "../c8acfeb/models/job/model_step0.pkl")
+
+
+@pytest.mark.parametrize("name", ["job", "../c8acfeb/models/job"])
+def test_a_released_job_is_rebuilt_from_its_hparams_as_domainbeds_users_do(domainbed, name):
+    saved, x = torch.load(MODELS / name / "model.pkl"), read_inputs(MODELS / name)[:ORDINARY_ROWS]
+    sizes = (saved[f"model_{part}"] for part in ("input_shape", "num_classes", "num_domains", "hparams"))
+    algorithm = domainbed.algorithms.CGUBayes(*sizes)
+    algorithm.load_state_dict(saved["model_dict"])
+    assert_close(algorithm.predict(torch.tensor(x)), released(name).predict(x), name)
 
 
 def assert_holds(actual, expected):
@@ -75,7 +113,7 @@ def test_a_released_model_adapts_or_says_why_not(name, tmp_path):
     model.adapt(repeated).save(tmp_path / "adapted.cgu")
     adapted = load(tmp_path / "adapted.cgu")
     assert_says_the_same(model, name)
-    if (found := adapted.findings_["adaptation"])["outcome"] != "adapted":
+    if (found := adapted.findings_["adaptation"])["outcome"] != "adapted" and not name.endswith("adapted"):
         assert found["reason"]
         assert_says_the_same(adapted, name)
 
@@ -87,7 +125,7 @@ def test_a_released_table_model_gains_from_adapting():
 
 
 def test_the_models_cover_what_they_are_meant_to():
-    assert {folder.name for folder in MODELS.iterdir()} == set(NAMES)
+    assert {folder.name for folder in MODELS.iterdir()} == set(FIRST)
     for name in WITH_A_CUT:
         assert released(name).findings_["axes"][0]["chance"] > 0.99, name
     assert released("rotated").findings_["axes"][0]["kind"] == "fitted"

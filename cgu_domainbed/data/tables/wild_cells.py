@@ -13,10 +13,11 @@ TAIL = 0.01  # Share of the rows, at each end, that lies outside the bulk.
 LEAST_TAIL = 2  # Rows, so that a short table has tails too.
 FENCE = 3  # Widths of the bulk, past its ends. For a Gaussian that is 16 standard deviations from the mean.
 FEWEST_ROWS = 20  # With fewer, the bulk's width is a guess.
+NINES = 10.0 ** np.arange(2, 10) - 1
 
 
 class WildCellWarning(UserWarning):
-    """Training cells lie far outside their column's bulk. They are believed, so they should be checked."""
+    """Training cells lie far outside their column's bulk. Check that they are true."""
 
 
 class WildCells(TypedDict):
@@ -41,6 +42,25 @@ def find_wild_cells(
         if high > low and (count := int((distances > FENCE * (high - low)).sum())):
             row = int(distances.argmax())
             yield WildCells(column=name, count=count, value=float(values[row]), row=locate(row))
+
+
+def has_a_target(y: np.ndarray, locate: Callable[[int], str]) -> np.ndarray:
+    """False, with a warning, for the rows of (rows, targets) that hold a mark such as −9999 for a quantity.
+
+    It must lie far from all the other values. An input may keep its marks, but this one would shift every mean.
+    """
+    is_mark = np.isin(np.abs(y), NINES)
+    for values, marks in zip(y.T, is_mark.T, strict=True):
+        low, high = np.quantile(values if marks.all() else values[~marks], [0, 1])
+        marks &= (high > low) & (np.abs(values - values.clip(low, high)) > FENCE * (high - low))
+    if len(rows := np.flatnonzero(is_mark.any(1))):
+        warnings.warn(
+            f"Left out {len(rows):,} row(s) whose target is {y[is_mark][0]:g}, from {locate(rows[0])}. So far "
+            "from all other values, that is a mark for a missing cell.",
+            WildCellWarning,
+            stacklevel=3,
+        )
+    return ~is_mark.any(1)
 
 
 def warn_of(found: Sequence[WildCells]) -> None:
