@@ -219,3 +219,8 @@ class JointSettings(CausalSettings):
 @dataclass(kw_only=True, eq=False, repr=False)
 class AllSettings(JointSettings, Settings):
     """The `SettingGroup` of all four methods together. The estimators inherit their settings from it."""
+
+
+def migrated_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """Those of a model, checkpoint or record. Format 5's `fit` weights were equal on ordinary rows."""
+    return stored | ({"weighting": "uniform"} if stored.get("weighting") == "fit" else {})

@@ -120,9 +120,9 @@ def _study(name: str) -> Table:
 
 
 def _cell(cell: Cell) -> str:
-    if cell.note or cell.mean is None or cell.error is None:
+    if cell.note or cell.mean is None:
         raise ValueError(f"A published cell must be complete: {cell.note}")
-    return _figure(cell.mean, cell.error, len(cell.by_trial))
+    return _figure(cell.mean, cell.error or 0, len(cell.by_trial))
 
 
 def _figure(mean: float, error: float, count: int) -> str:

@@ -115,19 +115,19 @@ class ColumnScaler(RunningScaler):
         return super().forward(self._tails(x, torch.log1p)).clamp(-FARTHEST, FARTHEST)
 
     def invert(self, x: Tensor) -> Tensor:
-        return self._tails(super().invert(x), torch.expm1).float()
+        return self._tails(super().invert(x), torch.expm1)
 
     def _tails(self, x: Tensor, curve: Callable[[Tensor], Tensor]) -> Tensor:
         start, end, unit = self.bulk
         inside = x.double().clamp(start, end)
-        return inside + (x - inside).sign() * unit * curve((x - inside).abs() / unit)
+        bent = inside + (x - inside).sign() * unit * curve((x - inside).abs() / unit)
+        return bent.to(at_least_float32(x).dtype)
 
 
 def _reach(offsets: Tensor, unit: Tensor) -> Tensor:
-    """How far the bulk extends upwards, from the sorted `offsets` from the median."""
+    """How far above the median the bulk ends: at a gap in the sorted `offsets`, or where one would."""
     tail = offsets[-1 - max(LEAST_TAIL, int(TAIL * len(offsets))) :].clamp_min(unit)
-    before_a_gap = tail[:-1][tail[1:] > GAP * tail[:-1]]
-    return GAP * torch.cat([before_a_gap, tail[-1:]])[0]
+    return torch.cat([tail[:-1][tail[1:] > GAP * tail[:-1]], GAP * tail[-1:]])[0]
 
 
 def endless_bulk(n_columns: int) -> Tensor:

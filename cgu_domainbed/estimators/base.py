@@ -197,9 +197,9 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         if len(rows) < len(targets):
             inputs, targets, domain = inputs[rows], targets[rows], domain[rows]
             subjects = None if subjects is None else subjects[rows]
-        warn_of(wild := _wild_cells(learner, inputs, targets, lambda position: row_name(rows[position])))
+        learner.findings["wild_cells"] = _wild_cells(learner, inputs, targets, lambda at: row_name(rows[at]))
+        warn_of(learner.findings["wild_cells"])
         self.learner_ = learner.fit(inputs, targets, domain, self.verbose, subjects)
-        self.findings_["wild_cells"] = wild
         self.metadata_: dict[str, Any] = {}
         return self
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cgu_domainbed.encoders.scaling import endless_bulk
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.settings import migrated_settings
 
 FORMAT_VERSION = 6
 DESCRIPTION_KEY = "_extra_state"  # torch's name for it in a state dict.
@@ -66,11 +67,6 @@ def migrated(state: dict[str, Tensor]) -> dict[str, Tensor]:
     if description["format_version"] <= 5:
         _from_5(state, description)
     return state | {DESCRIPTION_KEY: write_description(description)}
-
-
-def migrated_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The `fit` weights of format 5 were equal on all rows but extreme ones, which are now believed."""
-    return settings | ({"weighting": "uniform"} if settings.get("weighting") == "fit" else {})
 
 
 def migrated_estimator(estimator: dict[str, Any], state: dict[str, Tensor]) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from torch import Tensor
 from cgu_domainbed.adaptation.fitting import MOST_ROWS, Adaptation, summary
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.formats import migrated_settings
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.methods.staged import StagedLearner
@@ -23,7 +22,7 @@ from cgu_domainbed.plugin.job import Job, note
 from cgu_domainbed.plugin.metric import is_regression
 from cgu_domainbed.plugin.resuming import Checkpoints
 from cgu_domainbed.rows import Batch
-from cgu_domainbed.settings import SIBLINGS_SETTINGS
+from cgu_domainbed.settings import SIBLINGS_SETTINGS, migrated_settings
 
 UNLABELLED_BYTES = 2**29  # Kept of all domains together in a caller's own loop: about 890 photos.
 ADAPTATION_BATCH = 64  # That of the host's evaluation, so it fits wherever the job does.
@@ -73,8 +72,9 @@ class LearnerAlgorithm(Algorithm):
         self._checkpoints: Checkpoints | None = None
         if self.job:  # Its records show this dict. Other callers may use theirs again, with changes.
             hparams.update(self.learner.settings.to_plain())
-            for name in sorted(self.job.given.keys() & SIBLINGS_SETTINGS.get(self.job.args.algorithm, set())):
-                note(f"{self.job.args.algorithm} ignores the hparam {name}.")
+            args = self.job.args
+            for name in sorted(self.job.given.keys() & SIBLINGS_SETTINGS.get(args.algorithm, set())):
+                note(f"{args.algorithm} ignores the hparam {name} on {args.dataset}.")
             if self._feeds and self.job.is_in_sweep:
                 self._checkpoints = Checkpoints(self.job, self.learner)
 

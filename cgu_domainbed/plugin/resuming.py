@@ -9,10 +9,11 @@ import torch
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.loading import read_saved
 from cgu_domainbed.files import saving_with_torch
-from cgu_domainbed.methods.formats import FORMAT_VERSION, migrated_settings
+from cgu_domainbed.methods.formats import FORMAT_VERSION
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.plugin.distinct import fingerprints
 from cgu_domainbed.plugin.job import Job, note
+from cgu_domainbed.settings import migrated_settings
 
 CHECKPOINT = "checkpoint.pt"
 LONGEST_GAP = 300  # Seconds between checkpoints, where the host's own lie further apart.

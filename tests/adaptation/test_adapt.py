@@ -75,9 +75,9 @@ def test_a_colour_in_images_is_learnt_again():
 
 def test_intervals_narrow_and_hold():
     model, _, unlabelled, (x, y) = case(None)
-    lower, upper = model.adapt(unlabelled).predict_interval(x)
+    lower, upper = model.adapt(unlabelled).predict_interval(x, new_domain=False)
     assert 0.85 < np.mean((lower <= y) & (y <= upper)) < 0.99
-    assert np.mean(upper - lower) < 0.7 * np.diff(model.predict_interval(x), axis=0).mean()
+    assert np.mean(upper - lower) < 0.7 * np.diff(model.predict_interval(x, new_domain=False), axis=0).mean()
 
 
 def test_sets_hold():

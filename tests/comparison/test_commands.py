@@ -8,6 +8,7 @@ from PIL import Image
 
 from cgu_domainbed import compare
 from cgu_domainbed.cli import main
+from tests.quick import suited
 
 COLUMNS = ["--target", "outcome", "--domain", "site"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -60,7 +61,7 @@ def test_compare_writes_scores_and_a_plot_and_fit_agrees(cgu, table, tmp_path, r
     ("words", "message"),
     [
         (["--target", "outcome"], "with `domain`"),
-        ([*COLUMNS, "--out", "data.csv"], "--out would overwrite"),
+        ([*COLUMNS, "--out", "data.csv"], "would overwrite"),
         ([*COLUMNS, "--out", "scores.png"], ".csv or .tsv"),
         ([*COLUMNS, "--plot", "plot.doc"], ".png, .svg or .pdf"),
         ([*COLUMNS, "--plot", "data.csv/plot.png"], "not a writable folder"),
@@ -87,7 +88,7 @@ def test_image_folders(tmp_path, quick):
 def test_a_worker_process_gives_the_same_scores_and_its_notes(table, tmp_path, quick, capsys, monkeypatch):
     # One fold, since each worker takes seconds to import torch.
     monkeypatch.setattr("cgu_domainbed.comparison.holding_out.plan_folds", lambda *_: [["c", "d"]])
-    options = {"target": "outcome", "domain": "site", "method": "CMBRL", **quick}
+    options = suited({"target": "outcome", "domain": "site", "method": "CMBRL", **quick})
     with pytest.warns(UserWarning, match="With 'c', 'd' held out: .*'note'"), monkeypatch.context() as patch:
         patch.setattr("cgu_domainbed.comparison.running.Parallel", lambda _, **rest: Parallel(2, **rest))
         parallel = compare(tmp_path / "data.csv", jobs=2, **options)

@@ -10,6 +10,7 @@ from cgu_domainbed import CGUBayesClassifier, load
 from cgu_domainbed.encoders.choice import choose_encoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.settings import FROZEN_SETTINGS, Settings
+from tests.quick import suited
 
 TINY = {"steps": 6, "random_state": 0, "verbose": False}
 STAGED = TINY | {"head_steps": 10, "n_latents": 3, "align": False, "cut": "none", "sampler_effort": 0.01}
@@ -34,7 +35,8 @@ def test_a_wide_table_keeps_its_columns_and_a_wider_one_is_told():
 def test_a_copy_of_the_users_module_is_trained_and_loaded_again(method, shape, tmp_path):
     module, x = network(), X.reshape(-1, *shape)
     before = module[1].weight.clone()
-    model = CGUBayesClassifier(method=method, encoder=module, **TINY if method == "CMBRLJoint" else STAGED)
+    settings = suited((TINY if method == "CMBRLJoint" else STAGED) | {"method": method})
+    model = CGUBayesClassifier(encoder=module, **settings)
     twin = clone(model).fit(x, Y, DOMAINS)
     model.fit(x, Y, DOMAINS).save(tmp_path / "model")
     (trained,) = (value for name, value in model.learner_.state_dict().items() if "layers.1.weight" in name)

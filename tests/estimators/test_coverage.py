@@ -23,13 +23,13 @@ def sites(count, rows, seed):
     return x, x[:, 0] + rng.normal(size=count)[site], site, rng
 
 
-def test_intervals_hold_in_new_sites_only_when_asked_to(tmp_path):
+def test_intervals_hold_in_new_sites_by_default(tmp_path):
     x, mean, site, rng = sites(25, 60, 0)
     y = 100 * (mean + 0.2 * rng.normal(size=len(mean)))
     CGUBayesRegressor(**QUICK, causes=[0, 1], random_state=0).fit(x, y, site).save(tmp_path / "model")
     model, (x, mean, *_) = load(tmp_path / "model"), sites(400, 5, 1)
     y = 100 * (mean + 0.2 * rng.normal(size=len(mean)))
-    plain, wide = model.predict_interval(x), model.predict_interval(x, new_domain=True)
+    plain, wide = model.predict_interval(x, new_domain=False), model.predict_interval(x)
     cover = [np.mean((lower <= y) & (y <= upper)) for lower, upper in (plain, wide)]
     assert cover[0] < 0.85 < cover[1] < 0.99
     assert (wide[0] <= plain[0]).all() and (plain[1] <= wide[1]).all()
@@ -45,8 +45,8 @@ def test_sets_hold_at_home_and_grow_for_a_new_site():
     (x, y, site), (x_new, y_new, _) = draw(20, 200, 0), draw(400, 5, 1)
     model = CGUBayesClassifier(**QUICK, causes=[0, 1], random_state=0).fit(x[::2], y[::2], site[::2])
     home, plain, wide = (
-        model.predict_set(x[1::2]),
-        *(model.predict_set(x_new, 0.9, new) for new in (False, True)),
+        model.predict_set(x[1::2], new_domain=False),
+        *(model.predict_set(x_new, 0.9, new) for new in (False, None)),
     )
     assert home[model.classes_ == y[1::2, None]].mean() == pytest.approx(0.9, abs=0.03)
     truth = model.classes_ == y_new[:, None]
@@ -77,15 +77,17 @@ def test_one_domain_cannot_be_calibrated(estimator):
         ask(x, new_domain=True)
     with pytest.raises(InputError, match="between 0 and 1"):
         ask(x, 90)
+    with pytest.warns(CoverageWarning, match="like the training rows, and not a new domain"):
+        np.testing.assert_array_equal(ask(x), ask(x, new_domain=False))
 
 
 @pytest.mark.filterwarnings("ignore:Column .* in training")
 def test_an_older_models_intervals_stay_and_its_sets_follow_its_probabilities():
     model, x = load(MODELS / "regression" / "model.cgu"), read_inputs(MODELS / "regression")[:8]
-    with pytest.warns(CoverageWarning, match="earlier release"):
-        np.testing.assert_array_equal(model.predict_interval(x, new_domain=True), model.predict_interval(x))
+    with pytest.warns(CoverageWarning, match="no errors from left-out domains"):
+        np.testing.assert_array_equal(model.predict_interval(x), model.predict_interval(x, new_domain=False))
     model, x = load(MODELS / "frame" / "model.cgu"), read_inputs(MODELS / "frame")
-    chances, sets = model.predict_proba(x), model.predict_set(x, 0.8)
+    chances, sets = model.predict_proba(x), model.predict_set(x, 0.8, False)
     assert ((chances * sets).sum(1) >= 0.8).all() and ((sets.sum(1) == 1) == (chances.max(1) >= 0.8)).all()
 
 

@@ -7,6 +7,7 @@ import pytest
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import OneDomainWarning
+from tests.quick import suited
 
 QUICK = {"steps": 5, "head_steps": 60, "head_width": 16, "sampler_effort": 0.01, "n_graphs": 2}
 QUICK |= {"verbose": False, "random_state": 0}
@@ -34,7 +35,9 @@ def test_a_constant_column_and_a_class_missing_from_one_domain(method):
     y = np.digitize(X[:, 0], [-0.5, 0.5])
     rows = ~((DOMAINS == 0) & (y == 2))
     padded = np.column_stack([X, np.full(300, 5.0)])
-    model = CGUBayesClassifier(**QUICK, method=method).fit(padded[rows], y[rows], domains=DOMAINS[rows])
+    model = CGUBayesClassifier(**suited(QUICK | {"method": method})).fit(
+        padded[rows], y[rows], domains=DOMAINS[rows]
+    )
     assert model.score(padded[rows], y[rows]) > 0.85
     assert model.score(padded[~rows], y[~rows]) > 0.7
 
@@ -74,6 +77,14 @@ def test_without_domains_it_says_what_is_forgone():
         ({"method": "CGUBayez"}, X, DOMAINS, "Did you mean 'CGUBayes'"),
         ({"device": "abacus"}, X, DOMAINS, "device 'abacus'"),
         ({"n_graphs": 0}, X, DOMAINS, "from 1 to 100"),
+        (
+            {"method": "CMBRL", "sampler_effort": 1, "n_graphs": 7},
+            X,
+            DOMAINS,
+            "CMBRL has no setting 'n_graphs'",
+        ),
+        ({"significance": 0.05}, X, DOMAINS, "CGUBayes has no setting 'significance'"),
+        ({"members": "erm"}, X, DOMAINS, "CGUBayes has no setting 'members'"),
         ({"categorical": ["a"]}, X, DOMAINS, "must be a DataFrame"),
     ],
 )

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.errors import InputError
+from tests.quick import suited
 
 QUICK = {
     "steps": 5,
@@ -52,7 +53,7 @@ def test_the_seed_alone_decides_the_model(saved, tmp_path):
     ("model", "X", "y"),
     [
         (CGUBayesClassifier(**QUICK, categorical=["ward"]), FRAME, LABELS),
-        (CGUBayesClassifier(**QUICK, method="CMBRL", n_latents=3), IMAGES, LABELS == "007"),
+        (CGUBayesClassifier(**suited(QUICK | {"method": "CMBRL"}), n_latents=3), IMAGES, LABELS == "007"),
         (CGUBayesRegressor(**QUICK, method="CGUBayesPlusPlus"), FRAME.to_numpy(), FRAME + np.array([0, 1e9])),
     ],
 )

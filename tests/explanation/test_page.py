@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.cli import main
@@ -14,14 +15,17 @@ from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods.erm import ERMLearner
 from cgu_domainbed.methods.learner import Problem
+from cgu_domainbed.outputs import FIGURE
 from cgu_domainbed.reports.explanation import outcome
 from cgu_domainbed.reports.explanation.blocks import LeftOut, Picture, Table
 from cgu_domainbed.reports.explanation.graph import edge_shares
 from cgu_domainbed.reports.explanation.page import COLUMNS, FIGURES, explain
 from cgu_domainbed.reports.explanation.sources import model_splits, split_examples
+from cgu_domainbed.reports.explanation.style import rendered
 from cgu_domainbed.settings import BaseSettings
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.userdata import Examples
+from tests.quick import suited
 from tests.release.make_models import MODELS
 
 QUICK = {"steps": 9, "head_steps": 60, "n_graphs": 3, "sampler_effort": 0.02, "refine_heads": False}
@@ -71,8 +75,8 @@ def fitted(tmp_path_factory):
 def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys):
     stale = fitted / "page-figures" / "saliency.pdf"
     stale.parent.mkdir()
-    stale.touch()
-    stale.with_stem("cut-2-sites").touch()
+    stale.write_bytes(rendered(Figure(), "pdf", FIGURE))
+    stale.with_stem("cut-2-sites").write_bytes(stale.read_bytes())
     data = (fitted / "t.csv").rename(fitted / "moved.csv")
     status = main(["explain", str(fitted / "m.pt"), "--out", str(fitted / "page.html")])
     data.rename(fitted / "t.csv")
@@ -190,7 +194,7 @@ def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
 def test_a_model_of_the_earlier_release_shows_no_figures_of_its_rules(name):
     page = explain(load(MODELS / (name if "/" in name else f"{name}/model.cgu")), [], "")
     assert not any(isinstance(block, Table) and "Set" in block.headings for block in page.blocks)
-    for phrase in ("An earlier release fitted", "may not be the sampler's"):
+    for phrase in ("holds no invariance tests", "that the sampler did not draw"):
         assert (phrase in words(page)) == (name != "paper")
 
 
@@ -198,7 +202,7 @@ def test_a_cut_axis_that_mixes_columns():
     """The axis is planted: it moves c by 0.6 standard deviations and d by 0.8, whatever their units."""
     table = simulate_table(0, (), n_domains=2, rows=100, n_causes=2, n_noise=2)
     frame = pd.DataFrame(table.x * [1, 1, 100, 0.1], columns=list("abcd"))
-    model = CGUBayesClassifier(method="CMBRL", align=False, cut="none", verbose=False, **QUICK)
+    model = CGUBayesClassifier(align=False, cut="none", verbose=False, **suited(QUICK | {"method": "CMBRL"}))
     learner = model.fit(frame, table.y, table.domain).learner_
     transform, (axis,) = align(np.array([[0, 0, 0.6, 0.8]]), np.eye(4))
     learner.transform, learner.cuts[0, axis] = torch.from_numpy(transform).float(), True

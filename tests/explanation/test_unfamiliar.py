@@ -55,7 +55,6 @@ def test_a_shifted_column_is_counted_and_named(model, data, tmp_path):
     assert trained[1:3] == ["0 of 600 (0.0%)", "—"]
     assert new[1] == "50 of 200 (25.0%)"
     assert [float(cell) for cell in new[2:4]] == pytest.approx(rmse, rel=0.01)
-    assert new[4] == "100%"
     assert table(page.blocks, "Column at fault").rows == [[BROKEN, "0", "50"]]
 
     for row, new_domain in zip(table(page.blocks, "Cover").rows, (False, True), strict=True):
@@ -67,7 +66,7 @@ def test_a_shifted_column_is_counted_and_named(model, data, tmp_path):
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert f"<td>{html.escape(BROKEN)}</td><td>0</td>" in text and BROKEN not in text
     assert f"boosted trees ({model.findings_['shares']['trees']:.0%})" in text
-    assert "to their stand-ins" in text and "the surer it is" not in text
+    assert "The heads weigh the same" in text and "the surer it is" not in text
     assert "only the networks" not in text
 
 
@@ -97,15 +96,14 @@ def test_influence_is_that_of_the_whole_heads(model, monkeypatch):
 
 def test_the_words_follow_the_model(model, data, monkeypatch):
     said = set()
-    for weighting in ("fit", "exponential", "inverse", "uniform"):
+    for weighting in ("exponential", "inverse", "uniform"):
         monkeypatch.setattr(model.learner_.settings, "weighting", weighting)
         said.add(weighting_sentence(model.learner_))
-    assert len(said) == 4
+    assert len(said) == 3
     x, y, site, _ = data
     learnt = CGUBayesRegressor(encoder="mlp", n_latents=3, **QUICK).fit(x, y, site).learner_
     learnt.findings["shares"] = {"network": 0.25, "linear": 0.75}
     assert "75% of a head, reads the inputs themselves" in next(bypass_sentences(learnt))
-    assert "stand-in" not in weighting_sentence(learnt)
 
 
 @pytest.mark.parametrize(

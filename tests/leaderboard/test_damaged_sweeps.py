@@ -12,7 +12,7 @@ def test_unfinished_jobs_are_left_out_and_named(write_job, report, cell):
     assert (float(cell()["mean"]), cell()["note"]) == (60, "chosen from 1 of 2 draws (trial 0)")
     assert cell(domain="+80%")["mean"] == "" and "unfinished" in cell(domain="+80%")["note"]
     assert "no job" in cell(domain="-90%")["note"]
-    assert f"Left out 2 jobs (unfinished): {killed.name}" in report() and "60.0 ± 0.0†" in report()
+    assert f"Left out 2 jobs (unfinished): {killed.name}" in report() and "| 60.0†" in report()
 
 
 def test_a_job_that_failed_before_its_first_record_keeps_its_row(write_job, folder, cell):

@@ -16,6 +16,7 @@ from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cut import Cut
+from tests.quick import suited
 
 QUICK = {"sampler_effort": 0.1, "head_steps": 100, "n_graphs": 3, "verbose": False, "random_state": 0}
 TABLE = simulate_table(1, [(2, 1)], n_domains=2, rows=1000)
@@ -23,7 +24,7 @@ FRAME = pd.DataFrame(TABLE.x, columns=list("abcdsfghi"))
 
 
 def fitted(frame=FRAME, **settings):
-    return CGUBayesClassifier(**QUICK | settings).fit(frame, TABLE.y, domains=TABLE.domain)
+    return CGUBayesClassifier(**suited(QUICK | settings)).fit(frame, TABLE.y, domains=TABLE.domain)
 
 
 def effect_of(model, frame, column):
@@ -106,7 +107,7 @@ def test_an_intervention_repeats_the_rare_rows_and_frees_the_latents_of_the_leve
 def test_supervision_waits_until_nothing_is_cut(has_shortcut):
     table = simulate_table(0, [(1.6, 0.6)] * has_shortcut, n_domains=2, two_valued=True)
     settings = {"encoder": "mlp", "encoder_width": 32, "n_latents": 9, "steps": 400, "supervision": 1.0}
-    model = CGUBayesClassifier(**QUICK | settings, method="CMBRL", lr=0.01).fit(
+    model = CGUBayesClassifier(**suited(QUICK | settings | {"method": "CMBRL"}), lr=0.01).fit(
         table.x, table.y, table.domain
     )
     learner = model.learner_

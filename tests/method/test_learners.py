@@ -10,6 +10,7 @@ from cgu_domainbed.methods import CGUBayesLearner
 from cgu_domainbed.methods.learner import Problem
 from cgu_domainbed.rows import Batch, EpochCounter, RowStore
 from cgu_domainbed.settings import Settings
+from tests.quick import suited
 
 QUICK = {"sampler_effort": 0.1, "head_steps": 200, "n_graphs": 3, "verbose": False, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::cgu_domainbed.graphs.ConvergenceWarning")
@@ -17,7 +18,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::cgu_domainbed.graphs.Convergenc
 
 def fitted(estimator, table, **settings):
     train = table.domain < 2
-    return estimator(**QUICK | settings).fit(table.x[train], table.y[train], domains=table.domain[train])
+    return estimator(**suited(QUICK | settings)).fit(
+        table.x[train], table.y[train], domains=table.domain[train]
+    )
 
 
 def held_out_score(model, table):
@@ -60,7 +63,7 @@ def test_regression_is_calibrated_and_ignores_the_unit():
     mega, pascal = (
         CGUBayesRegressor(**QUICK).fit(x[train], unit * y[train], table.domain[train]) for unit in (1, 1e6)
     )
-    lower, upper = pascal.predict_interval(x[~train])
+    lower, upper = pascal.predict_interval(x[~train], new_domain=False)
     assert np.mean((lower < 1e6 * y[~train]) & (1e6 * y[~train] < upper)) == pytest.approx(0.9, abs=0.03)
     assert pascal.score(x[~train], 1e6 * y[~train]) == pytest.approx(
         mega.score(x[~train], y[~train]), abs=0.005

@@ -79,17 +79,17 @@ def test_other_channels_reach_the_backbone_as_floats_or_are_refused(fit, seen):
         fit(PIXELS[:, :2], JOINT)
 
 
-def saved_in_format_4(model, path, **job):
+def saved_in_format_1(model, path, **job):
     state = {name: value for name, value in model.learner_.state_dict().items() if ".units." not in name}
-    description = read_description(state["_extra_state"]) | {"format_version": 4}
+    description = read_description(state["_extra_state"]) | {"format_version": 1}
     state["_extra_state"] = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
     torch.save({"model_dict": state, **job}, path)
     return path
 
 
-def test_a_joint_model_of_format_4_still_gives_its_backbone_standardised_images(fit, seen, tmp_path):
+def test_a_joint_model_of_format_1_still_gives_its_backbone_standardised_images(fit, seen, tmp_path):
     model = fit(PIXELS, JOINT)
-    old = load(saved_in_format_4(model, tmp_path / "old"))
+    old = load(saved_in_format_1(model, tmp_path / "old"))
     old.save(tmp_path / "again")
     for each in (old, load(tmp_path / "again")):
         each.predict(PIXELS)
@@ -116,11 +116,11 @@ def test_a_datasets_grey_frames_follow_the_jobs_backbone(hparams, mean, spread, 
     np.testing.assert_allclose(dataset[0][3][0], right, atol=1e-5)
 
 
-def test_a_job_of_format_4_is_given_its_frames_as_they_were(fit, domainbed, tmp_path):
+def test_a_job_of_format_1_is_given_its_frames_as_they_were(fit, domainbed, tmp_path):
     from cgu_domainbed.plugin.datasets.tissue import Frames
 
     hparams = {"encoder": "backbone", "backbone": NAME}
-    old = load(saved_in_format_4(fit(PIXELS, JOINT), tmp_path / "model.pkl", model_hparams=hparams))
+    old = load(saved_in_format_1(fit(PIXELS, JOINT), tmp_path / "model.pkl", model_hparams=hparams))
     frame = Frames(PIXELS[:, :1], old.metadata_["hparams"])[0]
     np.testing.assert_array_equal(frame, (PIXELS[0, :1] / np.float32(255) - 0.449) / 0.226)
 

@@ -109,7 +109,8 @@ def findings():
     small = {"steps": 200, "n_graphs": 3, "head_width": 8, "head_steps": 50, "sampler_effort": 0.1}
     found = {}
     for method in ("CGUBayes", "CGUBayesPlusPlus", "CMBRL"):
-        model = CGUBayesClassifier(method=method, random_state=0, verbose=False, **small)
+        own = {"steps": 200, "head_width": 8, "head_steps": 50} if method == "CMBRL" else small
+        model = CGUBayesClassifier(method=method, random_state=0, verbose=False, **own)
         model.fit(data.x, data.y, domains=data.domain)
         if not (axes := model.findings_["axes"]):
             raise AssertionError(f"{method} found no axis on a table with a plain shortcut.")

@@ -29,6 +29,13 @@ def released(name):
     return load(MODELS / name / ("model.pkl" if name.endswith("job") else "model.cgu"))
 
 
+def ordinary_rows(name):
+    """Of the training rows that were stored, those that the release did not flag."""
+    stored = MODELS / name / "ordinary.json"
+    scores = json.loads(stored.read_text()).get("score") if stored.exists() else None
+    return np.flatnonzero(np.array(scores or [0] * ORDINARY_ROWS) <= 1)
+
+
 def assert_close(said, expected, what):
     said, expected = np.asarray(said), np.asarray(expected)
     assert said.shape == expected.shape, what
@@ -46,8 +53,9 @@ def assert_says_the_same(model, name):
     said = outputs(model, x := read_inputs(MODELS / name))
     if "lower" in said:
         said["lower"], said["upper"] = model.predict_interval(x, 0.8, new_domain=False)
+    rows = ordinary_rows(name)
     for what, values in expected.items():
-        assert_close(said[what][:ORDINARY_ROWS], values[:ORDINARY_ROWS], what)
+        assert_close(said[what][rows], np.array(values)[rows], what)
         assert said[what].dtype.kind != "f" or np.isfinite(said[what]).all()
 
 
@@ -62,7 +70,10 @@ def test_a_released_model_gives_the_same_intervals_latents_and_flags(name):
         "score": lambda: model.unfamiliar(x)["score"],
     }
     for what, values in json.loads((MODELS / name / "ordinary.json").read_text()).items():
-        assert_close(said[what](), values, what)
+        axis = int(what.startswith("new") and not hasattr(model, "predict_set"))
+        assert_close(
+            *(np.take(np.asarray(each), ordinary_rows(name), axis) for each in (said[what](), values)), what
+        )
 
 
 def test_a_released_checkpoint_opens_as_unfinished():

@@ -18,7 +18,8 @@ def cgu(tmp_path, monkeypatch, capsys):
 
     def run(command, *more, status=0):
         name, *words = command.split()
-        quick = [word for setting in QUICK for word in ("--set", setting)] if name == "fit" else []
+        own = [each for each in QUICK if "CMBRL" not in words or not each.startswith(("sampler", "n_graphs"))]
+        quick = [word for setting in own for word in ("--set", setting)] if name == "fit" else []
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always")
             ended = main([name, words[0], *quick, *words[1:], *more])

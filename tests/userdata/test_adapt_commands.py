@@ -185,7 +185,7 @@ def test_a_large_site_is_sampled_from_end_to_end(new, monkeypatch):
 def test_out_spares_the_model_and_the_data(cgu, new, out):
     Path(out).touch()
     before = Path(out).read_bytes()
-    assert "--out" in cgu(f"adapt outcome new.csv --site York --out {out}", status=1)
+    assert out in cgu(f"adapt outcome new.csv --site York --out {out}", status=1)
     assert Path(out).read_bytes() == before
 
 

@@ -12,6 +12,7 @@ from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.data.tables import sources
 from cgu_domainbed.userdata import read_for_model
 from cgu_domainbed.userdata.predictions import as_text
+from tests.release.make_models import MODELS
 
 FIT = "fit patients.csv --target outcome --domain site --ignore id pressure balance --out model"
 
@@ -135,14 +136,15 @@ def test_ordinary_labels_are_left_alone(text):
     ],
 )
 def test_a_refused_fit_names_the_cause_and_spares_the_earlier_model(cgu, patients, options, message):
-    Path("model").write_text("earlier")
+    Path("model").write_bytes(earlier := (MODELS / "cmbrl" / "model.cgu").read_bytes())
     assert message in cgu(f"fit patients.csv --out model {options}", status=1)
-    assert Path("model").read_text() == "earlier"
+    assert Path("model").read_bytes() == earlier
 
 
 def test_a_failed_prediction_spares_the_earlier_output(cgu, patients, monkeypatch):
     cgu(FIT)
-    Path("out.csv").write_text("earlier")
+    cgu("predict model patients.csv --out out.csv")
+    earlier = Path("out.csv").read_text()
     patients.loc[179, "Dose mg"] = np.inf
     patients.to_parquet("new.parquet")
     monkeypatch.setattr(sources, "PARQUET_CELLS", 100)
@@ -151,7 +153,7 @@ def test_a_failed_prediction_spares_the_earlier_output(cgu, patients, monkeypatc
     Path("photos").mkdir()
     assert "fitted on a table" in cgu("predict model photos --out out.csv", status=1)
     assert "is an input" in cgu("predict model . --out out.csv", status=1)
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == earlier
     assert not list(Path().glob(".*"))
 
 

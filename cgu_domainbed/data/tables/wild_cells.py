@@ -47,7 +47,7 @@ def find_wild_cells(
 def has_a_target(y: np.ndarray, locate: Callable[[int], str]) -> np.ndarray:
     """False, with a warning, for the rows of (rows, targets) that hold a mark such as −9999 for a quantity.
 
-    It must lie far from all the other values. An input may keep its marks, but this one would shift every mean.
+    It must lie far from all the other values. An input may keep its marks, but these would shift the mean.
     """
     is_mark = np.isin(np.abs(y), NINES)
     for values, marks in zip(y.T, is_mark.T, strict=True):
@@ -55,12 +55,12 @@ def has_a_target(y: np.ndarray, locate: Callable[[int], str]) -> np.ndarray:
         marks &= (high > low) & (np.abs(values - values.clip(low, high)) > FENCE * (high - low))
     if len(rows := np.flatnonzero(is_mark.any(1))):
         warnings.warn(
-            f"Left out {len(rows):,} row(s) whose target is {y[is_mark][0]:g}, from {locate(rows[0])}. So far "
-            "from all other values, that is a mark for a missing cell.",
+            f"Left out {len(rows):,} row(s) whose target is {y[is_mark][0]:g}, from {locate(rows[0])}. "
+            "So far from all other values, that is a mark for a missing cell.",
             WildCellWarning,
             stacklevel=3,
         )
-    return ~is_mark.any(1)
+    return is_mark.sum(1) == 0
 
 
 def warn_of(found: Sequence[WildCells]) -> None:

@@ -11,6 +11,7 @@ from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
 from cgu_domainbed.reports.leaderboard.metrics import Metric, metrics_of
 from cgu_domainbed.reports.leaderboard.selection import METHODS, Choice, training_envs
 from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job, Sweep, counted, held_out_alone, listing
+from cgu_domainbed.settings import migrated_settings
 from cgu_domainbed.sweeps.host_tasks import GENERALISATION
 
 
@@ -153,8 +154,10 @@ def _conflict(jobs: list[Job], data_keys: frozenset[str]) -> str:
                 )
         # Draw 0 is the defaults in every trial; the others are drawn anew in each.
         other = by_draw.setdefault((job.draw, job.trial if job.draw else 0), job)
-        shared = (job.hparams.keys() & other.hparams.keys()) - data_keys
-        differing = sorted(key for key in shared if job.hparams[key] != other.hparams[key])
+        ours, theirs = migrated_settings(job.hparams), migrated_settings(other.hparams)
+        differing = sorted(
+            key for key in (ours.keys() & theirs.keys()) - data_keys if ours[key] != theirs[key]
+        )
         twin = by_place.setdefault((job.draw, job.trial, *job.test_envs), job)
         if not differing and twin is not job:
             other, differing = twin, ["seed" if twin.seed != job.seed else "hparams"]
