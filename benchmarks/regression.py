@@ -1,4 +1,4 @@
-"""Each domain held out in turn: relative MSE with and without weights, interval coverage, and rejection.
+"""Each domain held out in turn: relative MSE, interval coverage, and rejection.
 
 `seoul FILE` trains on the bike rentals by season. `blt DIR` reads the models of sweeps/blt-synthetic.toml,
 whose ERM rows `cgu report DIR` gives.
@@ -34,13 +34,12 @@ def measure(model: CGUBayesRegressor, in_domain: Split, held_out: Split) -> dict
         kept = order[: len(y) * (100 - share) // 100]
         figures[f"{share}% rejected"] = relative_mse(predicted[kept], y[kept])
     for name, (inputs, targets) in (("In-domain cover", in_domain), ("Held-out cover", held_out)):
-        lower, upper = model.predict_interval(inputs, 0.9)
+        lower, upper = model.predict_interval(inputs, 0.9, new_domain=False)
         figures[name] = 100 * np.mean((lower <= targets) & (targets <= upper))
-    lower, upper = model.predict_interval(x, 0.9, new_domain=True)
+    lower, upper = model.predict_interval(x, 0.9)
     figures["New-domain cover"] = 100 * np.mean((lower <= y) & (y <= upper))
     figures["New-domain width"] = np.mean(upper - lower)
-    model.learner_.settings.weighting = "uniform"
-    return {"No weights": relative_mse(model.predict(x), y)} | figures
+    return figures
 
 
 def seoul(path: Path, seeds: list[int]) -> Iterator[dict]:

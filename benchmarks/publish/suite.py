@@ -13,7 +13,6 @@ PARTS = {
     "no_judge": "No judge",
     "uncut": "No cut",
     "one_graph": "One graph",
-    "no_weights": "No weights",
     "paper_weights": "The paper's weights",
 }
 
@@ -104,28 +103,23 @@ def _cells(table: pd.DataFrame, formats: dict[str, tuple[str, str]]) -> list[lis
     return [["Data", *(heading for heading, _ in formats.values())], *rows]
 
 
-WEIGHTS = {
-    "no_weights": ("No weights", ".3f"),
-    "paper_weights": ("The paper's weights", ".3f"),
-    "error": ("Our weights", ".3f"),
-}
+WEIGHTS = {"error": ("Default", ".3f"), "paper_weights": ("The paper's weights", ".3f")}
 
 
 def broken(records: Path) -> list[list[str]]:
     shares = {"flagged": "Flagged", "named": "Named first", "flagged_at_home": "Flagged at home"}
     lines = _figures(records, "broken")
-    groups = lines.assign(ratio=lines["error"] / lines["without"]).groupby("data", sort=False)
-    table = groups[[*WEIGHTS, "without", *shares]].mean().assign(ratio=groups["ratio"].max())
-    formats = WEIGHTS | {"without": ("Trained without it", ".3f"), "ratio": ("Worst split's ratio", ".2f")}
+    table = lines.groupby("data", sort=False)[[*WEIGHTS, "without", *shares]].mean()
+    formats = WEIGHTS | {"without": ("Trained without it", ".3f")}
     return _cells(table, formats | {key: (heading, ".1%") for key, heading in shares.items()})
 
 
 def cover(records: Path) -> list[list[str]]:
     formats = {
-        "plain_cover": ("Ordinary cover", ".1%"),
-        "plain_size": ("Size", ".2f"),
-        "new_cover": ("New-domain cover", ".1%"),
+        "new_cover": ("Default cover", ".1%"),
         "new_size": ("Size", ".2f"),
+        "plain_cover": ("With `new_domain=False`", ".1%"),
+        "plain_size": ("Size", ".2f"),
         "flagged": ("Rows flagged", ".1%"),
     }
     lines = _figures(records, "ours").query("is_ordinary")

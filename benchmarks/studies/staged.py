@@ -22,7 +22,7 @@ LATER_DEPARTURES = {
     "scale_alpha": True,
     "refine_heads": True,
     "blend": True,
-    "weighting": "fit",
+    "weighting": "uniform",
 }
 STAGES = {
     "collect": "Encoding",

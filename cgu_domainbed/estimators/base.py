@@ -534,13 +534,14 @@ def _check_normalisation(learner: Learner, images: Any) -> None:
                 "Normalise them yourself, and pass floats."
             )
         return
-    black = trunk.as_floats(torch.zeros(1, 3, 1, 1, dtype=torch.uint8))
-    if some.dtype != np.uint8 and some.min() >= 0 > black.max():
-        warnings.warn(
-            f"The images are {some.dtype}, so they are taken as normalised for {learner.settings.backbone} "
-            "already, but none that was checked has a negative value. Pass uint8 pixels from 0 to 255, and "
-            "they are normalised for you.",
-            stacklevel=3,
+    black, white = trunk.as_floats(
+        torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 3, 1, 1)
+    )
+    is_bright = 1 < some.max() <= white.max() + 0.01
+    if some.dtype != np.uint8 and some.min() >= 0 > black.max() and not is_bright:
+        raise InputError(
+            f"The images are {some.dtype} from {some.min():g} to {some.max():g}, so they are not normalised for "
+            f"{learner.settings.backbone}. Pass uint8 pixels from 0 to 255, and they are normalised for you."
         )
 
 

@@ -1,7 +1,6 @@
 """A backbone gets images by its own mean and standard deviation, whichever way they come."""
 
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -64,12 +63,10 @@ def test_training_and_prediction_use_the_backbones_own(images, channels, setting
         np.testing.assert_allclose(seen[-1], right, atol=1e-5)
 
 
-@pytest.mark.parametrize(("images", "warns"), [(PIXELS / 255, True), (NORMALISED, False), (PIXELS, False)])
-def test_floats_that_are_not_normalised_get_a_warning(images, warns, fit):
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always")
+@pytest.mark.parametrize("images", [PIXELS / 255, PIXELS.astype(float)])
+def test_floats_that_are_not_normalised_are_refused(images, fit):
+    with pytest.raises(InputError, match=f"not normalised for {NAME}"):
         fit(images, JOINT)
-    assert any(f"normalised for {NAME}" in str(note.message) for note in notes) == warns
 
 
 def test_other_channels_reach_the_backbone_as_floats_or_are_refused(fit, seen):
