@@ -540,8 +540,8 @@ def _check_normalisation(learner: Learner, images: Any) -> None:
     is_bright = 1 < some.max() <= white.max() + 0.01
     if some.dtype != np.uint8 and some.min() >= 0 > black.max() and not is_bright:
         raise InputError(
-            f"The images are {some.dtype} from {some.min():g} to {some.max():g}, so they are not normalised for "
-            f"{learner.settings.backbone}. Pass uint8 pixels from 0 to 255, and they are normalised for you."
+            f"The images are {some.dtype} from {some.min():g} to {some.max():g}, so they are not "
+            f"normalised for {learner.settings.backbone}. Pass uint8 pixels, and they are normalised for you."
         )
 
 
