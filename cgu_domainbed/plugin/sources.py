@@ -51,8 +51,7 @@ class Present:
         draw = inspect.unwrap(hparams_registry.random_hparams)(algorithm, dataset, 1)
         tables = digest(json.dumps([table, draw], default=float, sort_keys=True))
         found["DomainBed's hparams"] = Source(tables, hparams_registry.__file__)
-        named = {key: Path(value) for key, value in settings.items() if isinstance(value, str)}
-        paths = {key: path for key, path in named.items() if "hparams." in key and path.is_file()}
+        paths = {key: Path(value) for key, value in settings.items() if "hparams." in key and _is_file(value)}
         for start, root in self.roots(dataset).items():
             paths |= {name: root / name.removeprefix(start) for name in files if name.startswith(start)}
         return found | {name: self._of_path(path) for name, path in paths.items() if path.exists()}
@@ -142,8 +141,12 @@ def _of_description(dataset: type[DescribedDataset]) -> Sources:
     }
 
 
+def _is_file(value: Any) -> bool:
+    return isinstance(value, str) and os.path.isfile(value)  # noqa: PTH113 - pathlib raises on long text.
+
+
 def _content(value: str) -> str:
-    return content_digest(Path(value)) if Path(value).is_file() else value
+    return content_digest(Path(value)) if _is_file(value) else value
 
 
 def _of_path(path: Path) -> Source:

@@ -54,7 +54,7 @@ def test_a_name_labels_and_the_default_give_one_model(tmp_path):
     [
         ("patent", "Did you mean 'patient'"),
         (np.arange(7), "one label a row"),
-        (np.arange(300) % 3, "3 subjects"),
+        (np.zeros(300), "one subject"),
     ],
 )
 def test_bad_groups_are_refused(groups, message):
@@ -77,6 +77,7 @@ ROW = np.arange(300)
         ("patient_id", ROW, False),  # No row repeats.
         ("id", ROW % 100, False),  # It numbers each site's rows.
         ("subject", ROW // 100, False),  # It is the domain.
+        ("subject", np.array(["art", "maths", "music", "law", "Latin", "Greek"])[ROW % 6], False),
         ("patient_age", ROW // 10, False),
         ("patient", ROW // 10 / 7, False),
         ("day", ROW // 10, False),
@@ -88,6 +89,13 @@ def test_which_columns_plainly_name_subjects(name, values, is_subject):
     frame = pd.DataFrame({name: values})
     assert (find_subjects(frame, ROW // 100) == name) == is_subject
     assert find_subjects(frame, ROW // 100, vouched=[name]) is None
+
+
+@pytest.mark.parametrize("n_patients", [2, 4])
+def test_very_few_subjects_still_give_a_model(n_patients):
+    x, y, site = visits(n_patients)
+    model = CGUBayesRegressor(**QUICK).fit(x, y, site, "patient")
+    assert np.isfinite(model.predict_interval(x, new_domain=False)).all()
 
 
 def test_rows_without_a_subject_are_not_one_subject():

@@ -142,3 +142,19 @@ def test_known_columns_and_wild_cells_reach_our_algorithms(domainbed, describe, 
     assert problem.columns == ("Dose mg", "flag", "pressure", "sex", "sex", "sex")
     assert (problem.causes, problem.shortcuts) == (("Dose mg",), ("sex",))
     assert dataset[1].tensors[0][:, 2].std() > 0.3
+
+
+def test_a_job_keeps_the_rows_of_a_subject_in_one_fold(describe, patients, tmp_path, monkeypatch):
+    from cgu_domainbed.methods.staged import StagedLearner
+
+    patients.assign(visitor=patients.index % 30).to_csv(tmp_path / "patients.csv", index=False)
+    describe(f'target = "outcome"\ngroup = "visitor"\n{PATIENTS}')
+    seen = []
+    monkeypatch.setattr(StagedLearner, "record_links", lambda self, rows, levels: seen.append(rows))
+    options = f"--dataset Mine --algorithm CMBRL --steps 5 --output_dir {tmp_path / 'job'}"
+    monkeypatch.setattr(sys, "argv", ["train", *options.split()])
+    for stream in ("stdout", "stderr"):  # The script replaces them.
+        monkeypatch.setattr(sys, stream, getattr(sys, stream))
+    runpy.run_module("domainbed.scripts.train", run_name="__main__")
+    (rows,) = seen
+    assert len(rows.subject.unique()) == len(torch.stack([rows.subject, rows.domain]).unique(dim=1).T) == 20

@@ -11,7 +11,7 @@ import pandas as pd
 from cgu_domainbed.data.tables.columns import column_key, find_columns
 from cgu_domainbed.errors import InputError
 
-FEWEST_SUBJECTS = 5  # Each head holds out a fifth of them.
+FEWEST_SUBJECTS = 5  # Of a column that the user did not name.
 MOST_CATEGORIES = 20  # With no more values, a code is as likely a kind of thing as a subject.
 _WHO = "subj|subject|patient|participant|person|individual|respondent|donor|animal|mouse|customer|user"
 _SUBJECT_NAME = re.compile(
@@ -58,6 +58,8 @@ def find_subjects(frame: pd.DataFrame, domains: Any, vouched: Collection[str] = 
         pairs = pd.DataFrame({"id": column.to_numpy(), "domain": domain}).dropna()
         count, distinct = pairs["id"].nunique(), len(pairs.drop_duplicates())
         is_nested = n_domains > 1 and distinct == count > MOST_CATEGORIES
+        # A column `subject` of maths and history holds categories.
+        is_named &= count > MOST_CATEGORIES or all(re.search(r"\d", str(each)) for each in set(pairs["id"]))
         if (is_named or is_nested) and count >= FEWEST_SUBJECTS and n_domains < distinct < len(pairs):
             found.append((not is_named, count, str(column.name)))
     return min(found)[2] if found else None  # Of nested IDs, the outermost.
@@ -69,11 +71,8 @@ def subject_codes(labels: Any, n_rows: int) -> np.ndarray:
         raise InputError(f"groups has shape {labels.shape}, but must hold one label a row, or name a column.")
     codes, distinct = pd.factorize(labels.ravel())
     codes[codes < 0] = len(distinct) + np.arange((codes < 0).sum())
-    if (count := codes.max() + 1) < min(FEWEST_SUBJECTS, n_rows):
-        raise InputError(
-            f"The rows belong to {count} subjects, and {FEWEST_SUBJECTS} are needed to hold some out. "
-            "If these are sites, give them as the domains."
-        )
+    if n_rows > 1 and not codes.any():
+        raise InputError("All the rows belong to one subject, so none can be held out. Leave out the groups.")
     return codes
 
 
