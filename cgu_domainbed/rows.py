@@ -94,8 +94,7 @@ class RowStore:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.seen: dict[int, None] = {}
-        """The rows' ids, in the order of the rows."""
+        self.seen: set[int] = set()
         self.parts: list[Rows] = []
 
     def admit(self, ids: Tensor) -> list[int]:
@@ -103,7 +102,7 @@ class RowStore:
         new = []
         for position, row in enumerate(ids.tolist()):
             if row not in self.seen and len(self.seen) < self.limit:
-                self.seen[row] = None
+                self.seen.add(row)
                 new.append(position)
         return new
 
@@ -111,6 +110,6 @@ class RowStore:
         self.parts.append(rows)
 
     def drain(self) -> Rows:
-        parts, self.parts, self.seen = self.parts, [], {}
+        parts, self.parts, self.seen = self.parts, [], set()
         names = [name for name, part in vars(parts[0]).items() if part is not None]
         return Rows(**{name: torch.cat([getattr(part, name) for part in parts]) for name in names})

@@ -95,12 +95,9 @@ class MixtureLearner(Learner):
         """The heads of the mixture."""
         return [(self.group, self._latent_inputs)]
 
-    def latents_by_head(self) -> Tensor:
-        """(heads, latents) bool: the aligned latents that each head of the mixture reads."""
-        return self.group.heads.masks.bool()
-
     def latents_read(self) -> Tensor:
-        return self.latents_by_head().any(0)
+        """(latents,) bool: the aligned latents that some head of the mixture reads."""
+        return self.group.heads.masks.bool().any(0)
 
     def centres(self, z: Tensor, spread: Tensor, features: Tensor, small: Tensor | None = None) -> Tensor:
         """(rows, heads, parameters): what each head of the mixture predicts. `small` holds thumbnails."""
@@ -151,9 +148,9 @@ class MixtureLearner(Learner):
         update: Callable[[Tensor, Tensor], Tensor] | None,
     ) -> Prediction:
         def heads_on(latents: Tensor, rows: Tensor) -> Tensor:
-            own = features[rows]
-            if self.keeps_features and self.ivae.coder.names_columns:  # The features move with the columns.
-                own = own + (latents - z[rows]) @ torch.linalg.pinv(self.transform)
+            own, moves = features[rows], latents - z[rows]
+            if self.keeps_features and moves.any():  # Only columns are moved, and they are the features too.
+                own = own + moves @ torch.linalg.pinv(self.transform)
             return self.centres(latents, spread[rows], own, None if small is None else small[rows])
 
         settings, groups = self.settings, self.groups()

@@ -63,10 +63,10 @@ class CGUBayesPlusPlusLearner(CGUBayesLearner):
         graphs = super().groups() if "graphs" in self.member_names else []
         return graphs + [(group, self._feature_inputs) for group in self._member_groups().values()]
 
-    def latents_by_head(self) -> Tensor:
-        graphs = [super().latents_by_head()] if "graphs" in self.member_names else []
+    def latents_read(self) -> Tensor:
+        by_graphs = super().latents_read() & ("graphs" in self.member_names)
         # The other members read all the features, less the cut axes.
-        return torch.cat([*graphs, (~self.cuts.any(0)).expand(HEADS_A_MEMBER * len(self.members), -1)])
+        return by_graphs | (~self.cuts.any(0) & bool(self.members))
 
     def cut_from_all(self) -> Tensor:
         if self.settings.cut == "evidence" or not self.members:

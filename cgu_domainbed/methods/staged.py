@@ -79,7 +79,8 @@ class StagedLearner(AdaptiveLearner):
 
         @cache
         def blankets_in(basis: Basis) -> Blankets:
-            noise, independent = Noise(seed), rows[rows.is_independent]
+            noise, chosen = Noise(seed), rows.is_independent
+            independent = rows if chosen.all() else rows[chosen]  # A copy of the features would be large.
             return self.find_blankets(basis.draw(independent, noise), independent, basis.active, noise)
 
         for _ in stage([0], "judging stability", progress):

@@ -73,11 +73,11 @@ def each_row_once(feeds: Sequence[Feed], device: torch.device) -> Iterator[Batch
     batches = chosen.split(feeds[0].batch_size * len(feeds))
     rows: Dataset = torch.utils.data.ConcatDataset([feed.unaugmented for feed in feeds])
     subjects = [feed.subjects for feed in feeds if feed.subjects is not None]
-    subject = torch.cat(subjects) if subjects else index + domain * ID_STRIDE
+    ids = index + domain * ID_STRIDE
+    subject = torch.cat(subjects) if subjects else ids
     loader = _loader(rows, feeds[0].workers, batch_sampler=[batch.tolist() for batch in batches])
     for batch, (x, y) in zip(batches, loader, strict=True):
-        ids = index[batch] + domain[batch] * ID_STRIDE
-        yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids, subject[batch])
+        yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids[batch], subject[batch])
 
 
 def inputs_of(split: Any, most_rows: int, batch_size: int, workers: int) -> Iterator[Tensor]:

@@ -1,12 +1,13 @@
 """Defaults and random draws for jobs in which something of the plugin's takes part."""
 
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from domainbed import algorithms, datasets
+from domainbed import algorithms, datasets, hparams_registry
 from domainbed.lib import misc
 
 from cgu_domainbed.declaration import SettingGroup
@@ -35,6 +36,13 @@ HostTable = Callable[[str, str, int | None], Hparams]
 """The host's own hparams for an algorithm, a dataset and a draw, where None stands for the defaults."""
 WORKERS = "loader_workers"
 SMALL_INPUTS = PluginDataset.TUNED_LIKE
+
+
+def host_table(algorithm: str, dataset: str, seed: int | None) -> Hparams:
+    """The `HostTable` behind the plugin's patches."""
+    if seed is None:
+        return inspect.unwrap(hparams_registry.default_hparams)(algorithm, dataset)
+    return inspect.unwrap(hparams_registry.random_hparams)(algorithm, dataset, seed)
 
 
 def is_ours(algorithm: str, dataset: str, given: Hparams) -> bool:

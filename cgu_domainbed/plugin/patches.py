@@ -25,7 +25,13 @@ from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
 from cgu_domainbed.plugin.baselines.base import Baseline
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.feed import Feed
-from cgu_domainbed.plugin.hparams import is_ours, loader_workers, plugin_hparams, suit_small_inputs
+from cgu_domainbed.plugin.hparams import (
+    host_table,
+    is_ours,
+    loader_workers,
+    plugin_hparams,
+    suit_small_inputs,
+)
 from cgu_domainbed.plugin.included import is_included
 from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.plugin.metric import is_regression, regression_score
@@ -85,7 +91,7 @@ def _hparams(host: Host, algorithm: str, dataset: str, *draw: int, **named: int)
     ours = is_ours(algorithm, dataset, job.given if job else {})
     if not job:
         return (
-            plugin_hparams(_host_table, algorithm, dataset, seed, None)
+            plugin_hparams(host_table, algorithm, dataset, seed, None)
             if ours
             else host(algorithm, dataset, *draw, **named)
         )
@@ -94,8 +100,8 @@ def _hparams(host: Host, algorithm: str, dataset: str, *draw: int, **named: int)
     job.is_ours, job.draw, job.dataset, job.feeds, job.unlabelled = ours, seed, None, [], []
     domain_adaptation.take_share_from_hparams(job)  # Here, since the host has yet to split the data.
     if ours:
-        return WatchedHparams(plugin_hparams(_host_table, algorithm, dataset, seed, job))
-    return (WatchedHparams if job.is_in_sweep else dict)(_host_table(algorithm, dataset, seed))
+        return WatchedHparams(plugin_hparams(host_table, algorithm, dataset, seed, job))
+    return (WatchedHparams if job.is_in_sweep else dict)(host_table(algorithm, dataset, seed))
 
 
 def _new_dataset(kind: type, *args: Any, **kwargs: Any) -> Any:
@@ -180,7 +186,7 @@ def _new_algorithm(kind: type, *args: Any, **kwargs: Any) -> Any:
     if "environments" in hparams or (job and job.is_ours):
         refuse_unfit(kind.__name__, shape)
     if job and job.dataset is not None:
-        suit_small_inputs(_host_table, hparams, shape, job)
+        suit_small_inputs(host_table, hparams, shape, job)
     return object.__new__(regression_stand_in(kind) if is_regression(hparams) else kind)
 
 
@@ -243,8 +249,8 @@ def _before_first_record(job: Job, algorithm: Any) -> None:
     if not isinstance(hparams, WatchedHparams) or "output_dir" not in job.args:
         return
     if job.is_ours and not is_included(type(algorithm)):
-        of_all = {*_host_table("ERM", "PACS", None), *FLAT_INPUT_HPARAMS, *TRUNK_SETTINGS}
-        of_others = job.given.keys() - {SHARE, *_host_table(job.args.algorithm, "PACS", None)}
+        of_all = {*host_table("ERM", "PACS", None), *FLAT_INPUT_HPARAMS, *TRUNK_SETTINGS}
+        of_others = job.given.keys() - {SHARE, *host_table(job.args.algorithm, "PACS", None)}
         own = getattr(algorithm, "OPTIONS", None)
         withdraw_unread(hparams, (of_all | of_others) - set(own.rules() if own else ()), job)
     write_facts(job, algorithm, hparams)
@@ -259,12 +265,6 @@ def _save_model(host: Host, job: Job, algorithm: Any, filename: str) -> None:
             host(scratch.name)
     if filename == "model.pkl":
         (job.folder / CHECKPOINT).unlink(missing_ok=True)
-
-
-def _host_table(algorithm: str, dataset: str, seed: int | None) -> dict[str, Any]:
-    if seed is None:
-        return inspect.unwrap(hparams_registry.default_hparams)(algorithm, dataset)
-    return inspect.unwrap(hparams_registry.random_hparams)(algorithm, dataset, seed)
 
 
 def _wrap(owner: Any, name: str, patch: Callable[..., Any]) -> None:

@@ -17,6 +17,7 @@ from domainbed import algorithms, datasets, hparams_registry, networks
 import cgu_domainbed
 from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest, digest
 from cgu_domainbed.plugin.datasets.described import DescribedDataset
+from cgu_domainbed.plugin.hparams import host_table
 from cgu_domainbed.plugin.included import included_from
 from cgu_domainbed.sweeps.changes import Source, Sources
 from cgu_domainbed.sweeps.manifest import settings_of
@@ -47,9 +48,8 @@ class Present:
         for cls in classes_of(algorithm, dataset):
             found |= self._of_class(cls)
         # The defaults and one draw stand for the ranges. Other algorithms' entries may change freely.
-        table = inspect.unwrap(hparams_registry.default_hparams)(algorithm, dataset)
-        draw = inspect.unwrap(hparams_registry.random_hparams)(algorithm, dataset, 1)
-        tables = digest(json.dumps([table, draw], default=float, sort_keys=True))
+        drawn = [host_table(algorithm, dataset, seed) for seed in (None, 1)]
+        tables = digest(json.dumps(drawn, default=float, sort_keys=True))
         found["DomainBed's hparams"] = Source(tables, hparams_registry.__file__)
         paths = {key: Path(value) for key, value in settings.items() if "hparams." in key and _is_file(value)}
         for start, root in self.roots(dataset).items():

@@ -61,7 +61,7 @@ def test_compare_writes_scores_and_a_plot_and_fit_agrees(cgu, table, tmp_path, r
     ("words", "message"),
     [
         (["--target", "outcome"], "with `domain`"),
-        ([*COLUMNS, "--out", "data.csv"], "would overwrite"),
+        ([*COLUMNS, "--out", "data.csv"], "would overwrite data.csv, which is an input"),
         ([*COLUMNS, "--out", "scores.png"], ".csv or .tsv"),
         ([*COLUMNS, "--plot", "plot.doc"], ".png, .svg or .pdf"),
         ([*COLUMNS, "--plot", "data.csv/plot.png"], "not a writable folder"),

@@ -69,7 +69,7 @@ def test_format_1_ignored_class_balanced_even_if_the_jobs_hparams_ask_for_it():
     trained = CMBRLLearner(problem, settings, 0).fit(x, (x[:, 0] > 1).astype(int), np.arange(60) % 2)
     rebuilt = CMBRLLearner(problem, Settings(**GIVEN, class_balanced=True), 1)
     rebuilt.load_state_dict(as_format_1(trained.state_dict()))
-    torch.testing.assert_close(*(each.predict(torch.tensor(x)).parameters for each in (rebuilt, trained)))
+    assert rebuilt.predict(torch.tensor(x)).parameters.equal(trained.predict(torch.tensor(x)).parameters)
 
 
 @pytest.mark.parametrize(("recipe", "is_plain"), [("paper", True), ("robust", False)])

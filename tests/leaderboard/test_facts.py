@@ -37,7 +37,7 @@ def test_what_was_not_recorded_is_not_made_up(write_job, report, tmp_path):
     write_job(times=[2.0])
     text = report("--export", export := tmp_path / "records.jsonl")
     assert "| not recorded |" in text and "cannot tell" in text
-    assert '"parameters":null' in export.read_text()
+    assert "cgu-records/3" in export.read_text() and '"parameters":null' in export.read_text()
     write_job(trial=1, facts={"parameters": 7})
     assert "7 (1 of 2 jobs)" in report() and "2 s (1 of 2 jobs)" in report()
 

@@ -137,8 +137,9 @@ def test_an_ignored_hparam_is_left_out_with_a_note(fine_tune, tmp_path, capsys):
         "CMBRL", nonlinear_classifier=True, irm_lambda=3, precision="bfloat16", **QUICK
     )
     notes = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Note: ")]
-    assert [line for line in notes if "sampler" not in line and "n_graphs" not in line] == [
-        f"Note: CMBRL ignores the hparam {name} on PACS." for name in ("irm_lambda", "nonlinear_classifier")
+    assert notes == [
+        f"Note: CMBRL ignores the hparam {name} on PACS."
+        for name in ("sampler_effort", "irm_lambda", "nonlinear_classifier")
     ]
     assert not records[0]["hparams"].keys() & {"nonlinear_classifier", "irm_lambda"}
     facts = json.loads((tmp_path / "facts.json").read_text())

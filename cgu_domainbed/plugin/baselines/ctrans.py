@@ -83,8 +83,9 @@ class CTrans(Baseline):
         return bool(self.n_others)
 
     def predict(self, x: Tensor) -> Tensor:
-        if not (count := int(self.n_others)):
+        if not self.is_finished:
             return x.new_zeros(len(x), self.n_classes)
+        count = int(self.n_others)
         mean, spread = self.encode(self.vae.observed(x))
         r = mean[:, None] + spread[:, None] * self.noise[:count]
         return self.classify(r, self.others[:count]).softmax(2).mean(1).log()
