@@ -24,5 +24,8 @@ def standardised(
     warn_of(list(find_wild_cells(encoded[rows], encoder.source_columns, lambda at: locate(table, rows[at]))))
     scaler = ColumnScaler(encoded.shape[1])
     scaler.refit(torch.from_numpy(encoded[rows]))
+    varies = scaler.high > scaler.low
+    # The plain standard deviation, even of a rare flag: a stored job's model is given these features again.
+    scaler.scale = scaler.variance.sqrt().where(varies, 1.0)
     features = torch.cat([scaler(part) for part in torch.from_numpy(encoded).split(ROWS_A_PASS)])
-    return (features * (scaler.high > scaler.low)).numpy(), encoder
+    return (features * varies).numpy(), encoder

@@ -81,6 +81,12 @@ def test_pixels_are_normalised_as_the_jobs_backbone_expects(describe, scans):
     torch.testing.assert_close(halves * 0.5 + 0.5, (own * 0.226 + 0.449).expand_as(halves))
 
 
+def test_a_rare_flag_has_unit_variance_as_in_stored_jobs():
+    flag = (np.arange(1000) < 2).astype(float)
+    features, _ = standardised(pd.DataFrame({"flag": flag}), np.ones(1000, bool), [])
+    np.testing.assert_allclose(features[:, 0], (flag - flag.mean()) / flag.std(), rtol=1e-5)
+
+
 def test_nothing_is_learnt_from_the_held_out_rows():
     table = pd.DataFrame({"dose": np.tile([10.0, 30.0], 500), "fixed": 1.0})
     training = np.arange(1000) < 800
@@ -141,7 +147,7 @@ def test_known_columns_and_wild_cells_reach_our_algorithms(domainbed, describe, 
     problem = model.learner.problem
     assert problem.columns == ("Dose mg", "flag", "pressure", "sex", "sex", "sex")
     assert (problem.causes, problem.shortcuts) == (("Dose mg",), ("sex",))
-    assert dataset[1].tensors[0][:, 2].std() > 0.3
+    assert dataset[1].tensors[0][:, 2].std() > 0.4
 
 
 def test_a_job_keeps_the_rows_of_a_subject_in_one_fold(describe, patients, tmp_path, monkeypatch):
