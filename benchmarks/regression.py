@@ -59,7 +59,7 @@ def seoul(path: Path, seeds: list[int]) -> Iterator[dict]:
             )
             baseline = relative_mse(erm.predict(torch.tensor(x[test])).parameters[:, 0].numpy(), y[test])
             figures = measure(model, (table[spare], y[spare]), (table[test], y[test]))
-            yield {"Held out": name, "ERM": baseline, **figures, "Cut": float(model.learner_.cuts.any())}
+            yield {"Held out": name, "ERM": baseline, **figures, "Cut": float(model.cuts_.any(axis=None))}
 
 
 def blt(folder: Path) -> Iterator[dict]:
@@ -83,7 +83,7 @@ def blt(folder: Path) -> Iterator[dict]:
         yield {
             "Held out": BLTSynthetic.ENVIRONMENTS[held_out],
             **figures,
-            "Cut": float(model.learner_.cuts.any()),
+            "Cut": float(model.cuts_.any(axis=None)),
         }
 
 

@@ -8,14 +8,13 @@ import torch
 from cgu_domainbed.data.digits.coloured import COLOUR_FLIPS, Domain, colour_digits
 from cgu_domainbed.data.digits.mnist import bundled_digits
 from cgu_domainbed.likelihoods import Categorical
-from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
-from cgu_domainbed.methods.cmbrl import CMBRLLearner
+from cgu_domainbed.methods import CGUBayesLearner, CMBRLLearner
 from cgu_domainbed.methods.erm import ERMLearner
 from cgu_domainbed.methods.learner import Learner, Problem
 from cgu_domainbed.settings import BaseSettings, Settings
 
 ROWS_A_DOMAIN = 2_000
-STAGED_STEPS = 1_540  # 1,001 of them train the iVAE.
+STAGED = Settings(steps=1000, collection_share=0.6)  # More steps with labels would learn so few by heart.
 ERM_STEPS = 150  # About five passes over the digits.
 
 
@@ -54,13 +53,11 @@ def demo_data(seed: int) -> DemoData:
 def run_demo(data: DemoData, seed: int, progress: bool = False) -> DemoResult:
     x, y = (np.concatenate(parts) for parts in zip(*data.training, strict=True))
     domain = np.repeat(np.arange(len(data.training)), [len(labels) for _, labels in data.training])
-    problem, settings = Problem(x.shape[1:], Categorical(2), len(data.training)), Settings(steps=STAGED_STEPS)
+    problem = Problem(x.shape[1:], Categorical(2), len(data.training))
 
-    erm = ERMLearner(problem, BaseSettings(steps=ERM_STEPS), seed).fit(x, y, domain)
-    cgu_bayes = CGUBayesLearner(problem, settings, seed).fit(x, y, domain, progress)
-    cmbrl = CMBRLLearner(problem, settings, seed)
-    cmbrl.reuse_first_stage(cgu_bayes)
-    cmbrl.fit(x, y, domain)
+    erm = ERMLearner(problem, BaseSettings(steps=ERM_STEPS, encoder="small_conv"), seed).fit(x, y, domain)
+    cgu_bayes = CGUBayesLearner(problem, STAGED, seed).fit(x, y, domain, progress)
+    cmbrl = CMBRLLearner(problem, STAGED, seed).fit(x, y, domain)
     accuracies = {
         learner.name: {name: _accuracy(learner, *test) for name, test in data.tests.items()}
         for learner in (erm, cmbrl, cgu_bayes)

@@ -1,13 +1,29 @@
 """The error that a user can mend."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import Any
 
 MOST_NAMED = 5
 
 
 class InputError(ValueError):
     """A `ValueError` for a bad file, setting or input. Its message names the cause and the remedy."""
+
+
+def checked_call(
+    wanted: str, part: Callable[..., Any], *args: Any, shape: tuple[int, ...] | None = None
+) -> Any:
+    """Call a user's own part. `wanted` names it, and says what it must do."""
+    try:
+        result = part(*args)
+    except Exception as error:
+        raise InputError(f"{wanted}, but it fails: {error}") from error
+    if shape and (found := getattr(result, "shape", None)) != shape:
+        raise InputError(
+            f"{wanted}, but it gives {f'shape {tuple(found)}' if found else type(result).__name__}."
+        )
+    return result
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -17,16 +17,14 @@ FROZEN_SETTINGS: dict[str, Any] = {
     "lr": 1e-3,
     "collection_share": 0.5,
     "n_latents": 50,
-    "supervision": 1.0,
     "kl_weight": 0.5,
     "feature_dropout": 0.2,
 }
 FINETUNE_SETTINGS = {
     "encoder": "backbone",
     "batch_size": 32,
-    "collection_share": 0.01,
+    "collection_share": 0.1,
     "n_latents": 50,
-    "supervision": 1.0,
     "kl_weight": 0.5,
 }
 # Datasets and random draws move these. Under the paper's recipe only the user may.
@@ -41,6 +39,7 @@ SIBLINGS_SETTINGS: dict[str, set[str]] = {
     "CMBRL": _OF_GRAPHS | _OF_MEMBERS,
     "CMBRLJoint": set(),
 }
+DEFAULT_METHOD = "CGUBayesPlusPlus"  # Of the estimators and the commands, which want the best predictions.
 GROUPS = ("parents", "children", "spouses")
 
 
@@ -54,9 +53,10 @@ class BaseSettings(SettingGroup):
     weight_decay: float = setting(0.0, "Decoupled weight decay for the encoder.", bounds=(0, 10))
     encoder: Choice = setting(  # noqa: RUF009
         "auto",
-        "`auto` takes `columns` for tables of up to 2,048 features under the robust recipe, `conv` for "
-        "images over 32 pixels a side, and else `mlp`. `backbone` fine-tunes a pretrained network.",
-        choices=("auto", "columns", "mlp", "conv", "backbone"),
+        "`auto` takes `conv` for images over 32 pixels a side. In a staged method's robust recipe it takes "
+        "`small_conv` for smaller ones and `columns` for tables of up to 2,048 features, and else `mlp`. "
+        "`backbone` fine-tunes a pretrained network.",
+        choices=("auto", "columns", "mlp", "small_conv", "conv", "backbone"),
         custom="an `nn.Module`",
     )
     encoder_width: int = setting(256, "Hidden units in the encoder and the decoder.", bounds=(2, 8192))
@@ -91,13 +91,14 @@ class Settings(CausalSettings):
 
     collection_share: float = setting(
         0.35,
-        "Share of the steps that is left to the later stages, and trains no encoder.",
+        "Share of the steps in which the encoder has no labels. Then the rows are collected and judged.",
         bounds=(0.01, 0.6),
     )
 
-    n_latents: int = setting(
+    n_latents: int | None = setting(
         48,
         "Latents of a neural encoder, for the shortcuts and for all else.",
+        paper=32,
         bounds=(1, 256),
         search=(36, 60),
     )
@@ -108,12 +109,15 @@ class Settings(CausalSettings):
         0.1, "Weight of the ELBO's KL term.", paper=1.0, bounds=(1e-4, 100), search=(0.06, 0.16)
     )
     supervision: float | None = setting(
-        0.0, "Weight of a term that makes the latents predict y.", paper=0.0, bounds=(0, 1000)
+        1.0,
+        "Weight of a term that makes learnt latents predict y, behind the cut.",
+        paper=0.0,
+        bounds=(0, 1000),
     )
     feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
     repeat_dropout: float | None = setting(
         0.4,
-        "Dropout on an `mlp` encoder's inputs, phased in once it has seen each row ten times.",
+        "Dropout on the inputs of an encoder that is not pretrained, phased in over ten passes with labels.",
         paper=0.0,
         bounds=(0, 0.95),
     )
@@ -126,7 +130,7 @@ class Settings(CausalSettings):
         "evidence",
         "`evidence` cuts the mechanisms that held-out training rows show to be shortcuts; "
         "`domain_children` leaves the children of U out of each blanket.",
-        paper="domain_children",
+        paper="none",
         choices=("evidence", "domain_children", "none"),
     )
     sampler: Choice | None = setting(  # noqa: RUF009
@@ -149,20 +153,27 @@ class Settings(CausalSettings):
     significance: float = setting(0.01, "Level of CMBRL's independence tests.", bounds=(1e-12, 0.5))
     refine_heads: bool | None = setting(
         True,
-        "Try heads on all stable latents, and suit their training noise to the number of rows.",
+        "Give heads a linear path, calibrate them, and make them less sure of unfamiliar rows.",
         paper=False,
     )
     blend: bool | None = setting(
-        True, "Blend each head's network with a linear model and, on columns, boosted trees.", paper=False
+        True, "On columns, blend each head's network with a linear model and boosted trees.", paper=False
     )
 
+    head: Choice = setting(  # noqa: RUF009
+        "network",
+        "What predicts from each blanket.",
+        choices=("network",),
+        custom="a function that makes a module",
+    )
     head_steps: int = setting(2000, "The most steps that the heads train for.", bounds=(1, 10**7))
     n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
-    weighting: str | None = setting(
+    weighting: Choice | None = setting(  # noqa: RUF009
         "uniform",
         "A graph's weight for a row: the same for all, exp(−α·U_e), or 1/U_e.",
         paper="exponential",
         choices=("uniform", "exponential", "inverse"),
+        custom="a function",
     )
     alpha: float = setting(
         1.0, "How steeply the `exponential` weights fall.", bounds=(0, 1e6), search=(0.5, 2)

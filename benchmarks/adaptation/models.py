@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing as take
 from benchmarks.suite.split import Split
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods.erm import ERMLearner
-from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.settings import BaseSettings
 
 ROWS = (50, 200, 1000)
@@ -22,7 +22,9 @@ ROUNDS = 3
 def plain_network(split: Split, seed: int) -> ERMLearner:
     """ERM with our encoder, on two classes in two domains."""
     problem = Problem(split.x.shape[1:], Categorical(2), 2)
-    return ERMLearner(problem, BaseSettings(steps=1000), seed).fit(split.x, split.y, split.domain)
+    return ERMLearner(problem, BaseSettings(steps=1000, encoder="small_conv"), seed).fit(
+        split.x, split.y, split.domain
+    )
 
 
 def compare(model: Any, split: Split, x: Any, y: np.ndarray, seed: int) -> list[dict[str, Any]]:

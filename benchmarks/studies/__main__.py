@@ -7,16 +7,26 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.studies.diagnosis import diagnosis
 from benchmarks.studies.identifiability import identifiability
 from benchmarks.studies.joint import components, joint_departures
-from benchmarks.studies.staged import departures, latents, samplers
+from benchmarks.studies.staged import departures, latents, samplers, weights
 from benchmarks.suite.command import SEEDS
 from cgu_domainbed.data.digits.mnist import read_mnist
 from cgu_domainbed.graphs import ConvergenceWarning
 
 STUDIES = {
     study.__name__: study
-    for study in (departures, samplers, latents, identifiability, joint_departures, components)
+    for study in (
+        departures,
+        diagnosis,
+        weights,
+        samplers,
+        latents,
+        identifiability,
+        joint_departures,
+        components,
+    )
 }
 
 

@@ -16,9 +16,6 @@ from cgu_domainbed.rows import Batch
 
 
 class FirstStage(CMBRLLearner):
-    def collect(self, batch: Batch) -> None:
-        pass
-
     def finish(self, progress: bool = False) -> None:
         pass
 

@@ -9,108 +9,87 @@ import torch
 from benchmarks.studies.shared import Lines, Split, accuracy
 from cgu_domainbed.data.digits.coloured import arjovsky_domains
 from cgu_domainbed.data.digits.mnist import Digits
-from cgu_domainbed.heads.uncertainty import head_weights
+from cgu_domainbed.heads.uncertainty import exponential, inverse
 from cgu_domainbed.methods import CGUBayesLearner, CMBRLLearner
 from cgu_domainbed.methods.staged import StagedLearner
 
 PAPER = {"recipe": "paper"}
-LATER_DEPARTURES = {
-    "align": True,
-    "sampler": "mc3",
-    "graph_rows": 4000,
-    "cut": "evidence",
-    "scale_alpha": True,
-    "refine_heads": True,
-    "blend": True,
-    "weighting": "uniform",
-}
-STAGES = {
-    "collect": "Encoding",
-    "judge_stability": "Shortcuts",
-    "find_blankets": "Blankets",
-    "fit_heads": "Heads",
-}
+DEPARTURES = [
+    {"sampler": "mc3", "graph_rows": 4000, "weighting": "uniform"},
+    {"cut": "evidence", "align": True},
+    {"kl_weight": 0.1, "n_latents": 48},
+    {"refine_heads": True, "blend": True},
+    {"supervision": 1.0},
+    {"repeat_dropout": 0.4},
+]
+STAGES = {"judge_stability": "Shortcuts", "find_blankets": "Blankets", "fit_heads": "Heads"}
 
 
 def departures(digits: Digits, seed: int) -> Lines:
-    """From the paper's recipe to ours, with each end's weights and times."""
+    """From the paper's recipe to ours, with each end's times."""
     split = Split.of(arjovsky_domains(digits, seed), seed)
     paper = split.learner(CGUBayesLearner, **PAPER)
     yield "time", "CGU-Bayes, paper recipe", _timed_fit(split, paper)
     yield "departures", '`recipe="paper"`', split.scores(paper)
-    settings = dict(PAPER)
-    for name, value in LATER_DEPARTURES.items():
-        settings[name] = value
-        yield "departures", f"+ `{name}={value!r}`", split.scores(_later_stages(split, paper, **settings))
+    settings: dict[str, Any] = dict(PAPER)
+    for added in DEPARTURES:
+        settings |= added
+        label = ", ".join(f"`{name}={value!r}`" for name, value in added.items())
+        yield "departures", f"+ {label}", split.scores(split.fit(split.learner(CGUBayesLearner, **settings)))
     ours = split.learner(CGUBayesLearner)
     yield "time", "CGU-Bayes", _timed_fit(split, ours)
-    yield "departures", "+ `kl_weight=0.1`: the default", split.scores(ours)
-    yield "latents", str(ours.ivae.n_latents), _with_active(split, ours)
+    yield "departures", "+ `encoder='small_conv'`: the default", split.scores(ours)
+    yield "latents", str(ours.ivae.n_latents), split.scores(ours)
     yield "time", "CMBRL", _timed_fit(split, split.learner(CMBRLLearner))
-    for name, first, recipe in (("Paper recipe", paper, PAPER), ("Default", ours, {})):
-        yield from _weights(split, _later_stages(split, first, n_graphs=15, **recipe), name)
 
 
 def samplers(digits: Digits, seed: int) -> Lines:
-    """Table 8. Alignment gives the samplers a child of U to find, and their graphs alone decide the cut."""
+    """Table 8."""
     split = Split.of(arjovsky_domains(digits, seed), seed)
-    first = split.fit(split.learner(CMBRLLearner, head_steps=1, **PAPER))
     for sampler in ("mc3", "dibs", "bcd_nets", "bayesdag", "dag_gflownet"):
-        learner = split.learner(CGUBayesLearner, sampler=sampler, align=True, **PAPER)
-        learner.reuse_first_stage(first)
+        learner = split.learner(CGUBayesLearner, sampler=sampler, **PAPER)
         seconds = _timed_fit(split, learner)["Blankets"]
-        figures = {
-            "Latents used": float((learner.blankets & ~learner.cuts).sum(1).float().mean()),
-            "Children of U": float(learner.cuts.sum(1).float().mean()),
-            "CPU s": seconds,
-        }
+        figures = {"Latents used": float(learner.fitted.blankets.sum(1).float().mean()), "CPU s": seconds}
         yield "samplers", f"`{sampler}`", split.scores(learner) | figures
 
 
 def latents(digits: Digits, seed: int) -> Lines:
     """Figure 6. `departures` gives the default size."""
     split = Split.of(arjovsky_domains(digits, seed), seed)
-    for size in (5, 10, 16, 32, 64):
-        yield (
-            "latents",
-            str(size),
-            _with_active(split, split.fit(split.learner(CGUBayesLearner, n_latents=size))),
-        )
+    for size in (5, 16, 64):
+        yield "latents", str(size), split.scores(split.fit(split.learner(CGUBayesLearner, n_latents=size)))
 
 
-def _later_stages(split: Split, first: StagedLearner, **settings: Any) -> CGUBayesLearner:
-    learner = split.learner(CGUBayesLearner, **settings)
-    learner.reuse_first_stage(first)
-    return split.fit(learner)
-
-
-def _with_active(split: Split, learner: StagedLearner) -> dict[str, float]:
-    return split.scores(learner) | {"Active latents": float(learner.transform.any(0).sum())}
-
-
-def _weights(split: Split, learner: CGUBayesLearner, recipe: str) -> Lines:
+@torch.no_grad()
+def weights(digits: Digits, seed: int) -> Lines:
     """Table 7 and α. Heads train independently, so the first L of fifteen are a model of L graphs."""
+    split = Split.of(arjovsky_domains(digits, seed), seed)
+    learner = split.fit(split.learner(CGUBayesLearner, n_graphs=15, n_latents=10, **PAPER))
     x, y = map(torch.from_numpy, split.held_out)
-    group = learner.group
-    uncertainty = torch.cat([learner.predict(part).head_epistemic for part in x.split(128)])
-    if learner.settings.resolved("scale_alpha"):
-        uncertainty = uncertainty / group.typical_uncertainty
-    with torch.no_grad():
-        centres = learner.centres(*learner.encoded(x), learner.thumbnails(x))
+    rows = learner.encoded(x)
+    fits, uncertainty = learner.fitted.fits(rows), learner.fitted.uncertainty(rows)
 
-    def mixed(n_graphs: int, weighting: str, alpha: float = 1.0) -> tuple[float, float]:
-        eligible = group.informative & (torch.arange(group.n_heads) < n_graphs)
-        weights = head_weights(uncertainty, eligible, weighting, alpha)
-        correct = learner.likelihood.mix(centres, weights).argmax(1) == y
-        return 100 * float(correct.float().mean()), 100 * float(weights.amax(1).mean())
+    def mixed(evidence: torch.Tensor, n_graphs: int) -> tuple[float, float]:
+        shares = evidence[:, :n_graphs].softmax(1)
+        correct = learner.likelihood.mix(fits[:, :n_graphs], shares).argmax(1) == y
+        return 100 * float(correct.float().mean()), 100 * float(shares.amax(1).mean())
 
-    rules = {"No weights": "uniform", "1/U_e": "inverse", "exp(−α·U_e)": "exponential"}
-    for n_graphs in (1, 3, 5, 10, 15):
-        figures = {column: mixed(n_graphs, rule)[0] for column, rule in rules.items()}
-        yield "graphs", f"{recipe}, L = {n_graphs}", figures
+    rules = {
+        "No weights": 0 * uncertainty,
+        "1/U_e": inverse(uncertainty),
+        "exp(−α·U_e)": exponential(uncertainty, 1),
+    }
+    for n_graphs in (3, 5, 10, 15):
+        yield (
+            "graphs",
+            f"L = {n_graphs}",
+            {column: mixed(rule, n_graphs)[0] for column, rule in rules.items()},
+        )
     for alpha in (0.1, 0.5, 1, 2, 5):
-        figures = dict(zip(("Held-out", "Largest weight, %"), mixed(10, "exponential", alpha), strict=True))
-        yield "alpha", f"{recipe}, α = {alpha}", figures
+        figures = zip(
+            ("Held-out", "Largest weight, %"), mixed(exponential(uncertainty, alpha), 10), strict=True
+        )
+        yield "alpha", f"α = {alpha}", dict(figures)
 
 
 def _timed_fit(split: Split, learner: StagedLearner) -> dict[str, float]:

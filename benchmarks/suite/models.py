@@ -4,18 +4,29 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor
 
 from benchmarks.suite.split import Split
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
-from cgu_domainbed.graphs import sample_dags
+from cgu_domainbed.heads.uncertainty import exponential
+from cgu_domainbed.likelihoods import Categorical
+from cgu_domainbed.methods import METHODS, CGUBayesLearner
+from cgu_domainbed.methods.blankets import Blankets
+from cgu_domainbed.methods.erm import ERMLearner
+from cgu_domainbed.problem import Problem
+from cgu_domainbed.randomness import Noise
+from cgu_domainbed.rows import Rows
+from cgu_domainbed.settings import BaseSettings
 
 
 def flat(x: Any) -> np.ndarray:
@@ -64,19 +75,20 @@ def scores(model: Any, split: Split) -> dict[str, Any]:
     return {
         "error": split.error(model.predict),
         "verdict": model.findings_["verdict"],
-        "cut": bool(model.learner_.cuts.any()),
+        "cut": bool(model.cuts_.any(axis=None)),
     }
 
 
 def ours(model: Any, split: Split) -> dict[str, Any]:
-    return scores(model, split) | by_weighting(model, split) | cover(model, split)
+    return scores(model, split) | cover(model, split)
 
 
 def by_weighting(model: Any, split: Split) -> dict[str, float]:
     """The same heads with the paper's weights."""
-    model.learner_.settings.weighting = "exponential"
+    parts = model.learner_.parts
+    model.learner_.parts = replace(parts, weighting=partial(exponential, alpha=1.0))
     error = split.error(model.predict)
-    model.learner_.settings.weighting = "uniform"
+    model.learner_.parts = parts
     return {"paper_weights": error}
 
 
@@ -117,20 +129,42 @@ def broken(split: Split, seed: int) -> dict[str, Any]:
     }
 
 
-def one_graph(data: np.ndarray, n_samples: int, seed: int, **roles: Any) -> np.ndarray:
-    """One draw for all the heads. With `n_graphs=1`, the gain from averaging heads would be lost too."""
-    return sample_dags(data, "mc3", n_samples, seed, **roles)[:1].repeat(n_samples, axis=0)
+def erm(split: Split, seed: int) -> dict[str, Any]:
+    """Our encoder with a linear output, at its last step."""
+    problem = Problem(split.x.shape[1:], Categorical(int(split.y.max()) + 1), int(split.domain.max()) + 1)
+    shared = {name: value for name, value in split.settings.items() if name in BaseSettings.rules()}
+    learner = ERMLearner(problem, BaseSettings(**{"encoder": "small_conv"} | shared), seed)
+    learner.fit(split.x, split.y, split.domain)
+    return {"error": split.error(lambda x: learner.predict(torch.tensor(x)).parameters.argmax(1).numpy())}
 
 
-def changed(split: Split, seed: int, **settings: Any) -> dict[str, Any]:
-    return scores(fitted(split, seed, **settings), split)
+def empty_graphs(data: np.ndarray, n_samples: int, **roles: Any) -> np.ndarray:
+    return np.zeros((n_samples, data.shape[1], data.shape[1]), int)
 
 
-# Each leaves one part out. Under one seed, all of them train the same first stage as the default model.
-ABLATIONS = {
-    "no_alignment": partial(changed, align=False),
-    "no_judge": partial(changed, cut="domain_children"),
-    "uncut": partial(changed, cut="none", align=False),
-    "one_graph": partial(changed, sampler=one_graph),
+class WholeVector(CGUBayesLearner):
+    """Every head reads all the uncut latents."""
+
+    def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
+        members = candidates.expand(self.settings.n_graphs, -1)
+        return Blankets(members, torch.zeros_like(members))
+
+
+def cgu_bayes(split: Split, seed: int, **settings: Any) -> dict[str, Any]:
+    model = fitted(split, seed, method="CGUBayes", **settings)
+    return scores(model, split) | by_weighting(model, split)
+
+
+def whole(split: Split, seed: int) -> dict[str, Any]:
+    with mock.patch.dict(METHODS, CGUBayes=WholeVector):
+        return cgu_bayes(split, seed)
+
+
+# Each takes one part of CGUBayes away.
+CONTROLS = {
+    "untrained": partial(cgu_bayes, lr=1e-8),
+    "empty": partial(cgu_bayes, sampler=empty_graphs),
+    "whole": whole,
+    "uncut": partial(cgu_bayes, cut="none", align=False),
 }
-MODELS = {model.__name__: model for model in (linear, boosting, reference, broken)} | ABLATIONS
+MODELS = {model.__name__: model for model in (linear, boosting, erm, reference, cgu_bayes, broken)} | CONTROLS

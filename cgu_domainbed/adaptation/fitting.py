@@ -95,7 +95,7 @@ def fit_adaptation(rows: Anchored, trained_frequencies: np.ndarray | None = None
     if not rows.discrete:
         mean, log_variance = np.hsplit(parameters, 2)
         findings, tensors = _relinked(rows, z, mean, np.exp(log_variance.clip(max=20)))
-        return Adaptation(findings, QuantityUpdate(tensors) if tensors else None)
+        return Adaptation(findings, QuantityUpdate.of(tensors) if tensors else None)
 
     shift, found = np.zeros(parameters.shape[1]), {}
     if trained_frequencies is not None:
@@ -108,7 +108,7 @@ def fit_adaptation(rows: Anchored, trained_frequencies: np.ndarray | None = None
         "weight": np.zeros((n_latents, len(shift))),
         "bias": 0 * shift,
     }
-    update = ClassUpdate((tensors or silent) | {"frequencies": shift}) if tensors or found else None
+    update = ClassUpdate.of((tensors or silent) | {"frequencies": shift}) if tensors or found else None
     return Adaptation(findings | found, update)
 
 

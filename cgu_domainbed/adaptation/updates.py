@@ -1,13 +1,15 @@
 """Bayes' rule on each head's stable prediction, with what a row's shortcuts say in the new domain."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import torch
 from scipy import optimize, special
-from torch import Tensor, nn
+from torch import Tensor
 
 from cgu_domainbed.adaptation.link import Link, whitening
+from cgu_domainbed.fitted import Fitted
 
 LOGIT_PRIOR = 2.0  # The standard deviation of what one deviation of a shortcut adds to a class's logit.
 PRIOR_ROWS = 10  # That hold the class frequencies near those of training.
@@ -15,17 +17,16 @@ MOST_ITERATIONS = 50
 MOST_EXPLAINED = 0.98  # Of the variance that the stable prediction leaves.
 
 
-class Update(nn.Module):
+class Update(Fitted):
     """Reads `z @ weight + bias` off the aligned latents. A row outside the `fences` is not read."""
 
     fences: Tensor
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, tensors: Mapping[str, Tensor | np.ndarray]) -> None:
-        super().__init__()
-        for name, values in tensors.items():
-            self.register_buffer(name, torch.as_tensor(values).float().contiguous().clone())
+    @classmethod
+    def of(cls, arrays: Mapping[str, Tensor | np.ndarray]) -> Self:
+        return cls(**{name: torch.as_tensor(values).float().contiguous() for name, values in arrays.items()})
 
     def read(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """The reading (rows, 1, values), and which rows (rows, 1, 1) it holds for."""

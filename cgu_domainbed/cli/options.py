@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.settings import AllSettings
+from cgu_domainbed.settings import DEFAULT_METHOD, AllSettings
 
 if TYPE_CHECKING:
     from cgu_domainbed.data.tables import TableFormat
@@ -110,7 +110,7 @@ def data_source(args: argparse.Namespace) -> "Source":
 
 def add_method_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--method", default="CGUBayes", help="CGUBayes (default), CGUBayesPlusPlus or CMBRL")
+    add("--method", default=DEFAULT_METHOD, help=f"{DEFAULT_METHOD} (default), CGUBayes or CMBRL")
     add("--seed", type=int, default=0, help="default: 0")
     add("--set", **SEVERAL, metavar="NAME=VALUE", help="any of the method's settings, such as n_graphs=5")
     add("--device", help="such as cpu or cuda (default: a GPU if there is one)")

@@ -1,6 +1,5 @@
 """One fold: train every model without some sites, and ask each of them about those sites."""
 
-import copy
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +13,6 @@ from cgu_domainbed.comparison.measures import LEVEL, Answer, Chances, Estimates
 from cgu_domainbed.comparison.study import Study
 from cgu_domainbed.estimators import AdaptationWarning, CGUBayesClassifier, answers
 from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.methods.uncut import also_uncut
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, take_rows, train
 
 UNCUT, ADAPTED = "no cut", "adapted"
@@ -48,19 +46,15 @@ def run_fold(study: Study, held_out: list[Any]) -> list[Site]:
     if training.sum() < FEWEST_ROWS or (study.y[training] == study.y[training][0]).all():
         return [Site(label, facts={"outcome": "not_trained"}) for label in held_out]
     rows = training, study.inputs, study.y, study.domains, study.subjects
-    with also_uncut() as twins:
-        model = train(clone(study.estimator), *rows)
+    model = train(clone(study.estimator), *rows)
     said = ask_all(study, model, held_out)
     if not isinstance(model.learner_, StagedLearner):  # It has no cut to undo, or to adapt behind.
         return [Site.scored(study, label, said[label]) for label in held_out]
 
-    if not twins:
-        uncut = train(clone(study.estimator).set_params(cut="none"), *rows)
-    elif twins[0] is model.learner_:
-        uncut = model
-    else:
-        uncut = copy.copy(model)
-        uncut.learner_ = twins[0]
+    is_cut = model.cuts_.drop(columns=model.cuts_.columns[model.learner_.known.shortcuts.numpy()]).any(
+        axis=None
+    )
+    uncut = train(clone(study.estimator).set_params(cut="none"), *rows) if is_cut else model
     found = {
         "outcome": model.findings_["outcome"],
         "cut": uncut is not model,

@@ -19,8 +19,8 @@ class Encoder(nn.Module):
     """The full features, which dropout acts on and CGU-Bayes++ reads, are the inputs and not the outputs."""
     is_pretrained: ClassVar[bool] = False
     """It takes the inputs as they come, where the others take them standardised."""
-    is_built_in: ClassVar[bool] = True
-    """Otherwise it is the user's own, which knows better than we do what to read in the inputs."""
+    has_dense_decoder: ClassVar[bool] = False
+    """Images are decoded by dense layers, which suit small ones, and not by convolutions."""
 
     layers: nn.Module
     n_outputs: int

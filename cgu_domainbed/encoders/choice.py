@@ -8,13 +8,15 @@ from cgu_domainbed.encoders.conv import ConvEncoder
 from cgu_domainbed.encoders.custom import CustomEncoder
 from cgu_domainbed.encoders.mlp import MLPEncoder
 from cgu_domainbed.encoders.pretrained import BackboneEncoder
+from cgu_domainbed.encoders.small_conv import SmallConvEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.settings import BaseSettings
 
 MOST_COLUMNS = 2048  # Features. The alignment and the graphs take memory with the square of their number.
 LARGEST_MLP_SIDE = 32  # Pixels. Beyond it, a dense first layer has too many weights to learn.
 ENCODERS: dict[str, type[Encoder]] = {
-    encoder.name: encoder for encoder in (ColumnEncoder, MLPEncoder, ConvEncoder, BackboneEncoder)
+    encoder.name: encoder
+    for encoder in (ColumnEncoder, MLPEncoder, SmallConvEncoder, ConvEncoder, BackboneEncoder)
 }
 
 
@@ -29,10 +31,11 @@ def choose_encoder(
         return CustomEncoder
     is_image = len(input_shape) == 3
     if settings.encoder == "auto":
-        if is_image:
-            return ConvEncoder if max(input_shape[1:]) > LARGEST_MLP_SIDE else MLPEncoder
-        has_columns = columns and len(input_shape) == 1 and vars(settings)["recipe"] != "paper"
-        return _for_table(input_shape[0]) if has_columns else MLPEncoder
+        if is_image and max(input_shape[1:]) > LARGEST_MLP_SIDE:
+            return ConvEncoder
+        if not columns or vars(settings)["recipe"] == "paper" or len(input_shape) not in (1, 3):
+            return MLPEncoder
+        return SmallConvEncoder if is_image else _for_table(input_shape[0])
     encoder = ENCODERS[settings.encoder]
     if not (encoder.takes_images if is_image else encoder.takes_tables):
         needs = "a table" if is_image else "images of shape (channels, height, width)"

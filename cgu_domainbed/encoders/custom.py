@@ -15,7 +15,6 @@ class CustomEncoder(Encoder):
     """Trains a copy, so that the user's module stays as it was."""
 
     name = CUSTOM
-    is_built_in = False
 
     def build(
         self, input_shape: tuple[int, ...], settings: BaseSettings, pretrained: bool

@@ -11,6 +11,7 @@ from cgu_domainbed.settings import BaseSettings
 class MLPEncoder(Encoder):
     name = "mlp"
     features_are_inputs = True
+    has_dense_decoder = True
 
     def build(
         self, input_shape: tuple[int, ...], settings: BaseSettings, pretrained: bool

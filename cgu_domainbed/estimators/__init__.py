@@ -12,6 +12,7 @@ from cgu_domainbed.estimators.base import (
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.loading import UnfinishedWarning, load
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
+from cgu_domainbed.methods.blankets import EmptyBlanketWarning
 from cgu_domainbed.shortcuts.findings import UndecidedWarning
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "CGUBayesEstimator",
     "CGUBayesRegressor",
     "CoverageWarning",
+    "EmptyBlanketWarning",
     "OneDomainWarning",
     "OutOfRangeWarning",
     "Uncertainty",

@@ -4,10 +4,12 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.heads.coverage import Coverage
+from cgu_domainbed.heads.coverage import Coverage, ErrorTable
+from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.staged import StagedLearner
@@ -18,11 +20,11 @@ class CoverageWarning(UserWarning):
 
 
 def knows_new_domains(learner: Learner) -> bool:
-    return _coverage(learner).new_domain.is_known
+    return bool(_coverage(learner).new_domain.n_units)
 
 
 def knows_what_is_familiar(learner: Learner) -> bool:
-    return isinstance(learner, StagedLearner) and learner.familiarity.is_known
+    return isinstance(learner, StagedLearner) and bool(learner.familiarity and learner.familiarity.is_known)
 
 
 def check_request(learner: Learner, level: float, new_domain: bool | None) -> bool:
@@ -44,7 +46,7 @@ def check_request(learner: Learner, level: float, new_domain: bool | None) -> bo
             f"model {why}. For a new domain, fit CGUBayes on two or more. Otherwise pass new_domain=False."
         )
         warnings.warn(message, CoverageWarning, stacklevel=3)
-    elif learner.findings["new_domain_is_optimistic"]:
+    elif _coverage(learner).is_optimistic:
         message = (
             "The encoder learnt the labels of every training domain, so those that were left out were not "
             "truly new. Expect less cover than the level says."
@@ -85,5 +87,16 @@ def unfamiliar(learner: Learner, prediction: Prediction) -> pd.DataFrame:
     return pd.DataFrame({"flagged": score > 1, "score": score, "columns": columns})
 
 
+@torch.no_grad()
+def columns_outside(learner: Learner, x: Tensor) -> list[str]:
+    """The columns in which some of these rows lie far outside the training range, if that is known."""
+    if not (isinstance(learner, StagedLearner) and learner.mixture and learner.known.columns):
+        return []
+    far = (learner.mixture.range(learner.encoded(x).z) > FAR).any(0)
+    return [learner.known.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
+
+
 def _coverage(learner: Learner) -> Coverage:
-    return learner.coverage if isinstance(learner, StagedLearner) else Coverage(learner.likelihood)
+    unknown = ErrorTable(torch.zeros(0), 0)
+    known = learner.coverage if isinstance(learner, StagedLearner) and learner.mixture else None
+    return known or Coverage(learner.likelihood, unknown, unknown, is_optimistic=False)

@@ -35,15 +35,16 @@ from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import saving_with_torch
+from cgu_domainbed.findings import Findings
 from cgu_domainbed.frames import as_pandas
 from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner
-from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.outputs import MODEL, check_output
-from cgu_domainbed.settings import SIBLINGS_SETTINGS, AllSettings
+from cgu_domainbed.problem import Problem
+from cgu_domainbed.settings import DEFAULT_METHOD, SIBLINGS_SETTINGS, AllSettings
 
 VALUES_A_BATCH, MOST_ROWS_A_BATCH = 2**20, 1024
 VALUES_AN_OUTPUT = 10  # What a class or a target counts for, since every head gives it for every draw.
@@ -103,8 +104,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     Every setting in docs/settings.md is a keyword argument too, such as `n_graphs=15`.
 
     Args:
-        method: `"CGUBayes"`, `"CGUBayesPlusPlus"`, `"CMBRL"` or `"CMBRLJoint"`. `fit` refuses a change to a
-            setting that the method lacks.
+        method: `"CGUBayesPlusPlus"`, which is the default, `"CGUBayes"`, `"CMBRL"` or `"CMBRLJoint"`. `fit`
+            refuses a change to a setting that the method lacks.
         categorical: The columns of a data frame to take as categories whatever they hold, such as codes.
         causes: Columns that are never cut, by name. An array's go by position, or as `x0`, `x1` and so on.
         shortcuts: Columns that are always cut, named in the same way.
@@ -122,7 +123,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         metadata_: A dict of plain JSON values that is saved with the model.
     """
 
-    method: str = "CGUBayes"
+    method: str = DEFAULT_METHOD
     categorical: Sequence[str] | None = None
     causes: Columns = None
     shortcuts: Columns = None
@@ -152,6 +153,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
         Warns:
             OneDomainWarning: There is one domain, so no shortcut can be found.
+            EmptyBlanketWarning: No latent was found to bear on the target.
             UndecidedWarning: The rows are too few to tell whether there is a shortcut.
             WildCellWarning: Some cells lie far outside their column's bulk. They are believed.
         """
@@ -234,7 +236,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         return adapted
 
     @property
-    def findings_(self) -> dict[str, Any]:
+    def findings_(self) -> Findings:
         """A dict of the invariance tests' outcome and evidence. See docs/estimators.md#findings."""
         return self.learner_.findings
 
@@ -256,7 +258,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     def blankets_(self) -> pd.DataFrame:
         """A boolean DataFrame (heads, latents) of what each head predicts from.
 
-        It holds more than the graphs' own blankets if they were widened, or if `causes` were declared.
+        These are the heads on the graphs. Declared `causes` are added to each graph's own blanket.
         """
         structure = self._structure()
         return structure.by_head(structure.blankets)
@@ -341,7 +343,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         for x in self._batches(inputs):
             parts.append(self.learner_.predict(x, torch.float64, quickly))
             if (parts[-1].excess > FAR).any():
-                outside += self.learner_.columns_outside(x)
+                outside += answers.columns_outside(self.learner_, x)
         columns = (torch.cat([getattr(p, entry.name).cpu() for p in parts]) for entry in fields(Prediction))
         prediction = Prediction(*(column[: len(inputs)] for column in columns))
         _warn_if_far(prediction.excess, list(dict.fromkeys(outside)))

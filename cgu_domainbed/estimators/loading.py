@@ -16,17 +16,19 @@ from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
-from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.custom_sampler import unsaved_sampler
-from cgu_domainbed.methods.formats import (
+from cgu_domainbed.formats import (
     DESCRIPTION_KEY,
     migrated,
     migrated_estimator,
     migrated_hparams,
     read_description,
 )
+from cgu_domainbed.graphs.custom import unsaved_sampler
+from cgu_domainbed.heads.custom import HeadType
+from cgu_domainbed.heads.uncertainty import Weighting
+from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner
-from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.problem import Problem
 
 # DomainBed's random hparams can be numpy scalars, which torch's safe loader refuses by default.
 _NUMPY_SCALARS: list[Any] = [
@@ -40,12 +42,19 @@ class UnfinishedWarning(UserWarning):
     """The file is a checkpoint from before the last step, so it predicts a constant."""
 
 
-def load(path: str | Path, encoder: nn.Module | None = None) -> CGUBayesClassifier | CGUBayesRegressor:
+def load(
+    path: str | Path,
+    encoder: nn.Module | None = None,
+    head: HeadType | None = None,
+    weighting: Weighting | None = None,
+) -> CGUBayesClassifier | CGUBayesRegressor:
     """Open a saved model. This needs no DomainBed, and runs no code from the file.
 
     Args:
         path: A file from `save` or `cgu fit`, or a DomainBed job's `model.pkl` or folder.
         encoder: If the model was fitted with your own module, a module of the same architecture.
+        head: If it was fitted with your own `head`, the same function.
+        weighting: If it was fitted with your own `weighting`, the same function.
 
     Returns:
         A fitted `CGUBayesClassifier` or `CGUBayesRegressor` on the CPU. The `metadata_` of a DomainBed model
@@ -57,7 +66,7 @@ def load(path: str | Path, encoder: nn.Module | None = None) -> CGUBayesClassifi
     Warns:
         UnfinishedWarning: The file is a checkpoint from before the last step.
     """
-    model = _open(path, encoder)
+    model = _open(path, {"encoder": encoder, "head": head, "weighting": weighting})
     if reason := why_unfinished(model.learner_):
         warnings.warn(f"{path}: {reason}", UnfinishedWarning, stacklevel=2)
     return model
@@ -65,7 +74,7 @@ def load(path: str | Path, encoder: nn.Module | None = None) -> CGUBayesClassifi
 
 def load_finished(path: str | Path) -> CGUBayesClassifier | CGUBayesRegressor:
     """As `load`, but a checkpoint from before the last step is refused."""
-    model = _open(path, None)
+    model = _open(path, {})
     if reason := why_unfinished(model.learner_):
         raise InputError(f"{path}: {reason}")
     return model
@@ -81,7 +90,7 @@ def why_unfinished(learner: Learner) -> str | None:
     )
 
 
-def _open(path: str | Path, encoder: nn.Module | None) -> CGUBayesClassifier | CGUBayesRegressor:
+def _open(path: str | Path, own: dict[str, Any]) -> CGUBayesClassifier | CGUBayesRegressor:
     path = Path(path).expanduser()
     path = path / "model.pkl" if path.is_dir() else path
     saved = read_saved(path)
@@ -91,7 +100,7 @@ def _open(path: str | Path, encoder: nn.Module | None) -> CGUBayesClassifier | C
     try:
         estimator = migrated_estimator(json.loads(saved.get("estimator", "{}")), state)
         columns = TableEncoder.from_dict(table).source_columns if (table := estimator.get("encoder")) else []
-        learner = _learner(migrated(state), encoder, columns)
+        learner = _learner(migrated(state), own, columns)
         hparams = migrated_hparams(saved.get("model_hparams"), read_description(state[DESCRIPTION_KEY]))
         job = {"metadata": {"args": saved.get("args"), "hparams": hparams}}
         estimator_type = CGUBayesClassifier if learner.likelihood.discrete else CGUBayesRegressor
@@ -104,19 +113,22 @@ def _open(path: str | Path, encoder: nn.Module | None) -> CGUBayesClassifier | C
         ) from error
 
 
-def _learner(state: dict[str, torch.Tensor], encoder: nn.Module | None, columns: list[str]) -> Learner:
+def _learner(state: dict[str, torch.Tensor], own: dict[str, Any], columns: list[str]) -> Learner:
     description = read_description(state[DESCRIPTION_KEY])
     description["columns"] = columns or description["columns"]
     learner_type, values = METHODS[description["method"]], description["settings"]
-    if values["encoder"] == CUSTOM:
-        if not isinstance(encoder, nn.Module):
+    for name in ("encoder", "head", "weighting"):
+        if values.get(name) == CUSTOM:
+            if not callable(own.get(name)):
+                raise InputError(
+                    f"This model was fitted with your own {name}, and a file holds weights but no code. "
+                    f"In Python, call load(path, {name}=...) with one like it."
+                )
+            values[name] = own[name]
+        elif own.get(name) is not None:
             raise InputError(
-                "This model was fitted with your own encoder, and a file holds its weights but not its code. "
-                "In Python, call load(path, encoder=module) with a module of the same architecture."
+                f"This model has the built-in {values.get(name, '')} {name}. Leave out `{name}`."
             )
-        values["encoder"] = encoder
-    elif encoder is not None:
-        raise InputError(f"This model has the built-in {values['encoder']} encoder. Leave out `encoder`.")
     if values.get("sampler") == CUSTOM:
         values["sampler"] = unsaved_sampler
     settings = learner_type.settings_type.from_mapping(values)
@@ -125,7 +137,7 @@ def _learner(state: dict[str, torch.Tensor], encoder: nn.Module | None, columns:
     try:
         learner.load_state_dict(state)
     except RuntimeError as error:
-        if encoder is None:
+        if own.get("encoder") is None:
             raise
         raise InputError(
             f"The saved weights do not fit this encoder. Pass the architecture that was fitted. {error}"

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.graphs import Roles, blanket_roles
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.staged import StagedLearner
 
@@ -24,12 +24,15 @@ class Structure:
                 f"{learner.name} has no aligned latents, graphs, blankets or cuts. "
                 "Use CGUBayes or CGUBayesPlusPlus, or CMBRL for all but the graphs."
             )
-        if not learner.is_finished:
+        if not learner.mixture:
             raise AttributeError("This checkpoint is from before the last step, which aligns the latents.")
-        self.learner = learner
-        self.columns = learner.problem.columns if learner.ivae.coder.names_columns else ()
+        self.learner, self.mixture = learner, learner.mixture
+        self.columns = learner.known.columns
         """The source column of each latent; empty if the latents are learnt."""
-        self.transform, self.cuts = learner.transform.cpu().numpy(), learner.cuts.cpu().numpy()
+        self.transform, self.cuts = (
+            self.mixture.basis.transform.cpu().numpy(),
+            self.mixture.cuts.cpu().numpy(),
+        )
         self.names = _distinct(self._names(features or self.columns))
 
     @property
@@ -50,20 +53,33 @@ class Structure:
     @property
     def blankets(self) -> np.ndarray:
         """(heads, latents): what each head predicts from."""
-        return self.learner.blankets.cpu().numpy() & ~self.cuts
+        return self.mixture.blankets.cpu().numpy() & ~self.cuts
+
+    def roles(self) -> Roles | None:
+        """Of each node in each graph, if the method draws graphs."""
+        if (graphs := self.mixture.graphs) is None:
+            return None
+        return blanket_roles(
+            graphs.cpu().numpy(), range(len(self.names), graphs.shape[1] - 1), graphs.shape[1] - 1
+        )
+
+    @property
+    def other_members(self) -> list[str]:
+        """The members of the mixture that have no graph."""
+        return [str(member.name) for member in self.mixture.members if member.name != "graphs"]
 
     def by_head(self, masks: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(masks, columns=self.names, copy=True).rename_axis("head")
 
     def graphs(self, provenance: Mapping[str, Any]) -> list[pd.DataFrame]:
         """`provenance` is what `cgu fit` recorded, which names the targets and the domain."""
-        if not isinstance(self.learner, CGUBayesLearner):
+        if self.mixture.graphs is None:
             raise AttributeError(f"{self.learner.name} draws no graphs. Its one blanket is in `blankets_`.")
-        count = len(self.learner.target_nodes)
+        count = self.mixture.graphs.shape[1] - len(self.names) - 1
         unnamed = ["target"] if count == 1 else [f"target {number}" for number in range(count)]
         targets, domain = provenance.get("targets") or unnamed, provenance.get("domain") or "domain"
         nodes = _distinct([*self.names, *targets, domain])
-        return [pd.DataFrame(graph, nodes, nodes, copy=True) for graph in self.learner.graphs.cpu().numpy()]
+        return [pd.DataFrame(graph, nodes, nodes, copy=True) for graph in self.mixture.graphs.cpu().numpy()]
 
     def columns_behind(self, cut: np.ndarray) -> list[str]:
         """The source columns that reach no latent but those of this `cut`."""
@@ -74,7 +90,7 @@ class Structure:
         return list(dict.fromkeys(columns[cut & ~np.isin(columns, columns[leaks])].tolist()))
 
     def cut_columns(self) -> list[str]:
-        if self.learner.findings["offset"]:  # The heads see what is explained away.
+        if self.learner.findings["offset"]:  # The heads may see what is explained away.
             return []
         behind = [set(self.columns_behind(cut)) for cut in self.cuts]
         columns = dict.fromkeys(self.columns)
@@ -82,7 +98,7 @@ class Structure:
 
     @torch.no_grad()
     def encode(self, x: Tensor) -> np.ndarray:
-        return self.learner.encoded(self.learner.shaped(x))[0].double().cpu().numpy()
+        return self.learner.encoded(self.learner.shaped(x)).z.double().cpu().numpy()
 
     def _names(self, features: Sequence[str]) -> list[str]:
         """A star marks a column from which the alignment took out a mix."""

@@ -1,40 +1,38 @@
 """Intervals, and sets of classes, as wide as the errors on rows and domains that a head never saw."""
 
 import math
+from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from cgu_domainbed.fitted import Fitted
+from cgu_domainbed.heads.validation import Holdout
 from cgu_domainbed.likelihoods import Gaussian, Likelihood
 
 N_QUANTILES = 1000
 FEWEST_ROWS = 20
 
 
-class ErrorTable(nn.Module):
-    """The quantiles of an error (rows, columns), in which each group of rows counts the same."""
+class ErrorTable(Fitted):
+    """The quantiles of each class's −log p, or of each standardised target's distance from the mean."""
 
     quantiles: Tensor
-    n_units: Tensor
-    """How many independent draws they rest on; 0 until fitted."""
+    n_units: int
+    """How many independent groups of rows they rest on; 0 if they are not known."""
 
-    def __init__(self, n_columns: int) -> None:
-        super().__init__()
-        self.register_buffer("quantiles", torch.zeros(N_QUANTILES, n_columns))
-        self.register_buffer("n_units", torch.tensor(0))
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self.n_units)
-
-    def fit(self, errors: Tensor, group: Tensor) -> None:
-        if len(errors) < FEWEST_ROWS:
-            return
-        counts, (ordered, order) = group.bincount(), errors.T.contiguous().sort(1)
-        self.n_units = counts.count_nonzero()
-        below = (1 / (self.n_units * counts[group]).double())[order].cumsum(1)
-        levels = torch.arange(1, N_QUANTILES + 1).double() / N_QUANTILES - 1e-9
-        self.quantiles = ordered.gather(1, torch.searchsorted(below, levels.repeat(len(below), 1))).T
+    @classmethod
+    def of(cls, likelihood: Likelihood, fits: Tensor, holdout: Holdout) -> Self:
+        if len(fits) < FEWEST_ROWS:
+            return cls(torch.zeros(0), 0)
+        y = holdout.y
+        errors = (
+            likelihood.nll(fits, y)[:, None] if likelihood.discrete else (likelihood.mean(fits) - y).abs()
+        )
+        ordered, order = errors.T.contiguous().sort(1)
+        below = holdout.weights.double()[order].cumsum(1)
+        levels = torch.arange(1, N_QUANTILES + 1) / N_QUANTILES * below[:, -1:] - 1e-7
+        return cls(ordered.gather(1, torch.searchsorted(below, levels)).T, len(holdout.group.unique()))
 
     def bound(self, level: float) -> Tensor:
         """What the errors of one more group stay under, with this probability.
@@ -42,30 +40,23 @@ class ErrorTable(nn.Module):
         That group may be the worst of all, so the level rises by (n + 1) / n (Lee, Barber and Willett,
         2023). With few groups that would pass 1, and the rise is held to half of the way there.
         """
-        raised = min(level * (1 + 1 / int(self.n_units)), (1 + level) / 2)
+        raised = min(level * (1 + 1 / self.n_units), (1 + level) / 2)
         return self.quantiles[math.ceil(raised * N_QUANTILES) - 1].cpu()
 
 
-class Coverage(nn.Module):
-    """A row's error is its class's −log p, or each standardised target's distance from the mean."""
-
-    def __init__(self, likelihood: Likelihood) -> None:
-        super().__init__()
-        self.likelihood = likelihood
-        n_columns = 1 if likelihood.discrete else likelihood.size
-        self.in_domain, self.new_domain = ErrorTable(n_columns), ErrorTable(n_columns)
-
-    def errors(self, parameters: Tensor, y: Tensor) -> Tensor:
-        if self.likelihood.discrete:
-            return self.likelihood.nll(parameters, y)[:, None]
-        return (self.likelihood.mean(parameters) - y).abs()
+class Coverage(Fitted):
+    likelihood: Likelihood
+    in_domain: ErrorTable
+    new_domain: ErrorTable
+    is_optimistic: bool
+    """Whether the encoder had seen the labels of the domains that were left out."""
 
     def interval(
         self, parameters: Tensor, level: float, new_domain: bool, unit: Tensor
     ) -> tuple[Tensor, Tensor]:
         """`unit` is the targets' standard deviation, in the units of the `parameters`."""
         lower, upper = Gaussian(self.likelihood.size).interval(parameters, level)
-        if new_domain and self.new_domain.is_known:
+        if new_domain and self.new_domain.n_units:
             mean, reach = self.likelihood.mean(parameters), unit.cpu() * self.new_domain.bound(level)
             lower, upper = lower.minimum(mean - reach), upper.maximum(mean + reach)
         is_empty = lower >= upper  # A width can vanish beside a huge mean.
@@ -78,7 +69,7 @@ class Coverage(nn.Module):
         Errors on ordinary rows say nothing of one in `doubt`. There, and with no table, a set also takes the
         likeliest classes until their probabilities reach the level.
         """
-        tables = [table for table in [self.in_domain, self.new_domain][: 1 + new_domain] if table.is_known]
+        tables = [table for table in [self.in_domain, self.new_domain][: 1 + new_domain] if table.n_units]
         log_p = logits.double().log_softmax(1)
         ordered, order = log_p.exp().sort(dim=1, descending=True, stable=True)
         is_needed = ordered.cumsum(1) - ordered < level

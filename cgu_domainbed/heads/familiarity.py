@@ -1,7 +1,15 @@
 """How well each of a row's inputs fits the training rows."""
 
+from dataclasses import replace
+from typing import Self
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from cgu_domainbed.fitted import Fitted
+from cgu_domainbed.heads.extrapolation import FAR, TrainingRange
+from cgu_domainbed.heads.uncertainty import Prediction
+from cgu_domainbed.likelihoods import Likelihood
 
 # All lengths are in standard deviations.
 FLAGGED_SHARE = 0.012  # Of the training rows, at most.
@@ -12,39 +20,64 @@ N_FOLDS = 3
 MOST_VALUES = 10**7  # That the limits are set on. It bounds the memory that a wide table takes.
 
 
-class Familiarity(nn.Module):
-    """A Gaussian model of the latents, with limits from their real tails. Unfitted, all is familiar."""
+class Familiarity(Fitted):
+    """A Gaussian model of the latents, with limits from their real tails."""
 
+    likelihood: Likelihood
     precision: Tensor
     limits: Tensor
     """(2, 2, latents): for the value and for its residual given the others, the reach below and above."""
-
-    def __init__(self, n_latents: int) -> None:
-        super().__init__()
-        self.register_buffer("precision", torch.eye(n_latents))
-        self.register_buffer("limits", torch.full((2, 2, n_latents), torch.inf))
+    hedges: bool
 
     @property
     def is_known(self) -> bool:
         return bool(self.limits.isfinite().any())
 
-    def fit(self, z: Tensor, watched: Tensor, linked: Tensor) -> None:
-        """`z` is centred. Only `watched` latents have limits, and only `linked` ones predict each other."""
+    @classmethod
+    def of(cls, likelihood: Likelihood, z: Tensor, read: Tensor, linked: Tensor, hedges: bool) -> Self:
+        """`z` is centred. `read` and `linked` latents have limits, and the latter predict each other."""
+        watched, limits = read | linked, torch.full((2, 2, len(read)), torch.inf)
         z = z[: MOST_VALUES // z.shape[1]]
         links = linked & linked[:, None] | torch.eye(len(linked), dtype=torch.bool)
         fold, residuals = torch.arange(len(z)) % N_FOLDS, torch.empty_like(z)
         for each in range(N_FOLDS):  # In the rows that it was fitted to, a wide table looks too tidy.
             precision = _precision(z[fold != each], links)
             residuals[fold == each] = z[fold == each] @ precision / precision.diagonal()
-        self.precision = _precision(z, links)
         values = torch.stack([z, residuals], 1)
         spread = torch.stack([torch.ones(z.shape[1]), residuals.std(0, correction=0).clamp_min(LEAST_SPREAD)])
         reach = (torch.stack([-values, values], 2) / spread[:, None])[..., watched]
         is_a_flag = ((z == z.amin(0)) | (z == z.amax(0))).all(0)
         if watched.any():
-            self.limits[..., watched] = _limits(reach, is_a_flag[watched]) * spread[:, None, watched]
+            limits[..., watched] = _limits(reach, is_a_flag[watched]) * spread[:, None, watched]
+        return cls(likelihood, _precision(z, links), limits, hedges)
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, prediction: Prediction, z: Tensor, trained: TrainingRange) -> Prediction:
+        """The same means or probabilities, less sure where the heads read unfamiliar values.
+
+        The rise is all epistemic.
+        """
+        likelihood, excess, misfit = self.likelihood, trained(z).amax(1), self.misfit(z)
+        doubt = torch.maximum(excess / FAR, (misfit * trained.reads).amax(1).clamp_min(1).log()).square()
+        outside = (doubt := doubt * self.hedges) > 0
+        wider = likelihood.hedge(prediction.parameters, doubt[:, None]).where(
+            outside[:, None], prediction.parameters
+        )
+        total = likelihood.entropy(wider)
+        # Far out, a head's own variance can pass the most that the mixture holds.
+        aleatoric = torch.minimum(prediction.aleatoric, prediction.total)
+        return replace(
+            prediction,
+            # Flatter probabilities would turn a trend back, where a greater variance leaves the mean alone.
+            parameters=prediction.parameters if likelihood.discrete else wider,
+            total=total.where(outside, prediction.total),
+            aleatoric=aleatoric.where(outside, prediction.aleatoric),
+            epistemic=(total - aleatoric).clamp_min(0).where(outside, prediction.epistemic),
+            excess=excess,
+            misfit=misfit if self.is_known else prediction.misfit,
+            doubt=doubt,
+        )
+
+    def misfit(self, z: Tensor) -> Tensor:
         """Each input's distance from its centre or from what the others predict, over the limit of that."""
         own, residual = self.limits
         score = _ratio(z, own)

@@ -1,33 +1,48 @@
 """Many small heads as one network."""
 
+from dataclasses import replace
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
+from cgu_domainbed.fitted import Fitted
 
-class BatchedHeads(nn.Module):
-    """Two-layer networks that share nothing but their input; each sees only the columns of its mask.
 
-    A linear path runs beside the hidden layer, and with `width=0` it is all there is. The output
-    layers start at zero, so a head that has learnt nothing predicts its `bias`.
-    """
+class Heads(Fitted):
+    """From inputs (rows, inputs) to parameters (rows, heads, parameters). Each tensor has an entry a head."""
+
+    def select(self, heads: Tensor) -> Self:
+        return replace(self, **{name: tensor[heads] for name, tensor in self.state_dict().items()})
+
+
+class Networks(Heads):
+    """Two-layer networks that share nothing but their input; each sees only the columns of its mask."""
 
     masks: Tensor
+    hidden: Tensor
+    hidden_bias: Tensor
+    output: Tensor
+    linear: Tensor
+    """A path beside the hidden layer. With a width of 0 it is all there is."""
+    bias: Tensor
 
-    def __init__(self, masks: Tensor, width: int, start: Tensor) -> None:
-        """`masks` is (heads, inputs); `start` holds the parameters that untrained heads predict."""
-        super().__init__()
+    @classmethod
+    def untrained(cls, masks: Tensor, start: Tensor, width: int, linear_path: bool = True) -> Self:
+        """Heads on `masks` (heads, inputs), which predict the parameters `start` until they have learnt."""
         n_heads, n_inputs = masks.shape
-        self.register_buffer("masks", masks.float())
-        fan_in = self.masks.sum(1).clamp_min(1)[:, None, None]
-        self.hidden = nn.Parameter(torch.randn(n_heads, width, n_inputs) / fan_in.sqrt())
-        self.hidden_bias = nn.Parameter(torch.randn(n_heads, width, 1) / 4)
-        self.output = nn.Parameter(torch.zeros(n_heads, len(start), width))
-        self.linear = nn.Parameter(torch.zeros(n_heads, len(start), n_inputs))
-        self.bias = nn.Parameter(start[None, :, None].repeat(n_heads, 1, 1))
+        fan_in = masks.float().sum(1).clamp_min(1)[:, None, None]
+        linear = torch.zeros(n_heads, len(start), n_inputs)
+        return cls(
+            masks.float(),
+            nn.Parameter(torch.randn(n_heads, width, n_inputs) / fan_in.sqrt()),
+            nn.Parameter(torch.randn(n_heads, width, 1) / 4),
+            nn.Parameter(torch.zeros(n_heads, len(start), width)),
+            nn.Parameter(linear) if linear_path else linear,
+            nn.Parameter(start[None, :, None].repeat(n_heads, 1, 1)),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        """(rows, inputs) to (rows, heads, parameters)."""
-
         # Rows go last and the masks go on the weights, so each input layer is one product for all heads.
         def layer(weight: Tensor, bias: Tensor) -> Tensor:
             return torch.addmm(bias.flatten(0, 1), (weight * self.masks[:, None]).flatten(0, 1), x.T)

@@ -6,32 +6,28 @@ few thresholds and a table of leaves. A saved model then needs no pickle, and no
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from cgu_domainbed.graphs.compiled import cached
-from cgu_domainbed.heads.training import MOST_VALIDATION_ROWS, Task
+from cgu_domainbed.heads.network import Heads
+from cgu_domainbed.heads.validation import MOST_ROWS, Task, Validation
 from cgu_domainbed.randomness import Noise
 
 N_TREES, DEPTH, N_BINS, EVEN_EDGES = 100, 6, 56, 12
 RATE = 0.2
+MOST_OUTPUTS = 16  # Classes or targets. Time and the file's size grow with them.
 PRIOR_ROWS = 5.0  # Rows' worth of no effect, in each leaf.
 ROWS_A_TREE, COLUMNS_A_TREE = 3000, 16
 TREES_A_CHECK, PATIENCE = 5, 2
 
 
-class BatchedTrees(nn.Module):
+class Trees(Heads):
     """Each head's logits or means. The first tree also holds the level that boosting started from."""
 
     columns: Tensor
     thresholds: Tensor
     leaves: Tensor
-
-    def __init__(self, n_heads: int, size: int) -> None:
-        super().__init__()
-        self.register_buffer("columns", torch.zeros(n_heads, N_TREES, DEPTH, dtype=torch.int32))
-        self.register_buffer("thresholds", torch.zeros(n_heads, N_TREES, DEPTH))
-        self.register_buffer("leaves", torch.zeros(n_heads, N_TREES, size, 2**DEPTH))
 
     def forward(self, x: Tensor) -> Tensor:
         """(rows, inputs) to (rows, heads, size)."""
@@ -43,9 +39,11 @@ class BatchedTrees(nn.Module):
         return total.permute(2, 0, 1).to(x.device)
 
 
-def grow_trees(task: Task, noise: Noise) -> BatchedTrees:
+def grow_trees(validation: Validation, noise: Noise) -> Trees:
     """Newton boosting from the marginal. Each head keeps its trees up to its best check."""
-    trees = BatchedTrees(len(task.masks), task.likelihood.size)
+    task = validation.task
+    splits = torch.zeros(len(task.masks), N_TREES, DEPTH)
+    trees = Trees(splits.int(), splits, torch.zeros(len(task.masks), N_TREES, task.likelihood.size, 2**DEPTH))
     rng = np.random.default_rng(noise.seed())
     values = task.inputs.T.contiguous()
     edges = _edges(values)
@@ -76,7 +74,7 @@ def _edges(values: Tensor) -> Tensor:
     Each lies halfway between two values. On a value, rounding would decide its side.
     """
     levels = torch.arange(1, N_BINS - EVEN_EDGES) / (N_BINS - EVEN_EDGES)
-    quantiles = values[:, :MOST_VALIDATION_ROWS].quantile(levels, dim=1, interpolation="lower").T
+    quantiles = values[:, :MOST_ROWS].quantile(levels, dim=1, interpolation="lower").T
     steps = values.amin(1, True).lerp(values.amax(1, True), torch.arange(EVEN_EDGES) / EVEN_EDGES)
     wanted = torch.cat([quantiles, steps], 1).sort().values
     ordered = F.pad(values.sort().values, (0, 1), value=torch.finfo(values.dtype).max)

@@ -1,11 +1,16 @@
 """Uncertainty of one head (Eq. 14 and 18) and of their mixture (Eq. 23-27), and the weights (Eq. 3)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from cgu_domainbed.errors import InputError, checked_call
 from cgu_domainbed.likelihoods import Likelihood
+
+Weighting = Callable[[Tensor], Tensor]
+"""From each head's U_e (rows, heads) to log p(x | G), up to a constant."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,23 @@ def epistemic_uncertainty(likelihood: Likelihood, draws: Tensor) -> Tensor:
     return (total - likelihood.entropy(draws).mean(-1)).clamp_min(0)
 
 
-def head_weights(uncertainty: Tensor, eligible: Tensor, weighting: str, alpha: float) -> Tensor:
-    """Weights that sum to 1 over the eligible heads."""
-    if weighting == "exponential":
-        log_weights = -alpha * uncertainty
-    elif weighting == "inverse":
-        log_weights = -uncertainty.clamp_min(1e-9).log()
-    else:
-        log_weights = torch.zeros_like(uncertainty)
-    return log_weights.masked_fill(~eligible, -torch.inf).softmax(-1)
+def exponential(uncertainty: Tensor, alpha: float) -> Tensor:
+    """Eq. 3."""
+    return -alpha * uncertainty
+
+
+def inverse(uncertainty: Tensor) -> Tensor:
+    return -uncertainty.clamp_min(1e-9).log()
+
+
+def check_weighting(weighting: Weighting) -> Weighting:
+    wanted = (
+        "`weighting` must turn a tensor of uncertainties (rows, heads) into finite log weights of that shape"
+    )
+    result = checked_call(wanted, weighting, torch.arange(6.0).view(2, 3), shape=(2, 3))
+    if not (isinstance(result, Tensor) and result.isfinite().all()):
+        raise InputError(f"{wanted}, also where one is 0, but it gives {result!r}.")
+    return weighting
 
 
 def mix_heads(likelihood: Likelihood, heads: Tensor, weights: Tensor, head_epistemic: Tensor) -> Prediction:

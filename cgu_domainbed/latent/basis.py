@@ -1,20 +1,19 @@
 """The coordinates in which the later stages see the latents."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from cgu_domainbed.encoders.scaling import bounded_spread
+from cgu_domainbed.fitted import Fitted
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 
 ACTIVE = 0.02  # A latent's variance between rows, over its variance within one.
 
 
-@dataclass(frozen=True, eq=False)
-class Basis:
+class Basis(Fitted):
     centre: Tensor
     transform: Tensor
     """Inactive latents have zero rows and columns."""
@@ -33,6 +32,9 @@ class Basis:
 
     def of(self, z: Tensor) -> Tensor:
         return (z - self.centre) @ self.transform
+
+    def inverse(self, aligned: Tensor) -> Tensor:
+        return self.centre + aligned @ torch.linalg.pinv(self.transform)
 
     def draw(self, rows: Rows, noise: Noise) -> Tensor:
         """One sample of q(z | x) for each row."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,7 @@ from cgu_domainbed.settings import Settings
 COLUMN_NOISE = 0.05
 
 Dropout = Callable[[Tensor], Tensor]
-
-
-def _keep(features: Tensor) -> Tensor:
-    return features
+KEEP = nn.Identity()
 
 
 class Coder(nn.Module):
@@ -48,12 +46,9 @@ class Coder(nn.Module):
         """Whether each latent is one of the input's columns."""
         return self.trunk.names_columns
 
-    @property
-    def features_are_inputs(self) -> bool:
-        """Whether the full features are the standardised inputs, which no training has shaped."""
-        return self.trunk.features_are_inputs
-
-    def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, drop_inputs: Dropout = KEEP, drop_features: Dropout = KEEP
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """q's mean and log spread, the full features, and what the decoder should give back."""
         raise NotImplementedError
 
@@ -70,7 +65,9 @@ class ColumnCoder(Coder):
         self.log_spread = nn.Parameter(torch.full((self.n_latents,), math.log(COLUMN_NOISE)))
         self.decoder = nn.Identity()
 
-    def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, drop_inputs: Dropout = KEEP, drop_features: Dropout = KEEP
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         x = self.scaler(x)
         return x, self.log_spread.expand_as(x), x, x
 
@@ -82,25 +79,27 @@ class NetworkCoder(Coder):
 
     def __init__(self, trunk: Encoder, input_shape: tuple[int, ...], settings: Settings) -> None:
         super().__init__(trunk)
-        self.n_latents = settings.n_latents
+        self.n_latents = settings.resolved("n_latents")
         self.decodes_features = trunk.is_pretrained and settings.reconstruct == "features"
         self.scaler = input_scaler(input_shape)
         self.n_features = math.prod(input_shape) if trunk.features_are_inputs else trunk.n_outputs
         self.posterior = nn.Linear(trunk.n_outputs, 2 * self.n_latents)
         shape = (self.n_features,) if self.decodes_features else input_shape
-        if trunk.features_are_inputs or len(shape) == 1:
+        if trunk.has_dense_decoder or len(shape) == 1:
             self.decoder = mlp_decoder(self.n_latents, shape, settings.encoder_width)
         else:
             self.decoder = ImageDecoder(self.n_latents, shape)
 
-    def forward(self, x: Tensor, drop: Dropout = _keep) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, drop_inputs: Dropout = KEEP, drop_features: Dropout = KEEP
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         standardised = self.scaler(x)
-        if self.features_are_inputs:
+        if self.trunk.features_are_inputs:
             features = standardised.flatten(1)
-            hidden = self.trunk(drop(standardised))
+            hidden = self.trunk(drop_inputs(drop_features(standardised)))
         else:
-            features = self.trunk(x if self.trunk.is_pretrained else standardised)
-            hidden = drop(features)
+            features = self.trunk(x if self.trunk.is_pretrained else drop_inputs(standardised))
+            hidden = drop_features(features)
         mean, log_spread = self.posterior(hidden).chunk(2, -1)
         # Detached, or the encoder would make its features easy to reconstruct by making them constant.
         target = features.detach() if self.decodes_features else standardised
@@ -134,10 +133,12 @@ class IVAE(nn.Module):
         return self.coder.scaler.invert(decoded) if self.decodes_inputs else decoded
 
     def loss(
-        self, x: Tensor, condition: Tensor, noise: Noise, dropout: float = 0.0
+        self, x: Tensor, condition: Tensor, noise: Noise, input_dropout: float = 0.0, dropout: float = 0.0
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """A loss with the gradient of Eq. 29 (per input value), the sampled latents, and figures to log."""
-        mean, log_spread, _, target = self.coder(x, lambda features: noise.drop(features, dropout))
+        mean, log_spread, _, target = self.coder(
+            x, *(partial(noise.drop, rate=each) for each in (input_dropout, dropout))
+        )
         epsilon = noise.normal(mean)
         z = mean + log_spread.exp() * epsilon
         squared_error = (self.coder.decoder(z) - target).square().mean()

@@ -1,10 +1,20 @@
-"""What the second stage hands to the third."""
+"""What the second stage hands to the third, and the staged CMBRL's way to find it (supplement C.7)."""
 
 from dataclasses import dataclass, field
 
+import numpy as np
+import torch
+from scipy import linalg, stats
 from torch import Tensor
 
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs.samplers.mc3 import MAX_DISAGREEMENT
+from cgu_domainbed.randomness import Noise
+from cgu_domainbed.rows import Rows
+
+
+class EmptyBlanketWarning(UserWarning):
+    """No latent was found to bear on the target, so the heads on the blankets predict its base rate."""
 
 
 @dataclass(frozen=True)
@@ -30,3 +40,43 @@ class Blankets:
         if "blanket_disagreement" in self.diagnostics:
             return self.diagnostics["blanket_disagreement"] <= MAX_DISAGREEMENT
         return bool(self.diagnostics.get("converged", True))
+
+
+def checked(found: object, shape: tuple[int, int]) -> Blankets:
+    """What a `find_blankets` returned, which may be the user's."""
+    if isinstance(found, Blankets) and all(
+        isinstance(masks, Tensor) and (masks.shape, masks.dtype) == (shape, torch.bool)
+        for masks in (found.members, found.domain_children)
+    ):
+        return found
+    raise InputError(
+        f"`find_blankets` must return Blankets whose masks are boolean tensors of shape {shape}."
+    )
+
+
+def by_tests(z: Tensor, rows: Rows, candidates: Tensor, noise: Noise, significance: float) -> Blankets:
+    """The paper does not name its test. Ours is a partial F test of each latent given all the others."""
+    latents, y = z[:, candidates].double().numpy(), rows.y.double().numpy()
+    u = np.eye(int(rows.domain.max()) + 1)[rows.domain]
+    y_by_u = np.hstack([u, (y[:, :, None] * u[:, None, :]).reshape(len(y), -1)])
+    constant_and_y = np.hstack([np.ones((len(y), 1)), y])
+    blanket, domain_children = torch.zeros(2, 1, len(candidates), dtype=torch.bool)
+    for found, given in ((blanket, u), (domain_children, constant_and_y)):
+        found[0, candidates] = torch.from_numpy(p_values(latents, given, y_by_u) < significance)
+    return Blankets(blanket, domain_children)
+
+
+def p_values(z: np.ndarray, given: np.ndarray, extended: np.ndarray) -> np.ndarray:
+    """For each column of z: does `extended` predict it better than `given`, beside all the other columns?"""
+
+    def residual_squares(design: np.ndarray) -> tuple[np.ndarray, int]:
+        inverse, rank = linalg.pinvh(design.T @ design, rtol=1e-10, return_rank=True)
+        residuals = z - design @ (inverse @ (design.T @ z))
+        # One inverse regresses every column on all the others.
+        return 1 / np.linalg.inv(residuals.T @ residuals + 1e-9 * np.eye(z.shape[1])).diagonal(), rank
+
+    (small, small_rank), (large, large_rank) = residual_squares(given), residual_squares(extended)
+    added, left = large_rank - small_rank, len(z) - large_rank - z.shape[1] + 1
+    if added < 1 or left < 1:
+        return np.ones(z.shape[1])
+    return stats.f.sf((small / large - 1) * left / added, added, left)

@@ -30,6 +30,6 @@ class ERMLearner(Learner):
         self.scaler.observe(batch.x)
         return self.likelihood.nll(self(batch.x), batch.y).mean(), {}
 
-    def infer(self, x: Tensor) -> Prediction:
+    def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
         weights = torch.ones(len(x), 1, device=x.device)
         return mix_heads(self.likelihood, self(x)[:, None], weights, 0 * weights)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cgu_domainbed.encoders.scaling import input_scaler
-from cgu_domainbed.heads.network import BatchedHeads
+from cgu_domainbed.heads.network import Networks
 from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
 from cgu_domainbed.latent.grouped import GatedCoder, GroupedCoder
 from cgu_domainbed.latent.mixture import MixturePrior
@@ -42,8 +42,8 @@ class CMBRLJointLearner(Learner):
         self.prior = MixturePrior(settings.mixture_size, settings.n_spurious)
         masks = torch.tensor([[group in subset for group in GROUPS] for subset in SUBSETS])
         masks, start = masks.repeat_interleave(size, 1), torch.zeros(self.likelihood.n_parameters)
-        self.classifiers = BatchedHeads(masks[:2], width, start)
-        self.readers = BatchedHeads(masks[2:], width, start)
+        self.classifiers = Networks.untrained(masks[:2], start, width)
+        self.readers = Networks.untrained(masks[2:], start, width)
         self.child_mean = nn.Sequential(
             nn.Linear(size + self.likelihood.size, width), nn.ReLU(), nn.Linear(width, size)
         )
@@ -91,7 +91,7 @@ class CMBRLJointLearner(Learner):
         entropy = log_spread.sum(1) + 0.5 * (n_blanket + n_spurious * (1 + math.log(2 * math.pi)))
         return (0.5 * second_moment - self.prior.log_density(spurious) - entropy).mean()
 
-    def infer(self, x: Tensor) -> Prediction:
+    def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
         settings = self.settings
         fit = torch.zeros(len(x), 1, self.likelihood.n_parameters, device=x.device)
         # An earlier checkpoint may still use a shortcut, and selection would then prefer it.
@@ -130,7 +130,7 @@ class CMBRLJointLearner(Learner):
         if (self.steps_taken + 1) % REFRESH_EVERY == 0 and spurious.isfinite().all():
             self.prior.refresh(torch.cat(list(self.recent)), self.noise.seed())
 
-    def _errors(self, heads: BatchedHeads, blanket: Tensor, y: Tensor) -> Tensor:
+    def _errors(self, heads: Networks, blanket: Tensor, y: Tensor) -> Tensor:
         return self.likelihood.training_loss(heads(blanket), y[:, None]).mean(0)
 
     def _child_error(self, blanket: Tensor, y: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """What every method shares. DomainBed's `update` drives `step`, and an estimator drives `fit`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,21 +17,24 @@ from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.encoders.choice import choose_encoder
 from cgu_domainbed.encoders.scaling import RunningScaler
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.findings import Findings
+from cgu_domainbed.formats import DESCRIPTION_KEY, migrated, read_description, write_description
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import PlainGaussian
-from cgu_domainbed.methods.formats import DESCRIPTION_KEY, migrated, read_description, write_description
-from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, shuffled_codes
 from cgu_domainbed.settings import BaseSettings
 
 MOST_ROWS = 60_000  # That the stages after the first look at.
+AllRows = Callable[[], Iterable[Batch]]
+"""Gives each training row once, unaugmented and in a random order."""
 
 
 class Learner(nn.Module):
-    """A method trains a network on batches, may then collect rows, and finishes in the last step.
+    """A method trains a network on batches, and finishes in the last step.
 
-    The whole model is in `state_dict()`, as tensors whose shapes the settings fix.
+    The whole model is in `state_dict()`, as tensors.
 
     Attributes:
         settings: The values in use: none is left to the recipe, and the encoder is not `auto`.
@@ -57,7 +60,7 @@ class Learner(nn.Module):
             self.likelihood = PlainGaussian(self.likelihood.size)
         self.noise = Noise(seed)
         self.targets = RunningScaler((self.likelihood.size,), "column")
-        self.findings: dict[str, Any] = {}
+        self.findings: Findings = {}
         self.steps_taken = 0
         self._optimiser: torch.optim.Optimizer | None = None
         with self.noise.initialising():
@@ -71,23 +74,19 @@ class Learner(nn.Module):
         """The training loss, and figures to log. `batch.y` holds the likelihood's standardised features."""
         raise NotImplementedError
 
-    def collect(self, batch: Batch) -> None:
-        """See a batch after the networks have stopped training. `batch.y` is not standardised."""
-
     def finish(self, progress: bool = False) -> None:
-        """Complete the model from what was collected."""
+        """Complete the model."""
 
-    def infer(self, x: Tensor) -> Prediction:
+    def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
         """The prediction of standardised targets."""
         raise NotImplementedError
 
-    def infer_quickly(self, x: Tensor) -> Prediction:
-        """The same, but `head_epistemic` may be left at zero."""
-        return self.infer(x)
+    def fitted_parts(self) -> dict[str, Any]:
+        """The outlines of the parts that training has added to those of `build`."""
+        return {}
 
-    def columns_outside(self, x: Tensor) -> list[str]:
-        """The columns in which some of these rows lie far outside the training range, if that is known."""
-        return []
+    def restore_parts(self, outlines: Mapping[str, Any], prefix: str, state: Mapping[str, Tensor]) -> None:
+        """Add them again."""
 
     def adaptation_to(self, batches: Iterable[Tensor], class_frequencies: bool = False) -> Adaptation:
         """What one domain's unlabelled inputs teach the model as it was trained. It stays as it is."""
@@ -104,13 +103,8 @@ class Learner(nn.Module):
             self.findings["adaptation"] = adaptation.findings
 
     @property
-    def collection_share(self) -> float:
-        return 0.0
-
-    @property
     def training_steps(self) -> int:
-        steps = self.settings.steps
-        return steps - math.ceil(self.collection_share * steps)
+        return self.settings.steps
 
     @property
     def is_finished(self) -> bool:
@@ -124,23 +118,12 @@ class Learner(nn.Module):
         # Only a training step leaves this mode, whichever the host sets. So a row's features are its own.
         return super().train(False)
 
-    def step(self, batch: Batch, all_rows: Iterable[Batch] | None = None) -> dict[str, float]:
-        """One of `settings.steps` steps. Any further ones change nothing.
-
-        The last step reads `all_rows`, which gives each training row once and unaugmented. Without it, the
-        later stages get the rows that happen to be drawn after the networks have stopped training.
-        """
-        log = {}
-        if self.steps_taken < self.training_steps:
-            log = self._train(batch)
-        elif self.steps_taken < self.settings.steps and all_rows is None:
-            self.collect(self._checked(batch))
+    def step(self, batch: Batch, all_rows: AllRows, progress: bool = False) -> dict[str, float]:
+        """One of `settings.steps` steps. The last finishes the model, and any more change nothing."""
+        log = self._train(batch) if self.steps_taken < self.training_steps else {}
         self.steps_taken += 1
         if self.steps_taken == self.settings.steps:
-            if self.collection_share and all_rows is not None:
-                for rows in all_rows:
-                    self.collect(self._checked(rows))
-            self.finish()
+            self.finish(progress)
         return log
 
     def training_state(self) -> dict[str, Any]:
@@ -180,14 +163,17 @@ class Learner(nn.Module):
             weights = torch.from_numpy(1 / np.bincount(y)[y])
             draw = partial(weights.multinomial, replacement=True, generator=self.noise.generator)
         size = self.settings.batch_size * min(self.problem.n_domains, 4)
-        for _ in stage(range(self.steps_taken, self.training_steps), "training the encoder", progress):
-            self._train(batch(draw(size)))
-            self.steps_taken += 1
-        if self.collection_share:
-            for rows in stage(ids.argsort()[:MOST_ROWS].split(size), "encoding", progress):
-                self.collect(self._checked(batch(rows)))
-        self.steps_taken = self.settings.steps
-        self.finish(progress)
+
+        def all_rows() -> Iterator[Batch]:
+            return map(batch, ids.argsort()[:MOST_ROWS].split(size))
+
+        last = self.settings.steps - 1
+        for _ in stage(
+            range(self.steps_taken, min(self.training_steps, last)), "training the encoder", progress
+        ):
+            self.step(batch(draw(size)), all_rows)
+        self.steps_taken = last
+        self.step(batch(draw(size)), all_rows, progress)
         return self
 
     @torch.no_grad()
@@ -196,7 +182,7 @@ class Learner(nn.Module):
 
         `quickly` skips `head_epistemic` where the weights do not need it.
         """
-        prediction = (self.infer_quickly if quickly else self.infer)(self.shaped(x))
+        prediction = self.infer(self.shaped(x), quickly)
         centre, scale = self.targets.centre.to(dtype), self.targets.scale.to(dtype)
         units = scale.log().sum()  # A differential entropy grows with the unit; for classes the scale is 1.
         return replace(
@@ -229,16 +215,18 @@ class Learner(nn.Module):
             )
         if encoder.name != CUSTOM:
             used["encoder"] = encoder.name
+        if encoder.names_columns:
+            used["supervision"] = 0.0  # There is nothing for labels to shape.
         return replace(settings, **used)
 
-    def _checked(self, batch: Batch) -> Batch:
+    def checked(self, batch: Batch) -> Batch:
         """With the likelihood's features as targets."""
         _require_finite(batch.x, "inputs")
         _require_finite(batch.y, "targets")
         return replace(batch, y=self.likelihood.features(batch.y))
 
     def _train(self, batch: Batch) -> dict[str, float]:
-        batch = self._checked(batch)
+        batch = self.checked(batch)
         if not self.likelihood.discrete:
             self.targets.observe(batch.y)
         with torch.enable_grad(), self._learning_batch_norm():
@@ -292,6 +280,7 @@ class Learner(nn.Module):
                 "as_given": self.as_given,
                 "steps_taken": self.steps_taken,
                 "findings": self.findings,
+                "parts": self.fitted_parts(),
             }
         )
 
@@ -305,19 +294,20 @@ class Learner(nn.Module):
             ours = [name for name in state_dict if name.startswith(prefix)]
             state = migrated({name.removeprefix(prefix): state_dict.pop(name) for name in ours})
             state_dict.update({prefix + name: value for name, value in state.items()})
-            saved = read_description(state[DESCRIPTION_KEY])["settings"]
-            left_open = (name for name in self.as_given if name in ("encoder", "blend", "weighting"))
-            # What the caller left open was settled otherwise when the model was saved.
+            description = read_description(state[DESCRIPTION_KEY])
+            # What the caller left open may have been settled otherwise when the model was saved.
+            saved = {name: description["settings"][name] for name in (*self.as_given, "class_balanced")}
             used = {
-                name: saved[name]
-                for name in left_open
-                if saved[name] not in (vars(self.settings)[name], CUSTOM)
+                name: value
+                for name, value in saved.items()
+                if value not in (vars(self.settings)[name], CUSTOM)
             }
             if used:
                 self.settings = replace(self.settings, **used)
                 with self.noise.initialising():
                     self.build(pretrained=False)
                 self.to(self.device)
+            self.restore_parts(description["parts"], prefix, state_dict)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 

@@ -1,41 +1,52 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
-import copy
-from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cgu_domainbed.encoders.scaling import ROWS_A_PASS, at_least_float32
-from cgu_domainbed.heads.fitting import needs_more
-from cgu_domainbed.heads.intervention import training_rows
+from cgu_domainbed.adaptation.fitting import Adaptation
+from cgu_domainbed.adaptation.shortcuts import Links
+from cgu_domainbed.adaptation.updates import Update
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.fitted import outline, rebuilt
+from cgu_domainbed.graphs import ConvergenceWarning, graph_uncertainty
+from cgu_domainbed.graphs.additive import straightened
+from cgu_domainbed.heads.coverage import Coverage
+from cgu_domainbed.heads.familiarity import Familiarity
+from cgu_domainbed.heads.fitting import Training, probe_errors
+from cgu_domainbed.heads.mixture import Encoded, Mixture
+from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
 from cgu_domainbed.latent.basis import Basis
-from cgu_domainbed.latent.ivae import IVAE
+from cgu_domainbed.latent.encoding import encode_rows
+from cgu_domainbed.latent.ivae import IVAE, Coder
 from cgu_domainbed.latent.supervision import Supervisor
-from cgu_domainbed.methods.adaptive import AdaptiveLearner
-from cgu_domainbed.methods.blankets import Blankets
-from cgu_domainbed.methods.learner import MOST_ROWS, stage
-from cgu_domainbed.methods.uncut import WANTED
+from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.methods import recipes
+from cgu_domainbed.methods.blankets import Blankets, EmptyBlanketWarning, checked
+from cgu_domainbed.methods.learner import AllRows, Learner, stage
 from cgu_domainbed.randomness import Noise
-from cgu_domainbed.rows import N_FOLDS, Batch, EpochCounter, Rows, RowStore
+from cgu_domainbed.rows import N_FOLDS, Batch, Rows
 from cgu_domainbed.settings import Settings
-from cgu_domainbed.shortcuts.cut import RULES, Cut
+from cgu_domainbed.shortcuts.cut import Cut, cut_from
 from cgu_domainbed.shortcuts.findings import report
 from cgu_domainbed.shortcuts.search import Decision, Knowledge, search
 
-COLUMN_STEPS = 30
+COLUMN_STEPS = 30  # Columns have only their noise to learn.
 MEMORISING_EPOCHS = 10
+FITTED = ("cut", "mixture", "familiarity", "coverage", "links", "update")
 
 
-class StagedLearner(AdaptiveLearner):
+class StagedLearner(Learner):
     """The torch module behind `CGUBayes`, `CGUBayesPlusPlus` and `CMBRL`.
 
-    It trains the encoder, and then `finish` calls `judge_stability`, `find_blankets` and `fit_heads`, which a
-    subclass may replace. Start from `CGUBayesLearner` or `CMBRLLearner`.
+    It learns latents without labels, calls `judge_stability`, and trains on with labels behind the cut. Then
+    `finish` calls `find_blankets` and `fit_heads`. A subclass may replace any of those. Start from
+    `CGUBayesLearner` or `CMBRLLearner`.
 
     Args:
         problem: The shape of the inputs, the kind of target and the number of domains.
@@ -46,60 +57,95 @@ class StagedLearner(AdaptiveLearner):
 
     settings_type = Settings
     reads_columns = True
+    settings: Settings
+    totals: Tensor
 
-    blankets: Tensor
-    """(heads, latents): with `~cuts`, what each head predicts from."""
-
-    def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
-        """Stage 2: choose the latents that each head predicts from.
-
-        Args:
-            z: Samples of the latents, of shape (rows, latents).
-            rows: The same rows' `y`, which is one-hot for classes, and their `domain`, numbered from 0.
-            candidates: A boolean tensor (latents,) of those that may be chosen.
-            noise: The source of randomness. `noise.seed()` gives a seed for another library.
-
-        Returns:
-            The `Blankets`.
-        """
+    @staticmethod
+    def choose_parts(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> recipes.Parts:
         raise NotImplementedError
 
+    def build(self, pretrained: bool) -> None:
+        problem, settings = self.problem, self.settings
+        self.ivae = IVAE(problem.input_shape, self.likelihood.size + problem.n_domains, settings, pretrained)
+        self.supervisor = Supervisor(self.ivae.n_latents, self.likelihood)
+        self.register_buffer("totals", torch.zeros(self.likelihood.size, dtype=torch.float64))
+        self.known = Knowledge.of(problem.columns, problem.causes, problem.shortcuts, self.ivae)
+        self.parts = self.choose_parts(settings, self.likelihood, self.ivae.coder, "cpu")
+        self.cut: Cut | None = None  # From the judge's verdict until the last step.
+        self.mixture: Mixture | None = None
+        self.familiarity: Familiarity | None = None
+        self.coverage: Coverage | None = None
+        self.links: Links | None = None
+        self.update: Update | None = None
+
+    @property
+    def training_steps(self) -> int:
+        steps = self.settings.steps
+        return min(steps, COLUMN_STEPS) if self.ivae.coder.names_columns else steps
+
+    def step(self, batch: Batch, all_rows: AllRows, progress: bool = False) -> dict[str, float]:
+        self.all_rows = all_rows
+        if not (self.steps_taken or self.known.columns):
+            self._rehearse(batch)
+        if self.settings.supervision and not (self.cut or self.mixture) and self._labelled_steps >= 0:
+            self._judge_unlabelled()
+        log = super().step(batch, all_rows, progress)
+        del self.all_rows
+        return log
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Stage 1. With `supervision` the labels wait for the judge, from whom they would hide a shortcut."""
+        settings, coder = self.settings, self.ivae.coder
+        sees_y = (batch.subject % N_FOLDS != 0) & bool(self.cut) | (not settings.supervision)
+        self.totals += batch.y.sum(0)
+        coder.scaler.observe(batch.x)
+        if coder.trunk.is_pretrained:
+            coder.trunk.requires_grad_(bool(self.cut) or not settings.supervision)
+        y = batch.y * sees_y.to(self.device)[:, None]
+        condition = torch.cat([y, F.one_hot(batch.domain, self.problem.n_domains)], 1)
+        loss, z, log = self.ivae.loss(batch.x, condition, self.noise, *self._dropouts(batch))
+        if self.cut:
+            log["supervised"] = self.supervisor.loss(z, batch, self.cut, self._base_rate())
+            loss = loss + settings.resolved("supervision") * log["supervised"]
+        return loss, log
+
+    @torch.no_grad()
     def finish(self, progress: bool = False) -> None:
         """Run every stage after the encoder's training. The last training step calls this.
 
         Args:
             progress: Whether to show a progress bar for each stage.
         """
-        # These stages are small, and full of steps that a GPU would only wait on.
-        device, seed = self.device, self.noise.seed()
-        self.cpu()
-        rows, known = self._settled_rows(), self.knowledge()
-        if self.settings.class_balanced:  # The batches were, and the rows are not.
-            self.totals = rows.y.sum(0).double()
-
-        @cache
-        def blankets_in(basis: Basis) -> Blankets:
-            noise, chosen = Noise(seed), rows.is_independent
-            independent = rows if chosen.all() else rows[chosen]  # A copy of the features would be large.
-            return self.find_blankets(basis.draw(independent, noise), independent, basis.active, noise)
-
+        self.parts = self.choose_parts(self.settings, self.likelihood, self.ivae.coder, str(self.device))
         for _ in stage([0], "judging stability", progress):
-            decision = self.judge_stability(rows, known, blankets_in, seed)
-            if self.supervision_waits and not decision.cuts:
-                rows = self._supervised(rows)
-                decision = replace(decision, basis=Basis.standardising(rows, bounded=False))
-            self.centre, self.transform = decision.basis.centre, decision.basis.transform
+            rows = self._rows()
+            basis, cut = self.cut.cpu().followed(rows) if self.cut else self._judge(rows)
         for _ in stage([0], "finding blankets", progress):
-            blankets = blankets_in(decision.basis)
+            blankets = self._blankets(rows, basis, basis.active & ~cut.axes.all(0), self.noise)
+            if self.settings.cut == "domain_children":
+                cut = Cut(cut.axes | blankets.domain_children & ~self.known.causes, cut.shortcut, cut.n_rows)
         for _ in stage([0], "training the heads", progress):
-            if (twins := WANTED.get()) is not None:
-                twins += self._uncut_twins(rows, decision, blankets, known, device)
-            self._last_stage(rows, decision, blankets, known)
-        self.to(device)
+            self.fit_heads(rows, basis, blankets, cut, self.known)
+        self.cut = None
+        self.to(self.device)
 
-    def knowledge(self) -> Knowledge:
-        """The latents that the user named as causes or as shortcuts."""
-        return Knowledge.of(self.problem.columns, self.problem.causes, self.problem.shortcuts, self.ivae)
+    def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
+        if not (self.mixture and self.familiarity):
+            weights = torch.ones(len(x), 1, device=self.device)
+            return mix_heads(self.likelihood, self._base_rate().expand(len(x), 1, -1), weights, 0 * weights)
+        rows = self.encoded(x)
+        prediction = self.mixture(rows, self.parts.weighting, self._updated, quickly)
+        return self.familiarity(prediction, rows.z, self.mixture.range)
+
+    @property
+    def fitted(self) -> Mixture:
+        if not self.mixture:
+            raise InputError("This checkpoint is from before the last step, so it has no heads.")
+        return self.mixture
+
+    def encoded(self, x: Tensor) -> Encoded:
+        mean, spread, features = self.ivae.encode(x := self.ivae.coder.scaler.within_reach(x))
+        return Encoded(x, self.fitted.basis.of(mean), spread, features, self.fitted.basis)
 
     def judge_stability(
         self, rows: Rows, known: Knowledge, blankets_in: Callable[[Basis], Blankets], seed: int
@@ -115,19 +161,26 @@ class StagedLearner(AdaptiveLearner):
         Returns:
             A `Decision`: the outcome, the aligned basis, and the latents that each stable view leaves out.
         """
-        basis = Basis.standardising(rows, bounded=self.ivae.coder.names_columns)
-        if not self.settings.align and self.settings.cut != "evidence":
+        basis, rotate = Basis.standardising(rows, bounded=bool(known.columns)), bool(self.settings.align)
+        if not rotate and self.settings.cut != "evidence":
             return Decision("not_examined", basis)
         return search(
-            rows,
-            basis,
-            self.likelihood,
-            known,
-            seed,
-            rotate=bool(self.settings.align),
-            suggestions=lambda: blankets_in(basis).domain_children,
-            among=rows.is_independent & (self.supervisor.unmemorised(rows) if self.is_supervised else True),
+            rows, basis, self.likelihood, known, seed, rotate, lambda: blankets_in(basis).domain_children
         )
+
+    def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
+        """Stage 2: choose the latents that each head predicts from.
+
+        Args:
+            z: Samples of the latents, of shape (rows, latents).
+            rows: The same rows' `y`, which is one-hot for classes, and their `domain`, numbered from 0.
+            candidates: A boolean tensor (latents,) of those that may be chosen.
+            noise: The source of randomness. `noise.seed()` gives a seed for another library.
+
+        Returns:
+            The `Blankets`.
+        """
+        return self.parts.blankets(z, rows, candidates, noise)
 
     def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
         """Stage 3: train one head on each blanket, less the cut.
@@ -139,165 +192,135 @@ class StagedLearner(AdaptiveLearner):
             cut: What each head must not predict from.
             known: Which latents the user declared as causes or as shortcuts.
         """
-        self.blankets = blankets.members | known.causes
-        # A blanket can miss a cause: a shortcut masks it, the sampler is stuck, or the score is too linear.
-        widened = bool(self.settings.refine_heads) and (
-            cut.explains_away
-            or not blankets.are_settled
-            or needs_more(self.likelihood, rows, basis, cut.visible(self.blankets), cut, self.noise)
-        )
-        if widened:
-            self.blankets = self.blankets | basis.active
-        training = training_rows(self.likelihood, rows, basis, cut, self.noise, self.is_supervised)
-        self.findings["widened"] = widened
-        self.train_heads(training, cut.visible(self.blankets))
-
-    def _last_stage(self, rows: Rows, decision: Decision, blankets: Blankets, known: Knowledge) -> None:
-        cut = _cut_by(self.settings.resolved("cut"), decision, blankets, known)
-        self.cuts = cut.axes
-        self.fit_heads(rows, decision.basis, blankets, cut, known)
-        self._learn_what_is_familiar(rows)
-        if not self.likelihood.discrete and self.settings.head_loss == "squared":
-            self._match_the_total(rows)
-        self.findings |= {
-            "rows": len(rows),
-            "subjects": len(rows.subject.unique()),
-            **report(decision, cut, known),
-        }
-        self.record_links(rows, cut.levels)
-
-    def _uncut_twins(
-        self, rows: Rows, decision: Decision, blankets: Blankets, known: Knowledge, device: torch.device
-    ) -> list["StagedLearner"]:
-        """What `also_uncut` promises. It is called before the heads draw any noise."""
-        if decision.cuts and self.supervision_waits and not self.settings.align:
-            return []  # With cut="none" there would be no search, and so the supervision would have run.
-        ours, none = (
-            _cut_by(rule, decision, blankets, known) for rule in (self.settings.resolved("cut"), "none")
-        )
-        if ours.axes.equal(none.axes) and not ours.explains_away:
-            return [self]
-        twin = copy.deepcopy(self)
-        twin.settings = replace(self.settings, cut="none")
-        twin.as_given.pop("cut", None)
-        twin._last_stage(rows, decision, blankets, known)
-        return [twin.to(device)]
-
-    @torch.no_grad()
-    def _match_the_total(self, rows: Rows) -> None:
-        """Heads that stop early have not met enough of a skewed target's rare large values, and run low."""
-        excess = torch.zeros(self.likelihood.size)
-        for start in range(0, len(rows), ROWS_A_PASS):
-            part = rows[start : start + ROWS_A_PASS]
-            inputs = self.aligned(part.mean), part.spread, part.features, part.thumbnails
-            fits = self.mixture(*inputs, self.weights_need_uncertainty, update=None).parameters
-            excess += (self.likelihood.mean(fits) - part.y).sum(0)
-        self.targets.centre -= self.targets.scale * excess / len(rows)
-
-    def _learn_what_is_familiar(self, rows: Rows) -> None:
-        z = self.aligned(rows.mean)
-        self.range.fit(z, self.latents_read() & self.ivae.coder.names_columns)
+        members, saw_labels = blankets.members | known.causes, self.cut is not None
+        training = Training(self.likelihood, rows, basis, blankets.graphs, members, cut, saw_labels)
+        mixture, coverage, found = self.parts.heads(training, self.noise)
+        if self.coverage:
+            coverage.new_domain = self.coverage.new_domain
+        z, is_new = training.encoded.z, rows.are_unlabelled | (not saw_labels)
         # A shortcut that has changed must not make the latents that go with it look unfamiliar.
-        linked = self.transform.any(0) & ~self.cuts.any(0)
-        is_like_a_new_row = (rows.fold == 0) | (not self.is_supervised) | (rows.fold != 0).all()
-        self.familiarity.fit(z[is_like_a_new_row], linked | self.latents_read(), linked)
-
-    def build(self, pretrained: bool) -> None:
-        problem, settings = self.problem, self.settings
-        self.ivae = IVAE(problem.input_shape, self.likelihood.size + problem.n_domains, settings, pretrained)
-        n_latents = self.ivae.n_latents
-        self.supervisor = Supervisor(n_latents, self.likelihood)
-        self.supervision = 0.0 if self.ivae.coder.names_columns else settings.resolved("supervision")
-        self.supervision_waits = self.supervision > 0 and self.ivae.coder.features_are_inputs
-        self.is_supervised = self.supervision > 0 and not self.supervision_waits
-        self.register_buffer("totals", torch.zeros(self.likelihood.size, dtype=torch.float64))
-        self.register_buffer("centre", torch.zeros(n_latents))
-        self.register_buffer("transform", torch.eye(n_latents))
-        for name in ("blankets", "cuts"):
-            self.register_buffer(name, torch.zeros(self.n_heads, n_latents, dtype=torch.bool))
-        self.build_heads()
-        self.epochs, self.store = EpochCounter(MOST_ROWS), RowStore(MOST_ROWS)
-
-    @property
-    def collection_share(self) -> float:
-        return self.settings.collection_share
-
-    @property
-    def training_steps(self) -> int:
-        steps = super().training_steps
-        return min(steps, COLUMN_STEPS) if self.ivae.coder.names_columns else steps
-
-    def reuse_first_stage(self, other: "StagedLearner") -> None:
-        """Start `fit` at the second stage, from the iVAE that `other` trained on the same data."""
-        self.ivae.load_state_dict(other.ivae.state_dict())
-        self.supervisor.load_state_dict(other.supervisor.state_dict())
-        self.is_supervised = other.is_supervised
-        self.targets.load_state_dict(other.targets.state_dict())
-        self.steps_taken = self.training_steps
-
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | {"epochs": (self.epochs.draws, list(self.epochs.seen))}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        self.epochs.draws, self.epochs.seen = state["epochs"][0], set(state["epochs"][1])
-
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        self.totals += batch.y.sum(0)
-        self.ivae.coder.scaler.observe(batch.x)
-        condition = torch.cat([batch.y, F.one_hot(batch.domain, self.problem.n_domains)], 1)
-        loss, z, log = self.ivae.loss(batch.x, condition, self.noise, self._dropout(batch))
-        if self.is_supervised:
-            log["supervised"] = self.supervisor.loss(z, batch.y, batch.subject % N_FOLDS)
-            loss = loss + self.supervision * log["supervised"]
-        return loss, log
-
-    def _dropout(self, batch: Batch) -> float:
-        """The prior sees y, so an encoder that meets a row often learns its label, and fools the heads."""
-        if self.ivae.coder.names_columns or not self.ivae.coder.features_are_inputs:
-            return self.settings.feature_dropout
-        risk = min(self.epochs.count(batch.ids) / MEMORISING_EPOCHS - 1, 1)
-        return max(self.settings.feature_dropout, risk * self.settings.resolved("repeat_dropout"))
+        linked, hedges = basis.active & ~cut.axes.any(0), self.parts.heads.refines
+        self.familiarity = Familiarity.of(self.likelihood, z[is_new], mixture.range.reads, linked, hedges)
+        self.mixture, self.coverage = mixture, coverage
+        self.links, links = Links.of(training, self.problem.n_domains)
+        self.findings |= found | links | {"rows": len(rows), "subjects": len(rows.subject.unique())}
+        self.findings |= {
+            "widened": list(found["members"]) != ["graphs"],
+            "noise_scale": self.parts.heads.noise_scale,
+        }
+        self.findings["new_domain_is_optimistic"] = False
+        self._report(blankets, members & ~cut.axes)
 
     @torch.no_grad()
-    def collect(self, batch: Batch) -> None:
-        """Columns and quantities stay in their own units and precision, until `_settled_rows`."""
-        if new := self.store.admit(batch.ids):
-            x, y, coder = batch.x[new], at_least_float32(batch.y[new]), self.ivae.coder
-            mean, spread, features = self.ivae.encode(x)
-            if coder.names_columns:
-                mean = at_least_float32(x) if x.is_floating_point() else x.double()
-            small = self.thumbnails(x)
-            are_read = self.keeps_features or self.supervision_waits or (self.blend and small is None)
-            if coder.names_columns or not are_read:
-                features = torch.zeros(len(new), 0)
-            rows = Rows(mean, spread.clone(), features, y, batch.domain[new], batch.subject[new], small)
-            self.store.add(rows.mapped(Tensor.cpu))
+    def adaptation_to(self, batches: Iterable[Tensor], class_frequencies: bool = False) -> Adaptation:
+        if not (self.mixture and self.links):
+            raise InputError("This checkpoint is from before the last step, so it has no heads to adapt.")
+        encoded = (self.encoded(self.shaped(x)) for x in batches)
+        trained = self._base_rate().exp() if class_frequencies else None
+        return self.links.adaptation(self.mixture, self.parts.weighting, encoded, trained)
 
-    def _settled_rows(self) -> Rows:
-        """The collected rows, with columns and quantities scaled anew by all of them."""
-        rows, scaler = self.store.drain(), self.ivae.coder.scaler
-        if self.ivae.coder.names_columns:
-            scaler.refit(rows.mean)
-            x = torch.cat([scaler(part) for part in rows.mean.split(ROWS_A_PASS)])
-            rows = replace(rows, mean=x, features=x if self.keeps_features else rows.features)
-        if not self.likelihood.discrete:
-            self.targets.refit(rows.y)
-            rows = replace(rows, y=self.targets(rows.y))
-        return rows
+    def use(self, adaptation: Adaptation | None) -> None:
+        super().use(adaptation)
+        self.update = adaptation.update.to(self.device) if adaptation and adaptation.update else None
 
-    def _supervised(self, rows: Rows) -> Rows:
-        self.is_supervised, problem = True, self.problem
-        return self.supervisor.train_further(
-            self.ivae,
-            rows,
-            problem.input_shape,
-            problem.n_domains,
-            self.training_steps,
-            self.settings,
-            self.noise,
+    def fitted_parts(self) -> dict[str, Any]:
+        return {name: outline(getattr(self, name)) for name in FITTED}
+
+    def restore_parts(self, outlines: Mapping[str, Any], prefix: str, state: Mapping[str, Tensor]) -> None:
+        given = {"likelihood": self.likelihood, "head": self.settings.head}
+        for name in FITTED:
+            part = rebuilt(outlines.get(name), prefix + name, state, given)
+            setattr(self, name, part and part.to(self.device))
+
+    def _updated(self, fits: Tensor, z: Tensor) -> Tensor:
+        return (self.update(fits, z) if self.update else fits) + self.fitted.class_offsets
+
+    def _rows(self) -> Rows:
+        return encode_rows(self.ivae, self.targets, self.likelihood, map(self.checked, self.all_rows()))
+
+    def _rehearse(self, batch: Batch) -> None:
+        """Run a second stage that is the user's on one batch, so that a fault in it costs no training."""
+        if callable(self.settings.sampler) or type(self).find_blankets is not StagedLearner.find_blankets:
+            rows = encode_rows(self.ivae, self.targets, self.likelihood, [self.checked(batch)])
+            basis = Basis(rows.mean.mean(0), torch.eye(self.ivae.n_latents))
+            self._blankets(rows, basis, basis.active, Noise(0))
+
+    def _judge(self, rows: Rows) -> tuple[Basis, Cut]:
+        known, follows, seed = self.known, self.settings.cut == "evidence", self.noise.seed()
+        decision = self.judge_stability(
+            rows, known, lambda basis: self._blankets(rows, basis, basis.active, Noise(seed)), seed
+        )
+        cut = cut_from(decision, rows, known, self.likelihood, self.parts.n_heads, follows)
+        self.findings |= report(decision, cut, known)
+        return decision.basis, cut
+
+    @torch.no_grad()
+    def _judge_unlabelled(self) -> None:
+        basis, cut = self._judge(rows := self._rows())
+        errors = probe_errors(self.likelihood, rows, basis, cut, self.noise)
+        self.cut, self.coverage = (
+            cut.to(self.device),
+            Coverage(self.likelihood, errors, errors, False).to(self.device),
         )
 
+    def _blankets(self, rows: Rows, basis: Basis, candidates: Tensor, noise: Noise) -> Blankets:
+        rows = rows.independent()
+        z = basis.draw(rows, noise)
+        if self.known.columns:
+            z = torch.from_numpy(straightened(z.double().numpy(), rows.y.double().numpy())).float()
+        return checked(self.find_blankets(z, rows, candidates, noise), (self.parts.n_heads, len(candidates)))
 
-def _cut_by(rule: str, decision: Decision, blankets: Blankets, known: Knowledge) -> Cut:
-    return RULES[rule](decision, blankets.domain_children).obeying(known)
+    def _report(self, blankets: Blankets, read: Tensor) -> None:
+        if blankets.graphs is not None:
+            self.findings["graph_uncertainty"] = graph_uncertainty(read.numpy())
+        if blankets.diagnostics:
+            self.findings["sampler"] = blankets.diagnostics
+        if not blankets.are_settled:
+            message = (
+                "The graph sampler has not converged on the target's blanket. Raise `sampler_effort`, or "
+                "read the blankets as good candidates, not as frequencies."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if not read.any():
+            message = "The target's blanket is empty, so the heads on it predict the base rate for every row."
+            warnings.warn(message, EmptyBlanketWarning, stacklevel=2)
+
+    @property
+    def _labelled_steps(self) -> int:
+        return self.steps_taken - math.ceil(self.settings.collection_share * self.settings.steps)
+
+    def _dropouts(self, batch: Batch) -> tuple[float, float]:
+        """On the inputs, and on the features. An encoder that meets a row often would learn its label."""
+        settings, rate = self.settings, 0.0
+        if self.cut and not self.ivae.coder.trunk.is_pretrained:
+            epochs = self._labelled_steps * len(batch.y) / self.cut.n_rows
+            rate = settings.resolved("repeat_dropout") * min(epochs / MEMORISING_EPOCHS, 1)
+        return rate, settings.feature_dropout
+
+    def _base_rate(self) -> Tensor:
+        if self.likelihood.discrete:
+            return self.likelihood.marginal(self.totals[None]).float()
+        return torch.zeros(self.likelihood.n_parameters, device=self.device)  # The targets are standardised.
+
+
+class CGUBayesLearner(StagedLearner):
+    """The `StagedLearner` of `CGUBayes`, with a head for each of `n_graphs` sampled graphs.
+
+    It takes the arguments of `StagedLearner`. Its `find_blankets` must return the graphs too.
+    """
+
+    name, choose_parts = "CGUBayes", staticmethod(recipes.cgu_bayes)
+
+
+class CGUBayesPlusPlusLearner(StagedLearner):
+    name, choose_parts = "CGUBayesPlusPlus", staticmethod(recipes.cgu_bayes_plus_plus)
+
+
+class CMBRLLearner(StagedLearner):
+    """The `StagedLearner` of `CMBRL`, with one head on a blanket that independence tests find.
+
+    It takes the arguments of `StagedLearner`. The paper does not name its test. Ours is a partial F test of
+    each latent given all the others.
+    """
+
+    name, choose_parts = "CMBRL", staticmethod(recipes.cmbrl)

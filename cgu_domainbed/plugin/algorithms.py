@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -13,14 +14,14 @@ from cgu_domainbed.adaptation.fitting import MOST_ROWS, Adaptation, summary
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner
-from cgu_domainbed.methods.problem import Problem
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.plugin.deferred import settle
-from cgu_domainbed.plugin.distinct import DistinctInputs, fingerprints
+from cgu_domainbed.plugin.distinct import DistinctInputs, DistinctRows, fingerprints
 from cgu_domainbed.plugin.feed import each_row_once, inputs_of, latest_ids, latest_subjects
 from cgu_domainbed.plugin.job import Job, note
 from cgu_domainbed.plugin.metric import is_regression
 from cgu_domainbed.plugin.resuming import Checkpoints
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import SIBLINGS_SETTINGS, migrated_settings
 
@@ -68,6 +69,7 @@ class LearnerAlgorithm(Algorithm):
         self.learner = self.learner_type(problem, settings, seed=torch.initial_seed())
         self.adaptations: list[Adaptation] = []
         self._unlabelled: dict[int, DistinctInputs] = {}
+        self._drawn = DistinctRows()
         self._feeds = self.job.feeds if self.job and len(self.job.feeds) == num_domains else []
         self._checkpoints: Checkpoints | None = None
         if self.job:  # Its records show this dict. Other callers may use theirs again, with changes.
@@ -112,11 +114,15 @@ class LearnerAlgorithm(Algorithm):
         domain = torch.repeat_interleave(sizes).to(x.device)
         if self._feeds:
             batch = Batch(x, y, domain, latest_ids(self._feeds), latest_subjects(self._feeds))
-            log = learner.step(batch, each_row_once(self._feeds, x.device))
+            log = learner.step(batch, partial(each_row_once, self._feeds, x.device))
         else:
-            log = learner.step(Batch(x, y, domain, fingerprints(x, y, domain)))
-        if learner.steps_taken == steps and isinstance(learner, StagedLearner):
-            log["cut_latents"] = float(learner.cuts.any(0).sum())
+            batch = Batch(x, y, domain, fingerprints(x, y, domain))
+            if isinstance(learner, StagedLearner) and not learner.is_finished:
+                self._drawn.add(batch)
+            log = learner.step(batch, partial(self._drawn.batches, x.device))
+        if learner.steps_taken == steps and isinstance(learner, StagedLearner) and learner.mixture:
+            log["cut_latents"] = float(learner.mixture.cuts.any(0).sum())
+            self._drawn = DistinctRows()
         if learner.steps_taken == steps and (splits or self._unlabelled):
             whole = [inputs_of(split, MOST_ROWS, ADAPTATION_BATCH, workers=0) for split in splits]
             log |= self._adapt(

@@ -9,7 +9,7 @@ import torch
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.loading import read_saved
 from cgu_domainbed.files import saving_with_torch
-from cgu_domainbed.methods.formats import FORMAT_VERSION
+from cgu_domainbed.formats import FORMAT_VERSION
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.plugin.distinct import fingerprints
 from cgu_domainbed.plugin.job import Job, note
@@ -75,7 +75,7 @@ class Checkpoints:
             saved = {}
         if not saved.keys() >= {"identity", "training", "logs", "records"}:
             note(f"{self.path} is damaged, so the job starts afresh.")
-        elif other := [name for name, part in self.identity.items() if _stored(saved, name) != part]:
+        elif other := [name for name, part in self.identity.items() if _stored(saved, name, part) != part]:
             note(f"{self.path} is from a job with other {' and '.join(other)}, so the job starts afresh.")
         else:
             return saved
@@ -83,9 +83,9 @@ class Checkpoints:
         return None
 
 
-def _stored(checkpoint: dict[str, Any], name: str) -> Any:
-    """A part of its identity, as this release would write it."""
+def _stored(checkpoint: dict[str, Any], name: str, current: Any) -> Any:
+    """A part of its identity, as this release would write it, with any newer setting as it is now."""
     version, part = json.loads(checkpoint["identity"][name])
     if version > FORMAT_VERSION:
         return None
-    return migrated_settings(part) if name == "settings" else part
+    return current | migrated_settings(part) if name == "settings" else part

@@ -14,7 +14,7 @@ from torch.utils.data import ConcatDataset, default_collate
 
 from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.methods.formats import IMAGENET_PIXELS
+from cgu_domainbed.formats import IMAGENET_PIXELS
 from cgu_domainbed.plugin import register
 from cgu_domainbed.plugin.datasets import PluginDataset
 from cgu_domainbed.plugin.datasets.described import DescribedDataset

@@ -1,7 +1,26 @@
 """A change of basis that gives each shifting factor a latent of its own."""
 
 import numpy as np
+import torch
 from scipy import linalg
+
+from cgu_domainbed.latent.basis import Basis
+from cgu_domainbed.rows import Rows
+from cgu_domainbed.shortcuts.cells import fit_cells
+
+
+def aligned(basis: Basis, rows: Rows, patterns: np.ndarray, free: np.ndarray) -> tuple[Basis, np.ndarray]:
+    """The basis in which each pattern has one of the `free` latents to itself, and those latents."""
+    z = basis.of(rows.mean).double().numpy()[:, free]
+    mixing, axes = align(
+        patterns[:, free], fit_cells(z, rows.y.double().numpy(), rows.domain.numpy()).covariance
+    )
+    transform = np.eye(len(free))
+    # Each latent keeps its spread, so a rare flag is not blown up.
+    transform[np.ix_(free, free)] = mixing * z.std(0) / (z @ mixing).std(0).clip(0.03)
+    return Basis(basis.centre, basis.transform @ torch.from_numpy(transform).float()), np.flatnonzero(free)[
+        axes
+    ]
 
 
 def align(patterns: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,60 +1,69 @@
-"""Which latents each head is cut off from. The papers' rule and ours are peers."""
+"""Which latents each head is cut off from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from cgu_domainbed.fitted import Fitted
+from cgu_domainbed.latent.basis import Basis
+from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.rows import Rows
+from cgu_domainbed.shortcuts.intervention import Shortcut, fit_mechanism
 from cgu_domainbed.shortcuts.search import Decision, Knowledge
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(Fitted):
     axes: Tensor
     """(heads, latents): what each head must not predict from."""
-    explains_away: bool = False
-    """Train beside a fixed model of what the axes say of y, since hiding them would not be enough."""
-    levels: Tensor | None = None
-    """(rows,): each row's clump, if the axes stand for a factor with a few values."""
+    shortcut: Shortcut | None
+    """What the judge found among learnt latents."""
+    n_rows: int
 
-    def visible(self, masks: Tensor) -> Tensor:
-        """A head may see an axis that is explained away: it tells how to read the other latents."""
-        return masks | self.axes if self.explains_away else masks & ~self.axes
+    @property
+    def common(self) -> Tensor:
+        """The middle head's, for whatever cannot differ by head."""
+        return self.axes[len(self.axes) // 2]
 
-    def obeying(self, known: Knowledge) -> Self:
-        return replace(self, axes=(self.axes | known.shortcuts) & ~known.causes)
+    @property
+    def explains_away(self) -> bool:
+        return self.shortcut is not None and self.shortcut.offsets is not None
+
+    def followed(self, rows: Rows) -> tuple[Basis, Self]:
+        """The basis in which it holds for the latents of these rows, after the encoder has trained on."""
+        basis = Basis.standardising(rows, bounded=False)
+        return self.shortcut.realigned(basis, rows) if self.shortcut else basis, self
+
+    def offsets(self, ids: Tensor) -> Tensor | None:
+        """What the shortcut says of y in these rows, if it is explained away."""
+        if self.shortcut is None or self.shortcut.offsets is None:
+            return None
+        return self.shortcut.offsets[self.shortcut.places(ids)[0]]
 
 
-def by_evidence(decision: Decision, domain_children: Tensor) -> Cut:
-    """Ours: each stable view gets the share of the heads that its support says; one head, the median view."""
+def cut_from(
+    decision: Decision, rows: Rows, known: Knowledge, likelihood: Likelihood, n_heads: int, follows: bool
+) -> Cut:
+    """If it `follows` the judge, each stable view gets the share of the heads that its support says."""
+    axes = known.shortcuts.repeat(n_heads, 1)
     if not decision.judgement or not decision.cuts:
-        return nothing(decision, domain_children)
-    stable, n_heads = decision.judgement.stable, len(domain_children)
+        return Cut(axes, None, len(rows))
+    stable, cuts = decision.judgement.stable, torch.stack(decision.cuts)
     views = np.searchsorted(
         np.cumsum([each.support for each in stable]), (np.arange(n_heads) + 0.5) / n_heads
     )
-    levels = stable[views[n_heads // 2]].view.levels
-    return Cut(
-        torch.stack(decision.cuts)[views],
-        decision.explains_away,
-        None if levels is None else torch.from_numpy(levels),
-    )
-
-
-def by_graph(decision: Decision, domain_children: Tensor) -> Cut:
-    """The papers', by Assumption 1(c): whatever the domain is a parent of."""
-    return Cut(domain_children)
-
-
-def nothing(decision: Decision, domain_children: Tensor) -> Cut:
-    return Cut(torch.zeros_like(domain_children))
-
-
-RULES: dict[str, Callable[[Decision, Tensor], Cut]] = {
-    "evidence": by_evidence,
-    "domain_children": by_graph,
-    "none": nothing,
-}
+    axes |= cuts[views] & ~known.causes & follows
+    if known.columns:
+        return Cut(axes, None, len(rows))
+    ids, order = rows.ids.sort()
+    middle, latents = views[n_heads // 2], cuts.any(0)
+    z = decision.basis.of(rows.mean)[order]
+    design, values, levels = z[:, cuts[middle]], z[:, latents], None
+    if (clumps := stable[middle].view.levels) is not None:
+        # Within a clump its latents vary with other things, which are not the shortcut.
+        design = F.one_hot(levels := torch.from_numpy(clumps)[order]).float()
+        values = design @ (F.normalize(design, 1, dim=0).T @ values)
+    offsets = fit_mechanism(likelihood, design, rows.y[order], rows.domain[order]) if follows else None
+    return Cut(axes, Shortcut(latents.nonzero()[:, 0], ids, values, levels, offsets), len(rows))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cgu_domainbed.findings import Findings
 from cgu_domainbed.shortcuts.bayes_factor import log_bayes_factor
 from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.cut import Cut
@@ -27,9 +28,9 @@ class UndecidedWarning(UserWarning):
     """The training rows cannot tell whether there is a shortcut."""
 
 
-def report(decision: Decision, cut: Cut, known: Knowledge) -> dict[str, Any]:
+def report(decision: Decision, cut: Cut, known: Knowledge) -> Findings:
     outcome = "undecided" if decision.outcome in ("one_domain", "too_few_rows") else decision.outcome
-    findings: dict[str, Any] = {
+    findings: Findings = {
         "outcome": outcome,
         "verdict": _VERDICTS.get(decision.outcome, decision.outcome),
         "axes": [],

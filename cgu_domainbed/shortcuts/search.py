@@ -12,7 +12,7 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.alignment import align
+from cgu_domainbed.shortcuts.alignment import aligned
 from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.directions import direction_views
 from cgu_domainbed.shortcuts.elimination import column_views, restorations
@@ -51,8 +51,6 @@ class Decision:
     judgement: Judgement | None = None
     cuts: tuple[Tensor, ...] = ()
     """For each of the judgement's stable views, the aligned latents that it leaves out."""
-    explains_away: bool = False
-    """Whether the other latents could recover what is cut, by a route that alignment cannot close."""
     tested: Tensor | None = None
     """The aligned latents of the rows that the judge saw."""
 
@@ -63,12 +61,10 @@ def search(
     likelihood: Likelihood,
     known: Knowledge,
     seed: int,
-    *,
     rotate: bool,
     suggestions: Callable[[], Tensor],
-    among: Tensor,
 ) -> Decision:
-    """Judge stability on the rows `among`.
+    """Judge stability on one row of each subject.
 
     `rotate` allows views that are not sets of latents, and `suggestions` gives more sets of latents to cut.
     """
@@ -76,7 +72,7 @@ def search(
         return Decision("one_domain", basis)
     z, free = basis.of(rows.mean).double().numpy(), (basis.active & ~known.shortcuts).numpy()
     whole = Sample(z, rows.y.double().numpy(), rows.domain.numpy(), likelihood.discrete)
-    tested = among.nonzero()[:, 0].numpy()
+    tested = rows.is_independent.nonzero()[:, 0].numpy()
     tested = tested[whole[tested].rows_to_test(np.random.default_rng(seed))]
     if len(tested) < FEWEST_ROWS or not (
         free.any() and whole[tested].y.size and np.ptp(whole.domain[tested])
@@ -113,27 +109,12 @@ def search(
         cuts = [np.isin(column_of, column_of[seen[view.is_cut]]) for view in views]
     else:
         patterns = max((view.patterns for view in views), key=len)
-        basis, axes = _aligned(basis, whole, _extended(patterns, whole, seen) * ~causes, free)
+        basis, axes = aligned(basis, rows, _extended(patterns, whole, seen) * ~causes, free)
         cuts = [np.isin(range(len(free)), axes[: len(view.patterns)]) for view in views]
-    aligned = basis.of(rows.mean[tested])
-    explains_away = not known.columns and views[0].kind != "latent"
-    return Decision("cut", basis, judgement, tuple(map(torch.from_numpy, cuts)), explains_away, aligned)
+    return Decision("cut", basis, judgement, tuple(map(torch.from_numpy, cuts)), basis.of(rows.mean[tested]))
 
 
 def _extended(patterns: np.ndarray, sample: Sample, seen: np.ndarray) -> np.ndarray:
     """Patterns over the latents that the judge saw, with how all the others move along them."""
     covariance = fit_cells(sample.z, sample.y, sample.domain).covariance
     return np.linalg.solve(covariance[seen][:, seen], patterns.T).T @ covariance[seen]
-
-
-def _aligned(
-    basis: Basis, sample: Sample, patterns: np.ndarray, free: np.ndarray
-) -> tuple[Basis, np.ndarray]:
-    """The basis in which each pattern has a latent of its own, and those latents."""
-    z = sample.z[:, free]
-    mixing, axes = align(patterns[:, free], fit_cells(z, sample.y, sample.domain).covariance)
-    transform = np.eye(len(free))
-    # Each latent keeps its spread, so a rare flag is not blown up.
-    transform[np.ix_(free, free)] = mixing * z.std(0) / (z @ mixing).std(0).clip(0.03)
-    aligned = replace(basis, transform=basis.transform @ torch.from_numpy(transform).float())
-    return aligned, np.flatnonzero(free)[axes]

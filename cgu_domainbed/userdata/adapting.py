@@ -14,7 +14,7 @@ from cgu_domainbed.data.tables import TableFormat, table_columns
 from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.estimators.base import AdaptationWarning
-from cgu_domainbed.methods.mixture import MixtureLearner
+from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.userdata.examples import holds_images, input_kinds
 from cgu_domainbed.userdata.output_columns import Model
 from cgu_domainbed.userdata.parts import Part
@@ -51,7 +51,7 @@ class SiteModels:
         self.sites = find_sites(model, data, format)
         self.adaptations: dict[str, Adaptation] = {}
         for name, adapted in _adapted(model, data, format, self.sites, class_frequencies):
-            update = adapted.learner_.update if isinstance(adapted.learner_, MixtureLearner) else None
+            update = adapted.learner_.update if isinstance(adapted.learner_, StagedLearner) else None
             self.adaptations[name] = Adaptation(adapted.findings_["adaptation"], update)
         self._model = copy.deepcopy(model)
 

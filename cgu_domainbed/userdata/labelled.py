@@ -19,7 +19,7 @@ from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matc
 from cgu_domainbed.data.tables.subjects import find_subjects, subject_codes
 from cgu_domainbed.data.tables.wild_cells import has_a_target
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.methods.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
+from cgu_domainbed.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata.labels import class_labels, infer_task, labelled_rows, note_lookalikes, quantities
 from cgu_domainbed.userdata.pictures import ImageRecipe, find_image_column, image_paths
 from cgu_domainbed.userdata.source import Source

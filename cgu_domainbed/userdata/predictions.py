@@ -122,7 +122,7 @@ def _flags(model: Model, part: Part, prediction: Prediction, summary: Summary) -
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # These rows have been encoded, and warned of, before.
             x = torch.as_tensor(model.encoder_.transform(part.inputs[is_far]))
-        summary.far_columns.update(learner.columns_outside(x.to(learner.device)))
+        summary.far_columns.update(answers.columns_outside(learner, x.to(learner.device)))
     return columns
 
 

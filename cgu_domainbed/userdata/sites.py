@@ -14,7 +14,7 @@ from cgu_domainbed.data.tables import TableFormat, stream_table
 from cgu_domainbed.data.tables.spellings import loosely
 from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import CGUBayesEstimator
-from cgu_domainbed.methods.problem import MOST_DOMAINS
+from cgu_domainbed.problem import MOST_DOMAINS
 from cgu_domainbed.userdata.examples import holds_images
 from cgu_domainbed.userdata.labels import note_lookalikes, spelt_as
 from cgu_domainbed.userdata.parts import Part, list_parts

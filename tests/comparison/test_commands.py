@@ -53,7 +53,7 @@ def test_compare_writes_scores_and_a_plot_and_fit_agrees(cgu, table, tmp_path, r
         for said in (compared, fitted)
     ]
     assert rows[0] == rows[1] and len(rows[0]) == 3
-    accuracy = scores.query("site == 'd' and model == 'CGUBayes'")["accuracy"].item()
+    accuracy = scores.query("site == 'd' and model == 'CGUBayesPlusPlus'")["accuracy"].item()
     assert f"Held-out domain d: accuracy {accuracy:.1%}; its commonest class" in fitted
 
 

@@ -27,9 +27,9 @@ def result(shortcut, quick):
 def test_a_reversed_shortcut_fools_all_but_the_cut_and_adapting_learns_it_again(result):
     at_d = result.scores.query("site == 'd'").set_index("model")["accuracy"]
     assert at_d[["linear", "boosting", "no cut"]].max() < 0.4
-    assert at_d["CGUBayes"] > 0.7 and at_d["adapted"] > 0.9
+    assert at_d["CGUBayesPlusPlus"] > 0.7 and at_d["adapted"] > 0.9
     assert result.sites.loc["d", "cut_columns"] == ["marker"]
-    assert result.best == "CGUBayes" and str(result).endswith(result.advice)
+    assert result.best == "CGUBayesPlusPlus" and str(result).endswith(result.advice)
     assert "has seen the held-out site's inputs" in str(result)
 
 
@@ -39,12 +39,14 @@ def test_scores_are_those_of_models_fitted_by_hand(result, shortcut, quick):
     models = {
         "linear": make_pipeline(StandardScaler(), LogisticRegression()).fit(x, y),
         "boosting": HistGradientBoostingClassifier().fit(x.astype(np.float32), y),
-        "CGUBayes": CGUBayesClassifier(random_state=0, verbose=False, **quick).fit(x, y, train["site"]),
+        "CGUBayesPlusPlus": CGUBayesClassifier(random_state=0, verbose=False, **quick).fit(
+            x, y, train["site"]
+        ),
         "no cut": CGUBayesClassifier(random_state=0, verbose=False, cut="none", **quick).fit(
             x, y, train["site"]
         ),
     }
-    models["adapted"] = models["CGUBayes"].adapt(test[INPUTS])
+    models["adapted"] = models["CGUBayesPlusPlus"].adapt(test[INPUTS])
     scores, inputs = result.scores.query("site == 'd'").set_index("model"), test[INPUTS].astype(np.float32)
     for name, model in models.items():
         predicted = model.predict(inputs)
@@ -91,8 +93,8 @@ def test_boosting_wins_on_steps_and_intervals_are_real(quick):
     )
     ours = CGUBayesRegressor(random_state=0, verbose=False, **settings).fit(x[train], y[train], sites[train])
     lower, upper = ours.predict_interval(x[test], new_domain=True)
-    assert scores.loc["CGUBayes", "cover"] == np.mean((lower <= y[test]) & (y[test] <= upper))
-    assert scores.loc["CGUBayes", "width"] == np.mean(upper - lower)
+    assert scores.loc["CGUBayesPlusPlus", "cover"] == np.mean((lower <= y[test]) & (y[test] <= upper))
+    assert scores.loc["CGUBayesPlusPlus", "width"] == np.mean(upper - lower)
     means = result.summary.query("over == 'mean'").set_index("model")
     assert means.loc[["constant", "linear", "boosting"], "cover"].between(0.85, 0.97).all()
     assert means.loc["boosting", "width"] < means.loc["linear", "width"] / 2

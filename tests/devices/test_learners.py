@@ -13,7 +13,7 @@ from cgu_domainbed.graphs.samplers.torch_tools import Backend
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS, joint
 from cgu_domainbed.methods.erm import ERMLearner
-from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import JointSettings
@@ -28,6 +28,7 @@ ENCODERS = {
     "columns": (TABLE, "columns"),
     "mlp on a table": (TABLE, "mlp"),
     "mlp on images": (IMAGE, "mlp"),
+    "small_conv": (IMAGE, "small_conv"),
     "conv": (IMAGE, "conv"),
     "backbone": (IMAGE, "backbone"),
     "custom": (TABLE, nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))),
@@ -97,13 +98,13 @@ def test_joint_training_resumes_from_a_state_that_was_read_onto_the_cpu(device, 
     x = torch.randn(3, 8, 3, generator=torch.Generator().manual_seed(0)).to(device)
     batches = [Batch(part, (part[:, 0] > 0).long(), 0 * rows.to(device), rows) for part in x]
     for batch in batches[:2]:
-        whole.step(batch)
+        whole.step(batch, list)
     state = whole.state_dict(), whole.training_state()
     weights, training = tree_map_only(torch.Tensor, lambda tensor: tensor.cpu().clone(), state)
     resumed.load_state_dict(weights)
     resumed.load_training_state(training)
     for learner in (whole, resumed):
-        learner.step(batches[2])
+        learner.step(batches[2], list)
     assert whole.prior.means.any()
     torch.testing.assert_close(resumed.prior.means.cpu(), whole.prior.means.cpu())
 

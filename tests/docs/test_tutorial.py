@@ -98,7 +98,7 @@ def test_the_output_on_the_page_is_what_the_code_prints(run):
 def test_the_cut_costs_at_three_hospitals_and_saves_the_fourth(run):
     scores = run.csv("comparison/scores.csv").query("over == 'site'")
     accuracy = scores.pivot(index="site", columns="model", values="accuracy")
-    ours = accuracy["CGUBayes"]
+    ours = accuracy["CGUBayesPlusPlus"]
     assert accuracy.loc[["A", "B", "C"], PLAIN].gt(ours.drop("D"), axis=0).all(axis=None)
     assert (accuracy.loc["D", [*PLAIN, "no cut"]] < accuracy.loc["D", "constant"] - 0.15).all()
     assert ours.min() > 0.7 and ours.max() - ours.min() < 0.06

@@ -10,7 +10,7 @@ from cgu_domainbed.cli import main
 from cgu_domainbed.estimators import UnfinishedWarning
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.rows import Batch
 
 X = torch.randn(16, 3, generator=torch.Generator().manual_seed(0))
@@ -20,8 +20,9 @@ def checkpoint(method, path, steps_taken):
     """A file like the host's model_step1.pkl, of a job with three steps."""
     kind = METHODS[method]
     learner, rows = kind(Problem((3,), Categorical(2), 2), kind.settings_type(steps=3), 0), torch.arange(16)
+    batch = Batch(X, (X[:, 0] > 0).long(), rows % 2, rows)
     for _ in range(steps_taken):
-        learner.step(Batch(X, (X[:, 0] > 0).long(), rows % 2, rows))
+        learner.step(batch, lambda: [batch])
     torch.save(
         {"model_dict": {f"learner.{name}": value for name, value in learner.state_dict().items()}}, path
     )

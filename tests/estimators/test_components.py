@@ -1,4 +1,4 @@
-"""Encoders and samplers: the choice of ours, and the user's own."""
+"""Encoders, samplers, heads and weightings: the choice of ours, and the user's own."""
 
 import numpy as np
 import pytest
@@ -43,7 +43,7 @@ def test_a_copy_of_the_users_module_is_trained_and_loaded_again(method, shape, t
     assert module[1].weight.equal(before) and not trained.equal(before)
     for other in (twin, load(tmp_path / "model", encoder=network())):
         np.testing.assert_array_equal(other.predict_proba(x), model.predict_proba(x))
-    with pytest.raises(InputError, match=r"load\(path, encoder=module\)"):
+    with pytest.raises(InputError, match=r"load\(path, encoder="):
         load(tmp_path / "model")
     with pytest.raises(InputError, match="do not fit this encoder"):
         load(tmp_path / "model", encoder=network(6))
@@ -75,10 +75,8 @@ def sampler_of(edges, value=1, missing=0):
 
 
 def test_the_users_sampler_gives_the_blankets_and_is_not_needed_to_load(tmp_path):
-    model = clone(CGUBayesClassifier(sampler=sampler_of([(2, 4)]), **STAGED | {"refine_heads": False})).fit(
-        X, Y, DOMAINS
-    )
-    assert model.learner_.blankets.any(0).tolist() == [False, False, True, False]
+    model = clone(CGUBayesClassifier(sampler=sampler_of([(2, 4)]), **STAGED)).fit(X, Y, DOMAINS)
+    assert model.learner_.mixture.blankets.any(0).tolist() == [False, False, True, False]
     model.save(tmp_path / "model")
     load(tmp_path / "model").save(tmp_path / "again")
     again = load(tmp_path / "again")
@@ -99,3 +97,52 @@ def test_the_users_sampler_gives_the_blankets_and_is_not_needed_to_load(tmp_path
 def test_wrong_graphs_are_refused(sampler, message):
     with pytest.raises(InputError, match=message):
         CGUBayesClassifier(sampler=sampler, **STAGED).fit(X, Y, DOMAINS)
+
+
+def small_head(n_inputs, n_outputs, width=6):
+    return nn.Sequential(nn.Linear(n_inputs, width), nn.Tanh(), nn.Linear(width, n_outputs))
+
+
+@pytest.mark.parametrize("method", ["CGUBayes", "CGUBayesPlusPlus"])
+def test_the_users_head_is_trained_on_the_blanket_and_loaded_again(method, tmp_path):
+    settings = STAGED | {"head_steps": 100, "method": method, "sampler": sampler_of([(0, 4)])}
+    model = clone(CGUBayesClassifier(head=small_head, **settings)).fit(X, Y, DOMAINS)
+    assert model.score(X, Y) > 0.9
+    if method == "CGUBayes":
+        np.testing.assert_array_equal(model.predict_proba(X * [1, 0, 0, 0]), model.predict_proba(X))
+    model.save(path := tmp_path / "model")
+    np.testing.assert_array_equal(load(path, head=small_head).predict_proba(X), model.predict_proba(X))
+    with pytest.raises(InputError, match=r"load\(path, head="):
+        load(path)
+    with pytest.raises(InputError, match="do not fit this head"):
+        load(path, head=lambda *sizes: small_head(*sizes, width=7))
+
+
+def test_the_users_weighting_sets_the_weights_and_is_given_again_to_load(tmp_path):
+    def ranks(uncertainty):
+        return torch.arange(1.0, 1 + uncertainty.shape[1]).log().expand_as(uncertainty)
+
+    model = CGUBayesClassifier(method="CGUBayes", weighting=ranks, **STAGED).fit(X, Y, DOMAINS)
+    model.save(path := tmp_path / "model")
+    for each in (model, load(path, weighting=ranks)):
+        np.testing.assert_allclose(each.uncertainty(X).weights, np.tile(np.arange(1, 11) / 55, (80, 1)), 1e-5)
+    with pytest.raises(InputError, match=r"load\(path, weighting="):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ({"head": nn.Linear(4, 2)}, r"`head\(4, 2\)` must give an nn.Module, but it fails"),
+        ({"head": lambda *sizes: sizes}, r"`head\(4, 2\)`.*not \(4, 2\)"),
+        ({"head": lambda n_inputs, _: nn.Linear(n_inputs, 3)}, r"`head\(4, 2\)`.*gives shape \(2, 3\)"),
+        ({"head": lambda n_inputs, _: nn.BatchNorm1d(n_inputs)}, "`head.*no buffers"),
+        ({"weighting": torch.sum}, "`weighting` must"),
+        ({"weighting": torch.log}, "`weighting`.*also where one is 0"),
+        ({"weighting": lambda: 0}, "`weighting`.*it fails"),
+    ],
+)
+def test_a_wrong_head_or_weighting_is_refused_before_training(part, message, monkeypatch):
+    monkeypatch.delattr("cgu_domainbed.methods.learner.Learner.fit")
+    with pytest.raises(InputError, match=message):
+        CGUBayesClassifier(**STAGED | part).fit(X, Y, DOMAINS)

@@ -1,5 +1,7 @@
 """Intervals and sets, in the training domains and in new ones."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,8 @@ from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import CoverageWarning, OneDomainWarning
 from cgu_domainbed.heads.coverage import ErrorTable
+from cgu_domainbed.heads.validation import Holdout
+from cgu_domainbed.likelihoods import Gaussian
 from tests.release.make_models import MODELS, read_inputs
 
 QUICK = {"method": "CMBRL", "steps": 6, "head_steps": 150, "align": False, "cut": "none", "verbose": False}
@@ -59,8 +63,8 @@ def test_sets_hold_at_home_and_grow_for_a_new_site():
 def test_each_domain_counts_the_same_as_if_its_rows_were_repeated(sizes, level):
     group = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
     errors = torch.rand(len(group), generator=torch.Generator().manual_seed(0)) * (1 + group)
-    table = ErrorTable(1)
-    table.fit(errors[:, None], group)
+    holdout = Holdout(SimpleNamespace(y=errors[:, None]), torch.ones(len(group), 1, dtype=torch.bool), group)
+    table = ErrorTable.of(Gaussian(1), torch.zeros(len(group), 2), holdout)
     balanced = errors.repeat_interleave(120 // torch.tensor(sizes)[group])
     raised = min(level * (len(sizes) + 1) / len(sizes), (1 + level) / 2)
     bound = table.bound(level)
@@ -91,11 +95,27 @@ def test_an_older_models_intervals_stay_and_its_sets_follow_its_probabilities():
     assert ((chances * sets).sum(1) >= 0.8).all() and ((sets.sum(1) == 1) == (chances.max(1) >= 0.8)).all()
 
 
-def test_a_supervised_encoder_with_no_label_free_learner_warns():
+def test_an_encoder_that_learns_each_domains_level_is_still_calibrated_for_a_new_one(recwarn):
+    rng, domain = np.random.default_rng(0), np.arange(3000) % 30
+    x = np.column_stack([rng.normal(size=3000), 3 * rng.normal(size=(30, 4))[domain]])
+    y, known = x[:, 0] + 2 * rng.normal(size=30)[domain] + 0.1 * rng.normal(size=3000), domain < 10
+    settings = QUICK | {"encoder": "mlp", "n_latents": 6, "steps": 600, "lr": 0.01, "repeat_dropout": 0}
+    model = CGUBayesRegressor(**settings).fit(x[known], y[known], domain[known])
+    lower, upper = model.predict_interval(x[~known])
+    assert np.mean((lower < y[~known]) & (y[~known] < upper)) > 0.85
+    widths = (
+        np.diff(model.predict_interval(x[known], new_domain=new), axis=0).mean() for new in (False, True)
+    )
+    assert 3 * next(widths) < next(widths)
+    assert not any(each.category is CoverageWarning for each in recwarn)
+
+
+def test_a_stored_model_whose_errors_are_too_small_warns():
     x = np.random.default_rng(0).normal(size=(300, 3))
-    model = CGUBayesRegressor(**QUICK, encoder="mlp", n_latents=2, supervision=1, blend=False)
+    model = CGUBayesRegressor(**QUICK).fit(x, x[:, 0], np.arange(300) % 3)
+    model.learner_.coverage.is_optimistic = True
     with pytest.warns(CoverageWarning, match="not truly new"):
-        model.fit(x, x[:, 0], np.arange(300) % 3).predict_interval(x, new_domain=True)
+        model.predict_interval(x, new_domain=True)
 
 
 @pytest.mark.filterwarnings("ignore::cgu_domainbed.estimators.OutOfRangeWarning")

@@ -15,7 +15,7 @@ from cgu_domainbed.encoders.scaling import LARGEST_DEVIATION, ColumnScaler, Runn
 from cgu_domainbed.estimators import OutOfRangeWarning, WildCellWarning
 from cgu_domainbed.likelihoods import Gaussian
 from cgu_domainbed.methods import CMBRLLearner
-from cgu_domainbed.methods.problem import Problem
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import Settings
 
@@ -142,7 +142,7 @@ def test_step_by_step_too():
     x[9, 0] = 1e12
     learner = CMBRLLearner(Problem((3,), Gaussian(1), 2), Settings(**QUICK), seed=0)
     for _ in range(learner.settings.steps):
-        learner.step(Batch(x, y, ids % 2, ids))
+        learner.step(Batch(x, y, ids % 2, ids), lambda: [Batch(x, y, ids % 2, ids)])
     assert np.mean((learner.predict(clean).parameters[:, 0].numpy() - truth) ** 2) < 0.2 * truth.var()
 
 
@@ -168,7 +168,7 @@ def test_what_the_first_batches_lack_is_scaled_by_all_rows():
     frame.loc[11, "age"] = np.nan
     model = CGUBayesRegressor(**ARGUMENTS | {"steps": 3, "batch_size": 2}).fit(frame, y, np.arange(4000) % 2)
     learner, x = model.learner_, torch.tensor(model.encoder_.transform(frame))
-    for z in (latents := learner.ivae.encode(x)[0], learner.aligned(latents)):
+    for z in (latents := learner.ivae.encode(x)[0], learner.mixture.basis.of(latents)):
         assert z.abs().max() <= 1.001 * LARGEST_DEVIATION
     assert learner.targets.scale.item() == pytest.approx(y.std())
     assert not model.findings_["wild_cells"] and model.score(frame, y) > 0.95
@@ -205,7 +205,7 @@ def test_no_input_gives_nan_or_an_empty_interval(encoder):
 def test_a_column_that_no_head_reads_changes_nothing(recwarn):
     frame, y = table()
     model = CGUBayesRegressor(**ARGUMENTS, refine_heads=False).fit(frame, y, np.arange(400) % 2)
-    assert model.learner_.latents_read().tolist() == [True, True, False]
+    assert model.learner_.mixture.range.reads.tolist() == [True, True, False]
     frame = frame[~model.unfamiliar(frame)["flagged"]]  # Every column helps to say how odd those are.
     np.testing.assert_array_equal(
         model.predict_interval(frame.assign(noise=1e30)), model.predict_interval(frame)

@@ -83,8 +83,8 @@ def test_without_domains_it_says_what_is_forgone():
             DOMAINS,
             "CMBRL has no setting 'n_graphs'",
         ),
-        ({"significance": 0.05}, X, DOMAINS, "CGUBayes has no setting 'significance'"),
-        ({"members": "erm"}, X, DOMAINS, "CGUBayes has no setting 'members'"),
+        ({"significance": 0.05}, X, DOMAINS, "CGUBayesPlusPlus has no setting 'significance'"),
+        ({"method": "CGUBayes", "members": "erm"}, X, DOMAINS, "CGUBayes has no setting 'members'"),
         ({"categorical": ["a"]}, X, DOMAINS, "must be a DataFrame"),
     ],
 )

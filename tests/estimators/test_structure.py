@@ -35,11 +35,14 @@ def test_the_frames_hold_what_the_heads_use(fitted):
     learner = model.learner_
     assert model.latent_names_ == model.encoder_.feature_names
     assert sorted(model.cut_columns_) == ["marker", "ward"]
-    for frame, mask in ((model.blankets_, learner.blankets & ~learner.cuts), (model.cuts_, learner.cuts)):
+    for frame, mask in (
+        (model.blankets_, learner.mixture.blankets & ~learner.mixture.cuts),
+        (model.cuts_, learner.mixture.cuts),
+    ):
         assert list(frame) == model.latent_names_
         assert (frame.dtypes == "bool").all() and np.array_equal(frame, mask)
     assert model.blankets_["age"].all() and model.cuts_["marker"].all()
-    assert np.array_equal(model.graphs_, learner.graphs)
+    assert np.array_equal(model.graphs_, learner.mixture.graphs)
     graph = model.graphs_[0]
     assert list(graph) == list(graph.index) == [*model.latent_names_, "target", "domain (2)"]
 
@@ -65,7 +68,7 @@ def test_saving_keeps_them_and_editing_them_spares_the_model(fitted, tmp_path):
 
 def test_a_column_is_cut_only_if_all_its_features_are_for_half_of_the_heads():
     model = released("frame")
-    cuts = model.learner_.cuts
+    cuts = model.learner_.mixture.cuts
     cuts[:, 4] = cuts[0, 0] = cuts[:2, 3] = True  # One of pulse's features; age for a head; weight for two.
     assert model.cut_columns_ == ["weight", "marker"]
 
@@ -80,7 +83,9 @@ def test_models_of_the_earlier_release(name, columns):
     assert model.latents(inputs).shape == (len(inputs), len(model.latent_names_))
     assert ("mix 1" in model.latent_names_) == (name == "rotated")
     if model.findings_["widened"]:
-        assert (model.blankets_ ^ model.cuts_).loc[:, model.learner_.transform.any(0).numpy()].all(axis=None)
+        assert (
+            (model.blankets_ ^ model.cuts_).loc[:, model.learner_.mixture.basis.active.numpy()].all(axis=None)
+        )
 
 
 def test_bad_images_are_refused():

@@ -83,7 +83,7 @@ def test_only_the_broken_one_of_correlated_columns_is_blamed(width, column, seed
     rng = np.random.default_rng(seed)
     z = rng.normal(size=(4000, width)) + rng.normal(size=(4000, 1))
     z = torch.tensor((z - z.mean(0)) / z.std(0)).float()
-    familiarity, everything = Familiarity(width), torch.ones(width, dtype=torch.bool)
-    familiarity.fit(z, everything, everything)
+    everything = torch.ones(width, dtype=torch.bool)
+    familiarity = Familiarity.of(None, z, everything, everything, hedges=True)
     is_broken = torch.arange(width) == column
-    assert ((familiarity(z[:50].clamp(-1, 1).where(~is_broken, 40.0)) > 1) == is_broken).all()
+    assert ((familiarity.misfit(z[:50].clamp(-1, 1).where(~is_broken, 40.0)) > 1) == is_broken).all()

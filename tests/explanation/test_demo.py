@@ -37,8 +37,7 @@ def test_json_is_all_that_is_printed_and_only_the_table_has_the_adapted_row(
     small = partial(demo.Settings, n_latents=3, encoder_width=16, head_steps=10, sampler_effort=0.02)
     for name, value in {
         "demo_data": lambda _: few,
-        "Settings": small,
-        "STAGED_STEPS": 30,
+        "STAGED": small(steps=30),
         "ERM_STEPS": 10,
     }.items():
         monkeypatch.setattr(demo, name, value)

@@ -148,7 +148,7 @@ def test_an_unfinished_checkpoint_is_refused(fitted):
 def test_what_is_read_beyond_the_graphs_is_marked_and_gets_no_edge(fitted):
     model = load(fitted / "m.pt")
     learner, age = model.learner_, model.latent_names_.index("age")
-    learner.graphs[:, age] = learner.graphs[:, :, age] = False
+    learner.mixture.graphs[:, age] = learner.mixture.graphs[:, :, age] = False
     learner.findings |= {"widened": True, "sampler": {"converged": 0.0, "blanket_disagreement": 0.0}}
     page = explain(model, [], "")
     assert "beyond their graphs' own: “age”." in words(page)
@@ -205,7 +205,7 @@ def test_a_cut_axis_that_mixes_columns():
     model = CGUBayesClassifier(align=False, cut="none", verbose=False, **suited(QUICK | {"method": "CMBRL"}))
     learner = model.fit(frame, table.y, table.domain).learner_
     transform, (axis,) = align(np.array([[0, 0, 0.6, 0.8]]), np.eye(4))
-    learner.transform, learner.cuts[0, axis] = torch.from_numpy(transform).float(), True
+    learner.mixture.basis.transform, learner.mixture.cuts[0, axis] = torch.from_numpy(transform).float(), True
     learner.findings["axes"] = [
         {"latent": int(axis), "kind": "fitted", "chance": 1, "shift_log_odds": 9, "slope_log_odds": 9}
     ]
@@ -234,7 +234,7 @@ def regression():
         "kl_weight": 1e-3,
     }
     model = CGUBayesRegressor(random_state=0, verbose=False, **options).fit(x, y)
-    model.learner_.transform = torch.eye(3)  # So few steps leave every latent inactive.
+    model.learner_.mixture.basis.transform = torch.eye(3)  # So few steps leave every latent inactive.
     return model, x, y
 
 
@@ -252,9 +252,9 @@ def test_images_with_several_targets_from_arrays(regression, tmp_path):
 
 def test_several_targets_are_one_node(regression):
     learner = regression[0].learner_
-    learner.graphs[:] = False
-    learner.graphs[0, 0, 3] = learner.graphs[0, 0, 4] = learner.graphs[1, 0, 4] = True
-    learner.graphs[:, 3, 4] = learner.graphs[2, 5, 1] = True
+    learner.mixture.graphs[:] = False
+    learner.mixture.graphs[0, 0, 3] = learner.mixture.graphs[0, 0, 4] = learner.mixture.graphs[1, 0, 4] = True
+    learner.mixture.graphs[:, 3, 4] = learner.mixture.graphs[2, 5, 1] = True
     expected = np.zeros((5, 5))
     expected[0, 3], expected[4, 1] = 2 / 3, 1 / 3
     assert edge_shares(learner) == pytest.approx(expected)

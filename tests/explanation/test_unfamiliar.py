@@ -66,7 +66,7 @@ def test_a_shifted_column_is_counted_and_named(model, data, tmp_path):
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert f"<td>{html.escape(BROKEN)}</td><td>0</td>" in text and BROKEN not in text
     assert f"boosted trees ({model.findings_['shares']['trees']:.0%})" in text
-    assert "The heads weigh the same" in text and "the surer it is" not in text
+    assert "Each head has the same weight" in text and "the surer it is" not in text
     assert "only the networks" not in text
 
 
@@ -88,8 +88,11 @@ def test_a_class_that_the_model_does_not_know_is_in_no_set(data):
 
 def test_influence_is_that_of_the_whole_heads(model, monkeypatch):
     """The trees alone answer, and the networks would give every column no influence."""
-    monkeypatch.setattr(model.learner_.blend, "shares", torch.tensor([0.0, 0.0, 1.0]))
-    monkeypatch.setattr(model.learner_.group, "centres", lambda x, z: torch.zeros(len(z), 2, 2))
+    *blends, _ = (member.heads for member in model.learner_.mixture.members)
+    for blend in blends:
+        monkeypatch.setattr(blend, "shares", torch.tensor([0.0, 0.0, 1.0]))
+        monkeypatch.setattr(blend.learners[0], "forward", lambda z: torch.zeros(len(z), 2, 2))
+    monkeypatch.setattr(model.learner_.mixture, "members", model.learner_.mixture.members[:2])
     dose, _, age = describe_latents(Structure(model.learner_)).influence
     assert dose > 0.3 > age
 
@@ -101,9 +104,9 @@ def test_the_words_follow_the_model(model, data, monkeypatch):
         said.add(weighting_sentence(model.learner_))
     assert len(said) == 3
     x, y, site, _ = data
-    learnt = CGUBayesRegressor(encoder="mlp", n_latents=3, **QUICK).fit(x, y, site).learner_
-    learnt.findings["shares"] = {"network": 0.25, "linear": 0.75}
-    assert "75% of a head, reads the inputs themselves" in next(bypass_sentences(learnt))
+    for method, bypasses in (("CGUBayes", False), ("CGUBayesPlusPlus", True)):
+        learnt = CGUBayesRegressor(method=method, encoder="mlp", n_latents=3, **QUICK).fit(x, y, site)
+        assert ("A part of this model does not." in " ".join(bypass_sentences(learnt.learner_))) == bypasses
 
 
 @pytest.mark.parametrize(

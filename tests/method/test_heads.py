@@ -1,20 +1,23 @@
+from functools import partial
+
 import pytest
 import torch
 from sklearn.linear_model import Ridge
 from torch import nn
 
-from cgu_domainbed.heads.network import BatchedHeads
-from cgu_domainbed.heads.ridge import solve_heads
-from cgu_domainbed.heads.training import Task, held_out_folds, train_heads
+from cgu_domainbed.heads import ridge
+from cgu_domainbed.heads.network import Networks
+from cgu_domainbed.heads.training import GradientDescent
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
+from tests.method.validations import validation_of
 
 
 def test_batched_heads_train_as_separate_networks_do():
     torch.manual_seed(0)
     masks = torch.tensor([[1, 1, 0, 0], [0, 1, 1, 1], [0, 0, 0, 1]]).bool()
     x, y = torch.randn(50, 4), torch.randint(3, (50,))
-    batched = BatchedHeads(masks, 5, torch.zeros(3))
+    batched = Networks.untrained(masks, torch.zeros(3), 5)
     separate = []
     for head, mask in enumerate(masks):
         inputs = int(mask.sum())
@@ -44,12 +47,13 @@ def test_an_offset_explains_the_shortcut_away():
     y = torch.randint(2, (4000,))
     x = (2 * y[:, None] - 1) * torch.tensor([0.5, 1.0]) + torch.randn(4000, 2)
     shortcut_logits = torch.stack([-x[:, 1], x[:, 1]], 1)  # The true log p(y | second column).
-    offsets = torch.stack([torch.zeros(4000, 2), shortcut_logits], 1)
-    held_out = held_out_folds(torch.arange(4000) % 10, 2)
-    task = Task(Categorical(2), x, Categorical(2).features(y), torch.ones(2, 2), held_out, offsets=offsets)
-    heads = train_heads(task, 0, 600, Noise(0))
-    slopes = heads.linear.diff(dim=1)[:, 0]
-    torch.testing.assert_close(slopes, torch.tensor([[1.0, 2.0], [1.0, 0.0]]), atol=0.3, rtol=0)
+    train = GradientDescent(partial(Networks.untrained, width=0), 600)
+    for offsets, expected in ((None, [1.0, 2.0]), (shortcut_logits, [1.0, 0.0])):
+        validation = validation_of(
+            Categorical(2), x, Categorical(2).features(y), torch.ones(1, 2), None, offsets
+        )
+        slopes = train(validation, Noise(0)).linear.diff(dim=1)[0, 0]
+        torch.testing.assert_close(slopes, torch.tensor(expected), atol=0.3, rtol=0)
 
 
 @pytest.mark.parametrize("n_inputs", [5, 300], ids=["primal", "dual"])
@@ -58,9 +62,9 @@ def test_solved_heads_point_where_scikit_learns_ridge_does(n_inputs):
     x = torch.randn(200, n_inputs)
     x -= x.mean(0)
     y = x[:, :2] + 0.3 * torch.randn(200, 2)
-    held_out = held_out_folds(torch.arange(200) % 10, 2)
-    heads = solve_heads(Task(Gaussian(2), x, y, torch.ones(2, n_inputs), held_out), input_noise=0.5)
-    for head, kept in enumerate(~held_out.T):
-        ridge = Ridge(0.25 * int(kept.sum())).fit(x[kept], y[kept])
-        found, truth = heads.linear[head, :2], torch.tensor(ridge.coef_).float()
+    validation = validation_of(Gaussian(2), x, y, torch.ones(2, n_inputs))
+    heads = ridge.Ridge((0.5,))(validation, Noise(0))
+    for head, kept in enumerate(validation.task.trained.T):
+        peer = Ridge(0.25 * int(kept.sum())).fit(x[kept], y[kept])
+        found, truth = heads.linear[head, :2], torch.tensor(peer.coef_).float()
         torch.testing.assert_close(found / found.norm(), truth / truth.norm(), atol=1e-4, rtol=0)

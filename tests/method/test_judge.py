@@ -13,7 +13,7 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.cut import by_evidence
+from cgu_domainbed.shortcuts.cut import cut_from
 from cgu_domainbed.shortcuts.invariance import ChiSquare, Shift
 from cgu_domainbed.shortcuts.passing import Candidate, passing
 from cgu_domainbed.shortcuts.search import Knowledge, search
@@ -24,10 +24,10 @@ def decide(x, y, domain, causes=(), columns=None):
     likelihood = Gaussian(1) if y.dtype.kind == "f" else Categorical(int(y.max()) + 1)
     targets = likelihood.features(torch.tensor(y if likelihood.discrete else stats.zscore(y))).float()
     z, nothing = torch.tensor(stats.zscore(x)).float(), torch.zeros(x.shape[1], dtype=torch.bool)
-    rows = Rows(z, 0 * z + 0.05, z[:, :0], targets, torch.tensor(domain), torch.arange(len(z)) % 10)
+    rows = Rows(z, 0 * z + 0.05, z[:, :0], targets, torch.tensor(domain), *torch.arange(len(z)).expand(2, -1))
     is_cause = torch.tensor([column in causes for column in range(x.shape[1])])
     known = Knowledge(tuple(map(str, range(x.shape[1]))) if columns is None else columns, is_cause, nothing)
-    options = {"rotate": True, "suggestions": lambda: nothing[None], "among": rows.fold >= 0}
+    options = {"rotate": True, "suggestions": lambda: nothing[None]}
     return search(rows, Basis.standardising(rows, True), likelihood, known, Noise(0).seed(), **options)
 
 
@@ -219,7 +219,8 @@ def test_a_class_that_one_of_two_domains_lacks(classes, outcome):
 
 def test_doubt_shows_as_heads_that_differ():
     decision = decide(*simulated([(0.6, 0.3), (0.2, 0.6), (0.7, 0.3)], seed=3))
-    axes = by_evidence(decision, torch.zeros(100, 11, dtype=torch.bool)).axes
+    known = Knowledge(tuple("abcdefghijk"), *torch.zeros(2, 11, dtype=torch.bool))
+    axes = cut_from(decision, range(4000), known, Categorical(2), 100, follows=True).axes
     shares = [float((axes == cut).all(1).float().mean()) for cut in decision.cuts]
     assert shares == pytest.approx([each.support for each in decision.judgement.stable], abs=0.011)
     assert sum(share > 0.15 for share in shares) == 3

@@ -5,10 +5,11 @@ import torch
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import CGUBayesLearner
 from cgu_domainbed.methods.learner import Problem
-from cgu_domainbed.rows import Batch, EpochCounter, RowStore
+from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import Settings
 from tests.quick import suited
 
@@ -39,16 +40,45 @@ def test_without_the_cut_it_does():
 
 
 def test_the_graphs_recover_the_roles():
-    roles = fitted(CGUBayesClassifier, simulate_table(0, rows=1000)).learner_.roles()
+    roles = Structure(fitted(CGUBayesClassifier, simulate_table(0, rows=1000)).learner_).roles()
     assert roles.blanket[:, :5].all()
     assert roles.unstable.mean(0)[:9].round().nonzero()[0].tolist() == [4]
 
 
-def test_the_papers_recipe_leaves_out_the_children_of_the_domain():
+def test_the_papers_recipe_keeps_a_cause_that_the_domain_moves():
+    rng = np.random.default_rng(0)
+    domain = np.arange(3000) % 3
+    x = rng.normal(size=(3000, 3)) + np.outer(domain - 1, [1, 0, 0])
+    y = x[:, 0] + rng.normal(size=3000) > 0
+    settings = QUICK | {"method": "CGUBayes", "recipe": "paper", "encoder": "columns", "sampler": "exact"}
+    model = CGUBayesClassifier(**settings).fit(x, y, domain)
+    assert model.findings_["verdict"] == "not_examined" and not model.cuts_.any(axis=None)
+    assert model.blankets_["x0"].all()
+    assert model.score(x, y) == pytest.approx(np.mean((x[:, 0] > 0) == y), abs=0.01)
+
+
+def test_the_papers_graphs_give_the_target_and_the_domain_no_child_in_common():
     table = simulate_table(0, rows=500)
-    model = fitted(CGUBayesClassifier, table, recipe="paper", encoder="columns", sampler_effort=0.02)
-    assert model.findings_["verdict"] == "not_examined"
-    assert not model.learner_.group.heads.masks[:, 4].any()
+    model = fitted(
+        CGUBayesClassifier, table, method="CGUBayes", recipe="paper", encoder="columns", sampler="mc3"
+    )
+    roles = Structure(model.learner_).roles()
+    assert not roles.unstable.any() and roles.blanket[:, 4].all()
+    assert not model.learner_.mixture.members[0].heads.linear.any()
+    assert not model.prediction(20 * table.x[:5]).doubt.any()
+
+
+def test_the_papers_recipe_has_its_32_latents_and_mlp():
+    learner = CGUBayesLearner(Problem((2, 14, 14), Categorical(2), 2), Settings(recipe="paper"), seed=0)
+    assert (learner.ivae.n_latents, learner.ivae.kind) == (32, "mlp")
+
+
+@pytest.mark.parametrize("method", ["CGUBayes", "CMBRL"])
+def test_a_cause_whose_effect_rises_and_falls_is_in_the_blanket(method):
+    table = simulate_table(0, [], rows=1000, n_classes=None)
+    table.y[:] = np.cos(2 * table.x[:, 7]) + 0.1 * np.random.default_rng(0).normal(size=len(table.y))
+    model = fitted(CGUBayesRegressor, table, method=method)
+    assert model.blankets_["x7"].all() and held_out_score(model, table) > 0.9
 
 
 def test_a_cause_that_the_linear_score_misses_is_used():
@@ -70,12 +100,6 @@ def test_regression_is_calibrated_and_ignores_the_unit():
     )
 
 
-def test_the_store_keeps_each_row_once_up_to_its_limit():
-    store = RowStore(limit=4)
-    assert store.admit(torch.tensor([7, 7, 3])) == [0, 2]
-    assert store.admit(torch.tensor([3, 1, 2, 5])) == [1, 2]
-
-
 def stepping(**settings):
     learner = CGUBayesLearner(Problem((3,), Categorical(2), 1), Settings(**settings), seed=0)
     y = (torch.arange(100) < 25).long()
@@ -84,7 +108,7 @@ def stepping(**settings):
 
 def test_before_the_heads_exist_it_predicts_the_class_frequencies():
     learner, batch = stepping()
-    learner.step(batch)
+    learner.step(batch, list)
     assert learner.predict(batch.x).parameters.exp().numpy() == pytest.approx(
         np.tile([0.75, 0.25], (100, 1)), abs=0.01
     )
@@ -94,16 +118,10 @@ def test_non_finite_data_and_loss_stop_the_run():
     learner, batch = stepping(encoder="mlp")
     learner.ivae.coder.decoder[0].bias.data.fill_(torch.inf)
     with pytest.raises(InputError, match="loss is not finite"):
-        learner.step(batch)
+        learner.step(batch, list)
     batch.x[3, 1] = torch.nan
     with pytest.raises(InputError, match="NaN"):
-        learner.step(batch)
-
-
-def test_epochs_are_counted_until_there_are_too_many_rows():
-    counter = EpochCounter(limit=4)
-    draws = ([1, 2], [1, 2, 2, 1], [3, 4], [1, 1])
-    assert [counter.count(torch.tensor(ids)) for ids in draws] == [1, 3, 2, 0]
+        learner.step(batch, list)
 
 
 def test_a_member_that_cannot_learn_the_target_gets_no_weight():

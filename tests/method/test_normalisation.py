@@ -10,7 +10,7 @@ import torch
 from cgu_domainbed import CGUBayesClassifier, load
 from cgu_domainbed.encoders.backbones import Backbone
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.methods.formats import read_description
+from cgu_domainbed.formats import read_description
 from cgu_domainbed.reports.explanation.pixels import as_rgb
 
 NAME = "test_resnet"  # Its mean and its standard deviation are 0.5, far from ImageNet's.

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from cgu_domainbed.methods.cmbrl import p_values
+from cgu_domainbed.methods.blankets import p_values
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.factors import factor_views, two_valued

@@ -1,5 +1,7 @@
 """The tensor formulas against naive ones, written row by row from the supplement."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
-from cgu_domainbed.heads.uncertainty import epistemic_uncertainty, head_weights, mix_heads
+from cgu_domainbed.heads.uncertainty import epistemic_uncertainty, exponential, inverse, mix_heads
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 
 seeded = settings(derandomize=True, deadline=None, max_examples=20)
@@ -49,12 +51,11 @@ def test_uncertainties_match_the_naive_formulas(family, naive, seed, members, si
 
 
 @pytest.mark.parametrize(
-    ("weighting", "expected"),
-    [("exponential", np.exp([-0.2, -0.8])), ("inverse", [10, 2.5]), ("uniform", [1, 1])],
+    ("weighting", "expected"), [(partial(exponential, alpha=2), np.exp([-0.2, -0.8])), (inverse, [10, 2.5])]
 )
-def test_weights_follow_their_rule_and_skip_a_head_that_knows_nothing(weighting, expected):
-    weights = head_weights(torch.tensor([[0.1, 0.4, 0.0]]), torch.tensor([True, True, False]), weighting, 2)
-    assert weights[0].tolist() == pytest.approx([*(expected / np.sum(expected)), 0])
+def test_weights_follow_their_rule(weighting, expected):
+    weights = weighting(torch.tensor([[0.1, 0.4]])).softmax(1)
+    assert weights[0].tolist() == pytest.approx(expected / np.sum(expected))
 
 
 def test_combining_gaussians_is_bayes_rule():

@@ -65,10 +65,15 @@ def test_every_row_gets_the_named_backbone_size_and_batch_norm(fine_tune, pacs, 
 def test_the_later_stages_see_each_photo_once_and_unaugmented(
     fine_tune, domainbed, pacs, monkeypatch, tmp_path
 ):
-    from cgu_domainbed.methods.staged import StagedLearner
+    from cgu_domainbed.methods import staged
 
-    seen, collect = [], StagedLearner.collect
-    monkeypatch.setattr(StagedLearner, "collect", lambda self, rows: (seen.append(rows), collect(self, rows)))
+    seen, encode = [], staged.encode_rows
+
+    def noting(*args):
+        seen[:] = args[-1]
+        return encode(*args[:-1], seen)
+
+    monkeypatch.setattr(staged, "encode_rows", noting)
     _, script = fine_tune("CGUBayes", steps=12, **QUICK)
 
     expected = []

@@ -156,7 +156,7 @@ def test_a_job_keeps_the_rows_of_a_subject_in_one_fold(describe, patients, tmp_p
     patients.assign(visitor=patients.index % 30).to_csv(tmp_path / "patients.csv", index=False)
     describe(f'target = "outcome"\ngroup = "visitor"\n{PATIENTS}')
     seen = []
-    monkeypatch.setattr(StagedLearner, "record_links", lambda self, rows, levels: seen.append(rows))
+    monkeypatch.setattr(StagedLearner, "fit_heads", lambda self, rows, *found: seen.append(rows))
     options = f"--dataset Mine --algorithm CMBRL --steps 5 --output_dir {tmp_path / 'job'}"
     monkeypatch.setattr(sys, "argv", ["train", *options.split()])
     for stream in ("stdout", "stderr"):  # The script replaces them.

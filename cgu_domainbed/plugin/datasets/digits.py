@@ -30,7 +30,10 @@ class CMNISTArjovsky(PluginDataset):
     N_STEPS = 3001
     CHECKPOINT_FREQ = 500
     OPTIONS = ArjovskyOptions
-    SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "mlp"}
+    SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "small_conv"}
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
+        "encoder": "auto"
+    }  # The same, but the papers' MLP under their recipe.
 
     def load(self, options: ArjovskyOptions) -> None:
         digits = read_mnist(self.data_dir)

@@ -13,7 +13,7 @@ from cgu_domainbed.data.blt.protocols import PROTOCOLS
 from cgu_domainbed.data.blt.synthetic import simulate_blt
 from cgu_domainbed.declaration import SettingGroup, setting
 from cgu_domainbed.encoders.backbones import pixel_statistics
-from cgu_domainbed.methods.formats import IMAGENET_PIXELS
+from cgu_domainbed.formats import IMAGENET_PIXELS
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.trunks import backbone_name
 
@@ -51,7 +51,7 @@ class BLT(PluginDataset):
     METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
         "n_latents": 50,
         "batch_size": 16,
-        "supervision": 1.0,
+        "collection_share": 0.1,
         "kl_weight": 0.5,
     }
 
@@ -81,7 +81,6 @@ class BLTSynthetic(PluginDataset):
     SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "conv", "batch_size": 12}
     METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
         "n_latents": 16,
-        "supervision": 1.0,
         "kl_weight": 0.5,
         "collection_share": 0.15,
         "lr": 1e-4,  # A slow encoder stays smooth between the protocols.

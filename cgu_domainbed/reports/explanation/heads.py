@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
+from cgu_domainbed.heads.mixture import Latents
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import listed
 
@@ -10,15 +10,15 @@ _LEARNERS = {"network": "its network", "linear": "a linear learner", "trees": "b
 _WEIGHTINGS = {
     "exponential": "For each row, a head counts for more the surer it is.",
     "inverse": "For each row, a head's weight is in inverse proportion to its epistemic uncertainty.",
-    "uniform": "The heads weigh the same in every row.",
+    "uniform": "Each head has the same weight in every row.",
 }
 
 
 def blend_sentences(learner: StagedLearner) -> Iterator[str]:
     if not (shares := learner.findings.get("shares")):
         return
-    has_members = isinstance(learner, CGUBayesPlusPlusLearner) and bool(learner.members)
-    head = "Each head on a graph" if has_members else "Each head"
+    first, *others = learner.fitted.members
+    head = f"Each head of the member {first.name}" if others else "Each head"
     if shares["network"] == 1:
         yield f"{head} is its network alone."
     else:
@@ -26,21 +26,23 @@ def blend_sentences(learner: StagedLearner) -> Iterator[str]:
         yield f"{head} is a blend of {listed(parts)}."
 
 
+def bypasses_latents(learner: StagedLearner) -> bool:
+    """Whether a part of the mixture reads the inputs or the encoder's features, beside learnt latents."""
+    readers = [part for part in learner.fitted.modules() if isinstance(part, Latents)]
+    return not learner.known.columns and any(type(reader) is not Latents for reader in readers)
+
+
 def bypass_sentences(learner: StagedLearner) -> Iterator[str]:
-    """Beside learnt latents, a part of each head does not go through them."""
-    share = learner.findings.get("shares", {}).get("linear")
-    if share and not learner.ivae.coder.names_columns:
-        is_image = len(learner.problem.input_shape) == 3
-        reads = "convolutional features of a grey thumbnail" if is_image else "the inputs themselves"
+    if len(shares := learner.findings.get("members", {})) > 1:
+        parts = [f"{share:.0%} for {name}" for name, share in shares.items()]
+        yield f"The members' shares of the mixture are {listed(parts)}."
+    if bypasses_latents(learner):
         yield (
             "The order of the latents, which follows their influence, and any saliency maps describe only "
-            f"the networks on the latents. The linear learner, {share:.0%} of a head, reads {reads} instead."
+            "what reads the latents. A part of this model does not."
         )
 
 
 def weighting_sentence(learner: StagedLearner) -> str:
-    rule = _WEIGHTINGS[learner.settings.resolved("weighting")]
-    informative = [bool(each) for group, _ in learner.groups() for each in group.informative]
-    return rule + " A head that predicts too little gets no weight." * (
-        any(informative) and not all(informative)
-    )
+    rule = _WEIGHTINGS.get(learner.settings.resolved("weighting"), "Your own function weights the heads.")
+    return rule + " A head that predicts too little gets no weight." * (not learner.fitted.prior.all())

@@ -12,7 +12,8 @@ from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Terms, listed
-from cgu_domainbed.reports.explanation.latents import LATENT, Latents
+from cgu_domainbed.reports.explanation.heads import bypasses_latents
+from cgu_domainbed.reports.explanation.latents import LATENT, Latents, fits_of
 from cgu_domainbed.reports.explanation.pixels import as_rgb, draw_tiles
 from cgu_domainbed.reports.explanation.saliency import GRAD_CAM, saliency
 from cgu_domainbed.reports.explanation.splits import Split
@@ -95,7 +96,7 @@ def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) 
         return LeftOut(GRAD_CAM, str(error))
 
     def scores(x: Tensor) -> list[Tensor]:
-        z = learner.aligned(learner.ivae.encode(front(x))[0])
+        z = learner.encoded(front(x)).z
         return [
             _evidence(learner, z.where(torch.from_numpy(members), z.detach()))
             if name == "used latents" and latents.influence.any()
@@ -119,8 +120,8 @@ def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) 
     bright = {"used latents": "get their evidence for the prediction", spurious: "respond"}
     where = listed([f"where the {name} {bright[name]}" for name in groups])
     caption += f" makes these heat maps, which are bright {where}. They are a rough guide."
-    if learner.findings.get("shares", {}).get("linear"):
-        caption += " They leave out the model's linear part, which does not read the latents."
+    if bypasses_latents(learner):
+        caption += " They leave out the part of the model that does not read the latents."
     if len(examples) > 1:
         caption += f" From the left: {'; '.join(f'{len(split)} of “{split.name}”' for split in examples)}."
     return Picture("saliency", figure, caption)
@@ -139,7 +140,7 @@ def _route(examples: list[Split], learner: StagedLearner) -> tuple[Tensor, nn.Mo
 
 def _evidence(learner: StagedLearner, z: Tensor) -> Tensor:
     """The heads' lead for the predicted class, or the squared distance of their prediction from the mean."""
-    fit = learner.group.centres(z, z).mean(1)[:, : learner.likelihood.size]
+    fit = fits_of(learner, z)[:, : learner.likelihood.size]
     return fit.amax(1) - fit.mean(1) if learner.likelihood.discrete else fit.square().sum(1)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cgu_domainbed.estimators.structure import Structure
-from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.heads import mixture
 from cgu_domainbed.methods.staged import StagedLearner
 
 LATENT = "One of the numbers, z0, z1 and so on, by which the model sums up its input."
@@ -56,8 +56,7 @@ class Latents:
 def describe_latents(structure: Structure) -> Latents:
     learner, names, read = structure.learner, structure.names, structure.blankets
     roles, beyond = {}, np.zeros(len(names))
-    if isinstance(learner, CGUBayesLearner):
-        found = learner.roles()
+    if found := structure.roles():
         members = {
             "parent": found.parents,
             "child": found.children,
@@ -72,8 +71,8 @@ def describe_latents(structure: Structure) -> Latents:
 
 def typical_latents(learner: StagedLearner, count: int) -> Tensor:
     """Aligned latents are standardised, so normal draws can stand in for data."""
-    draws = torch.randn(count, len(learner.transform), generator=torch.Generator().manual_seed(0))
-    return draws * learner.transform.any(0)
+    draws = torch.randn(count, learner.ivae.n_latents, generator=torch.Generator().manual_seed(0))
+    return draws * learner.fitted.basis.active
 
 
 @torch.no_grad()
@@ -81,7 +80,10 @@ def column_movements(learner: StagedLearner) -> np.ndarray:
     """[latent, feature]: how far the decoded feature moves with the latent, both in standard deviations."""
     z, spread = typical_latents(learner, 32), learner.ivae.coder.scaler.variance.sqrt()
     steps = torch.eye(z.shape[1])[:, None]
-    up, down = (learner.ivae.decode(learner.unaligned(ends.flatten(0, 1))) for ends in (z + steps, z - steps))
+    up, down = (
+        learner.ivae.decode(learner.fitted.basis.inverse(ends.flatten(0, 1)))
+        for ends in (z + steps, z - steps)
+    )
     moves = (up - down).unflatten(0, (len(steps), -1)).mean(1)
     return (moves / (2 * spread)).where(spread > 0, 0).numpy()
 
@@ -98,13 +100,17 @@ def feature_shares(structure: Structure) -> np.ndarray:
     return squares / squares.sum(1, keepdims=True).clip(1e-30)
 
 
+def fits_of(learner: StagedLearner, z: Tensor) -> Tensor:
+    """(rows, parameters): the mean fit of the heads that read latents, or zeros if there are none."""
+    members = [each for each in learner.fitted.members if type(each.reader) is mixture.Latents]
+    fits = [each.heads(z) for each in members]  # type: ignore[operator]
+    return torch.cat(fits, 1).mean(1) if fits else z.new_zeros(len(z), learner.likelihood.n_parameters)
+
+
 @torch.no_grad()
 def _influence(learner: StagedLearner) -> np.ndarray:
     def output(z: Tensor) -> Tensor:
-        fits = learner.group.centres(z, z)
-        if learner.blend and learner.ivae.coder.names_columns:  # Elsewhere the blend reads no latents.
-            fits = learner.blend(fits, z, z)
-        return learner.likelihood.mean(fits).mean(1)
+        return learner.likelihood.mean(fits_of(learner, z))
 
     z = typical_latents(learner, _PROBE_ROWS)
     alone, before = torch.eye(z.shape[1], dtype=torch.bool), output(z)

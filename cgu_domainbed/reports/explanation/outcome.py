@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.estimators.structure import Structure
-from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
 from cgu_domainbed.reports.explanation.blocks import listed
 from cgu_domainbed.reports.explanation.latents import feature_shares
 from cgu_domainbed.shortcuts.invariance import FEWEST_ERRORS, SIGNIFICANT
@@ -104,12 +103,9 @@ def consequences(structure: Structure) -> Iterator[str]:
     if learner.settings.cut == "none":
         yield "With cut='none', nothing is cut on evidence."
     elif learner.settings.cut == "domain_children":
-        has_members = isinstance(learner, CGUBayesPlusPlusLearner) and bool(learner.members)
         yield (
-            "With cut='domain_children', as published, each head leaves out the children of the domain, "
-            "whatever the tests say, so causes that merely shift go too."
-            + " The members that read the full features take no such cut."
-            * has_members
+            "With cut='domain_children', each head leaves out the children of the domain, whatever the tests "
+            "say, so causes that merely shift go too."
         )
     if views and learner.settings.cut != "evidence":
         yield f"The best stable set leaves out {left_out(structure, views[0])}."
@@ -151,7 +147,7 @@ def carriers(structure: Structure, source_columns: Sequence[str]) -> Iterator[st
         yield "These shares are estimates, only as good as the model's own reconstruction of the columns."
 
 
-def views_in_use(structure: Structure) -> list[Mapping[str, Any]]:
+def views_in_use(structure: Structure) -> list[dict[str, Any]]:
     """The stable sets that have heads; the best one, if the heads do not follow the tests."""
     views = structure.learner.findings.get("views", [])
     return (

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cgu_domainbed.estimators.structure import Structure
-from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
+from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.outputs import OVERVIEW, writing
 from cgu_domainbed.reports.explanation.graph import MOST_LATENTS, draw_graph
 from cgu_domainbed.reports.explanation.latents import describe_latents
@@ -17,10 +17,10 @@ from cgu_domainbed.reports.explanation.traversals import chosen_latents, draw_tr
 
 
 @torch.no_grad()
-def write_overview(learner: CGUBayesLearner, images: Tensor, path: Path) -> None:
+def write_overview(learner: StagedLearner, images: Tensor, path: Path) -> None:
     learner, images = on_cpu(learner), images.cpu()
     latents = describe_latents(Structure(learner))
-    z = learner.aligned(learner.ivae.encode(images)[0])
+    z = learner.encoded(images).z
     swept = chosen_latents(latents, 2)
     with drawing():
         figure = Figure(figsize=(8, 4.4))

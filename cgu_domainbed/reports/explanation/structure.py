@@ -8,8 +8,6 @@ from matplotlib.figure import Figure
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.graphs import graph_uncertainty
 from cgu_domainbed.methods.blankets import Blankets
-from cgu_domainbed.methods.cgu_bayes import CGUBayesLearner
-from cgu_domainbed.methods.plus_plus import CGUBayesPlusPlusLearner
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation import graph
 from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table, counted, listed
@@ -27,10 +25,10 @@ def structure_blocks(structure: Structure, latents: Latents) -> Iterator[Block]:
         f"predicts from a blanket, less any cut. Of the {counted(len(order), noun)} in use, "
         f"at least half of the heads predict from {latents.in_blanket.sum()}."
     )
-    yield from _additions(learner, latents, noun)
+    yield from _additions(structure, latents, noun)
     if not structure.is_plain.all() and any(latents.names[latent].endswith("*") for latent in order):
         yield "A star marks a column from which the shortcut has been taken out."
-    if isinstance(learner, CGUBayesLearner):
+    if structure.mixture.graphs is not None:
         yield from _posterior(learner, structure.blankets, latents, noun)
     else:
         yield LeftOut(
@@ -62,47 +60,40 @@ def structure_blocks(structure: Structure, latents: Latents) -> Iterator[Block]:
 
 def _are_settled(learner: StagedLearner) -> bool:
     return Blankets(
-        learner.blankets, learner.cuts, diagnostics=learner.findings.get("sampler", {})
+        learner.fitted.blankets, learner.fitted.cuts, diagnostics=learner.findings.get("sampler", {})
     ).are_settled
 
 
-def _additions(learner: StagedLearner, latents: Latents, noun: str) -> Iterator[str]:
+def _additions(structure: Structure, latents: Latents, noun: str) -> Iterator[str]:
     """What the model reads beyond the blankets that were found, and why."""
-    if learner.findings.get("widened"):
-        why = "that predicted held-out training rows better"
-        if learner.findings["outcome"] != "untested" and not _are_settled(learner):
-            why = "the sampler's blankets were not settled"
-        yield f"The blankets were widened to every uncut {noun}, as {why}."
+    learner = structure.learner
+    if not structure.blankets.any():
+        yield "The blankets are empty, so their heads predict the base rate."
     if learner.problem.causes:
         yield "Your declared causes are in every blanket, whatever the data say."
     if names := [f"“{latents.names[latent]}”" for latent in latents.ranked(latents.is_beyond)]:
         yield f"Added to at least half of the heads' blankets, beyond their graphs' own: {listed(names, 12)}."
-    if isinstance(learner, CGUBayesPlusPlusLearner) and learner.members:
+    if structure.other_members:
         yield (
-            f"The mixture's members {listed(list(learner.members))} have no graph. They read all the "
-            "encoder's features, less any cut by evidence or on your word."
+            f"The mixture's members {listed(structure.other_members)} have no graph. They read all the "
+            f"{'features' if structure.columns else 'features of the encoder'}, less the cut."
         )
 
 
-def _posterior(learner: CGUBayesLearner, read: np.ndarray, latents: Latents, noun: str) -> Iterator[Block]:
+def _posterior(learner: StagedLearner, read: np.ndarray, latents: Latents, noun: str) -> Iterator[Block]:
     findings, n_active = learner.findings, int(latents.active.sum())
     yield (
-        f"The graph uncertainty is {graph_uncertainty(read):.2f}: two of the {learner.n_heads} heads differ "
+        f"The graph uncertainty is {graph_uncertainty(read):.2f}: two of the {len(read)} heads differ "
         f"by that many {noun}s, on average, in what they predict from."
-        if learner.n_heads > 1
+        if len(read) > 1
         else "One graph was drawn, so the graph uncertainty cannot be measured."
     )
     if not _are_settled(learner):
         is_measured = "blanket_disagreement" in findings["sampler"]
         finding = " on the target's blanket" if is_measured else ", so its blankets may not be settled"
-        advice = (
-            "The predictions do not rest on them, as the blankets were widened."
-            if findings.get("widened")
-            else "The predictions rest on them, so consider training again with a higher sampler_effort."
-        )
         yield (
             f"The sampler, {learner.settings.sampler}, did not converge{finding}. Read the graphs as good "
-            f"candidates, not as frequencies. {advice}"
+            "candidates, not as frequencies, or train again with a higher sampler_effort."
         )
     figure = Figure(figsize=(WIDTH, 4))
     graph.draw_graph(figure.subplots(), learner, latents)

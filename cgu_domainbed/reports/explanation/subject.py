@@ -115,4 +115,4 @@ class Subject:
         if not self.splits:
             return typical_latents(learner, count)
         batches = self.splits[0][:count].batches(self.input_shape)
-        return torch.cat([learner.aligned(learner.ivae.encode(x)[0]) for x, _ in batches])
+        return torch.cat([learner.encoded(x).z for x, _ in batches])

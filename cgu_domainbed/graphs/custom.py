@@ -1,12 +1,13 @@
 """Graphs from the user's own function, checked before anything relies on them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, checked_call
 
 
 def draw_graphs(
@@ -20,9 +21,10 @@ def draw_graphs(
     domain: int,
 ) -> np.ndarray:
     """(n_samples, d, d) bool DAGs over the d columns of `data`, which obey Assumption 1."""
-    drawn = sampler(data, n_samples=n_samples, seed=seed, discrete=discrete, targets=targets, domain=domain)
     shape = (n_samples, data.shape[1], data.shape[1])
     wanted = f"The sampler must return an array of 0 and 1 of shape {shape}"
+    call = partial(sampler, n_samples=n_samples, seed=seed, discrete=discrete, targets=targets, domain=domain)
+    drawn = checked_call(wanted, call, data)
     try:
         dags = np.asarray(drawn)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -12,9 +12,11 @@ from torch import Tensor
 
 from cgu_domainbed.encoders.scaling import endless_bulk
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.fitted import outline
+from cgu_domainbed.formats.blended import parts_of
 from cgu_domainbed.settings import migrated_settings
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 DESCRIPTION_KEY = "_extra_state"  # torch's name for it in a state dict.
 IMAGENET_PIXELS = "imagenet_pixels"  # In a job's hparams: its images were not normalised for its backbone.
 
@@ -66,6 +68,8 @@ def migrated(state: dict[str, Tensor]) -> dict[str, Tensor]:
         _parts_from_1(state, description)
     if description["format_version"] <= 5:
         _from_5(state, description)
+    if description["format_version"] <= 6:
+        state = _from_6(state, description)
     return state | {DESCRIPTION_KEY: write_description(description)}
 
 
@@ -141,6 +145,25 @@ def _from_5(state: dict[str, Tensor], description: dict[str, Any]) -> None:
     state["range.is_a_trend"] = torch.zeros_like(state["centre"], dtype=torch.bool)
     if description["settings"]["encoder"] == "columns":
         state["ivae.coder.scaler.bulk"] = endless_bulk(len(state["centre"]))
+
+
+def _from_6(state: dict[str, Tensor], description: dict[str, Any]) -> dict[str, Tensor]:
+    """Its heads had their tensors before they were trained, in shapes that the settings fixed."""
+    description["parts"] = {}
+    if description["method"] not in _STAGED_1:
+        return state
+    parts = (
+        parts_of(state, description) if description["steps_taken"] >= description["settings"]["steps"] else {}
+    )
+    description["parts"] = {name: outline(part) for name, part in parts.items()}
+    kept = {
+        name: value
+        for name, value in state.items()
+        if name.startswith(("ivae.", "supervisor.", "targets.", "totals"))
+    }
+    for path, part in parts.items():
+        kept |= part.state_dict(prefix=f"{path}.") if part else {}
+    return kept | {"supervisor.label_noise": torch.zeros(2)}
 
 
 def _auto_encoder_1(description: dict[str, Any], is_paper: bool) -> str:

@@ -1,0 +1,114 @@
+"""The staged methods, as the parts that they choose. The settings' names are read here, and not below."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from torch import Tensor
+
+from cgu_domainbed.errors import InputError
+from cgu_domainbed.graphs.samplers.exact import MAX_NODES
+from cgu_domainbed.heads.blend import Stacking, Trainer
+from cgu_domainbed.heads.custom import CustomHeads, check_head
+from cgu_domainbed.heads.fitting import MixtureFit, Predictor, all_features, all_latents, blankets
+from cgu_domainbed.heads.network import Networks
+from cgu_domainbed.heads.ridge import Ridge
+from cgu_domainbed.heads.training import GradientDescent
+from cgu_domainbed.heads.trees import MOST_OUTPUTS, grow_trees
+from cgu_domainbed.heads.uncertainty import Weighting, check_weighting, exponential, inverse
+from cgu_domainbed.latent.ivae import Coder
+from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.methods.blankets import Blankets, by_tests
+from cgu_domainbed.methods.graph_posterior import GraphPosterior
+from cgu_domainbed.randomness import Noise
+from cgu_domainbed.rows import Rows
+from cgu_domainbed.settings import Settings
+
+RIDGE = Ridge((1e-3, 0.3, 1.0))
+NARROW = 200  # Features. More make each step dear, and are fitted in fewer.
+
+
+@dataclass(frozen=True)
+class Parts:
+    n_heads: int
+    blankets: Callable[[Tensor, Rows, Tensor, Noise], Blankets]
+    heads: MixtureFit
+    weighting: Weighting | None
+
+
+def cgu_bayes(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
+    n_nodes = coder.n_latents + (1 if likelihood.discrete else likelihood.size) + 1
+    if settings.sampler == "exact" and n_nodes > MAX_NODES:
+        raise InputError(
+            f"sampler='exact' handles {MAX_NODES} nodes, and the latents, Y and U make {n_nodes}. "
+            "Lower n_latents, or use sampler='mc3'."
+        )
+    graphs = GraphPosterior(
+        settings.resolved("sampler"),
+        settings.sampler_effort,
+        settings.n_graphs,
+        settings.resolved("graph_rows"),
+        likelihood.discrete,
+        shares_children=settings.recipe != "paper",
+        device=device,
+    )
+    return Parts(settings.n_graphs, graphs, _on_blankets(settings, likelihood, coder), _weighting(settings))
+
+
+def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
+    """The other members are behind the cut too: no weight can see that one is confidently wrong."""
+    parts = cgu_bayes(settings, likelihood, coder, device)
+    if coder.names_columns:
+        erm = Predictor("erm", all_latents, _head(settings, likelihood, coder))
+        linear = Predictor("linear", all_latents, RIDGE, prior=0.5)
+    else:
+        features = partial(all_features, noise=settings.member_noise)
+        steps = math.ceil(settings.head_steps * min(1, NARROW / coder.n_features))
+        erm = Predictor("erm", features, _head(replace(settings, head_steps=steps), likelihood, coder))
+        linear = Predictor("linear", features, Ridge((settings.member_noise,)))
+    members = [
+        each for each in (*parts.heads.predictors, erm, linear) if each.name in settings.members.split(",")
+    ]
+    return replace(parts, heads=replace(parts.heads, predictors=members))
+
+
+def cmbrl(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
+    tests = partial(by_tests, significance=settings.significance)
+    return Parts(1, tests, _on_blankets(settings, likelihood, coder), None)
+
+
+def _on_blankets(settings: Settings, likelihood: Likelihood, coder: Coder) -> MixtureFit:
+    is_scaled = settings.refine_heads and not coder.names_columns  # A lighter KL term narrows q by its root.
+    return MixtureFit(
+        [Predictor("graphs", blankets, _head(settings, likelihood, coder))],
+        settings.n_draws,
+        noise_scale=0.7 / math.sqrt(settings.resolved("kl_weight")) if is_scaled else 1.0,
+        refines=settings.resolved("refine_heads"),
+        scales_uncertainty=settings.resolved("scale_alpha"),
+        balances_classes=settings.class_balanced,
+    )
+
+
+def _head(settings: Settings, likelihood: Likelihood, coder: Coder) -> Trainer:
+    if callable(settings.head):
+        check_head(settings.head, coder.n_latents, likelihood.n_parameters)
+        return GradientDescent(partial(CustomHeads.untrained, head=settings.head), settings.head_steps)
+    untrained = partial(
+        Networks.untrained, width=settings.head_width, linear_path=settings.resolved("refine_heads")
+    )
+    network = GradientDescent(untrained, settings.head_steps)
+    if not settings.blend:
+        return network
+    trees: dict[Trainer, float] = (
+        {grow_trees: 0.4} if coder.names_columns and likelihood.size <= MOST_OUTPUTS else {}
+    )
+    return Stacking({network: 0.4, RIDGE: 0.2, **trees})
+
+
+def _weighting(settings: Settings) -> Weighting | None:
+    if callable(rule := settings.resolved("weighting")):
+        return check_weighting(rule)
+    return {"uniform": None, "exponential": partial(exponential, alpha=settings.alpha), "inverse": inverse}[
+        rule
+    ]
