@@ -117,7 +117,7 @@ class Settings(CausalSettings):
     feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
     repeat_dropout: float | None = setting(
         0.4,
-        "Dropout on the inputs of an encoder that is not pretrained, phased in over ten passes with labels.",
+        "Dropout on a classifier's inputs, unless its encoder is pretrained. It is phased in over ten passes.",
         paper=0.0,
         bounds=(0, 0.95),
     )

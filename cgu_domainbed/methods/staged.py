@@ -290,9 +290,12 @@ class StagedLearner(Learner):
         return self.steps_taken - math.ceil(self.settings.collection_share * self.settings.steps)
 
     def _dropouts(self, batch: Batch) -> tuple[float, float]:
-        """On the inputs, and on the features. An encoder that meets a row often would learn its label."""
+        """On the inputs, and on the features. An encoder that meets a row often would learn its class.
+
+        Quantities get none on the inputs, where it would change the very levels that are to be read.
+        """
         settings, rate = self.settings, 0.0
-        if self.cut and not self.ivae.coder.trunk.is_pretrained:
+        if self.cut and self.likelihood.discrete and not self.ivae.coder.trunk.is_pretrained:
             epochs = self._labelled_steps * len(batch.y) / self.cut.n_rows
             rate = settings.resolved("repeat_dropout") * min(epochs / MEMORISING_EPOCHS, 1)
         return rate, settings.feature_dropout
