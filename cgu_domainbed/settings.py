@@ -117,7 +117,7 @@ class Settings(CausalSettings):
     feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
     repeat_dropout: float | None = setting(
         0.4,
-        "Dropout on a classifier's inputs, unless its encoder is pretrained. It is phased in over ten passes.",
+        "Dropout on a classifier's inputs, unless its encoder is pretrained, phased in over ten passes.",
         paper=0.0,
         bounds=(0, 0.95),
     )
@@ -157,7 +157,7 @@ class Settings(CausalSettings):
         paper=False,
     )
     blend: bool | None = setting(
-        True, "On columns, blend each head's network with a linear model and boosted trees.", paper=False
+        True, "Blend each head's network with a linear model and, on columns, boosted trees.", paper=False
     )
 
     head: Choice = setting(  # noqa: RUF009

@@ -50,7 +50,7 @@ def diagnosis(digits: Digits, seed: int) -> Lines:
         "U's children are dropped": DROPPING,
     }.items():
         learner = truth.fit(truth.learner(CGUBayesLearner, **settings | {"encoder": "columns"}))
-        read = learner.fitted.blankets & ~learner.fitted.cuts
+        read = learner.mixture.blankets & ~learner.mixture.cuts
         weights = learner.predict(torch.from_numpy(truth.held_out[0])).weights.mean(0)
         figures = {"Weight on heads that read the colour, %": 100 * float(weights @ read[:, COLOUR].float())}
         yield "true-latents", label, truth.scores(learner) | figures
@@ -69,7 +69,7 @@ def diagnosis(digits: Digits, seed: int) -> Lines:
 @torch.no_grad()
 def _colour_left(learner: CGUBayesLearner, split: Split) -> dict[str, float]:
     """How well boosting tells the colour of unseen digits from some of their latents."""
-    x, mixture = split.in_domain[0], learner.fitted
+    x, mixture = split.in_domain[0], learner.mixture
     z, is_red = learner.encoded(torch.from_numpy(x)).z.numpy(), x[:, 0].any((1, 2))
     read = ((mixture.blankets & ~mixture.cuts).float().mean(0) >= 0.5).numpy()
     links = np.abs((is_red - is_red.mean()) @ z)

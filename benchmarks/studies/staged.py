@@ -49,7 +49,7 @@ def samplers(digits: Digits, seed: int) -> Lines:
     for sampler in ("mc3", "dibs", "bcd_nets", "bayesdag", "dag_gflownet"):
         learner = split.learner(CGUBayesLearner, sampler=sampler, **PAPER)
         seconds = _timed_fit(split, learner)["Blankets"]
-        figures = {"Latents used": float(learner.fitted.blankets.sum(1).float().mean()), "CPU s": seconds}
+        figures = {"Latents used": float(learner.mixture.blankets.sum(1).float().mean()), "CPU s": seconds}
         yield "samplers", f"`{sampler}`", split.scores(learner) | figures
 
 
@@ -67,7 +67,7 @@ def weights(digits: Digits, seed: int) -> Lines:
     learner = split.fit(split.learner(CGUBayesLearner, n_graphs=15, n_latents=10, **PAPER))
     x, y = map(torch.from_numpy, split.held_out)
     rows = learner.encoded(x)
-    fits, uncertainty = learner.fitted.fits(rows), learner.fitted.uncertainty(rows)
+    fits, uncertainty = learner.mixture.fits(rows), learner.mixture.uncertainty(rows)
 
     def mixed(evidence: torch.Tensor, n_graphs: int) -> tuple[float, float]:
         shares = evidence[:, :n_graphs].softmax(1)

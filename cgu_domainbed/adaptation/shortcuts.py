@@ -1,19 +1,14 @@
 """What a finished mixture knows of its shortcuts, and what a new domain's unlabelled rows add."""
 
-from collections.abc import Iterable
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from cgu_domainbed.adaptation.fitting import MOST_ROWS, Adaptation, Anchored, fit_adaptation
 from cgu_domainbed.adaptation.link import leak_in_training, links_in_training
-from cgu_domainbed.errors import InputError
 from cgu_domainbed.findings import Findings
 from cgu_domainbed.fitted import Fitted
-from cgu_domainbed.heads.fitting import Training
-from cgu_domainbed.heads.mixture import Encoded, Mixture
-from cgu_domainbed.heads.uncertainty import Weighting
+from cgu_domainbed.heads.predictors import Training
 
 
 class Links(Fitted):
@@ -41,21 +36,8 @@ class Links(Fitted):
         links = cls(is_cut, is_stable, found["dependence"], found.get("leak", 0.0))
         return links, {"links": {"latents": is_cut.nonzero()[:, 0].tolist(), **found}}
 
-    def adaptation(
-        self,
-        mixture: Mixture,
-        weighting: Weighting | None,
-        batches: Iterable[Encoded],
-        frequencies: Tensor | None,
-    ) -> Adaptation:
-        """Given the classes' `frequencies` in training, it estimates the new ones too."""
-        if frequencies is not None and mixture.class_offsets.any():
-            raise InputError(
-                "This model has class_balanced set, so it treats all classes as equally frequent. "
-                "Adapt it without learning the class frequencies."
-            )
-        parts = [(rows.z, mixture(rows, weighting, lambda fits, z: fits).parameters) for rows in batches]
-        z, stable = (torch.cat(part).double().cpu().numpy() for part in zip(*parts, strict=True))
-        roles = self.is_cut.cpu().numpy(), self.is_stable.cpu().numpy()
-        rows = Anchored(z, stable, mixture.likelihood.discrete, *roles, self.dependence, self.leak)
+    def adaptation(self, z: Tensor, stable: Tensor, discrete: bool, frequencies: Tensor | None) -> Adaptation:
+        """From a domain's aligned latents, and the `stable` prediction of each row."""
+        arrays = [each.cpu().numpy() for each in (z.double(), stable.double(), self.is_cut, self.is_stable)]
+        rows = Anchored(arrays[0], arrays[1], discrete, arrays[2], arrays[3], self.dependence, self.leak)
         return fit_adaptation(rows, None if frequencies is None else frequencies.double().cpu().numpy())

@@ -24,7 +24,7 @@ def knows_new_domains(learner: Learner) -> bool:
 
 
 def knows_what_is_familiar(learner: Learner) -> bool:
-    return isinstance(learner, StagedLearner) and bool(learner.familiarity and learner.familiarity.is_known)
+    return isinstance(learner, StagedLearner) and bool(learner.model and learner.model.familiarity.is_known)
 
 
 def check_request(learner: Learner, level: float, new_domain: bool | None) -> bool:
@@ -65,7 +65,9 @@ def interval(
 def class_sets(learner: Learner, prediction: Prediction, level: float, new_domain: bool) -> np.ndarray:
     """(rows, classes) bool."""
     # The errors on record are those of the model before it was adapted.
-    doubt = (prediction.doubt > 0) | (isinstance(learner, StagedLearner) and learner.update is not None)
+    doubt = (prediction.doubt > 0) | (
+        isinstance(learner, StagedLearner) and bool(learner.model and learner.model.update)
+    )
     return _coverage(learner).sets(prediction.parameters, level, new_domain, doubt).numpy()
 
 
@@ -90,13 +92,14 @@ def unfamiliar(learner: Learner, prediction: Prediction) -> pd.DataFrame:
 @torch.no_grad()
 def columns_outside(learner: Learner, x: Tensor) -> list[str]:
     """The columns in which some of these rows lie far outside the training range, if that is known."""
-    if not (isinstance(learner, StagedLearner) and learner.mixture and learner.known.columns):
+    if not (isinstance(learner, StagedLearner) and learner.model and learner.known.columns):
         return []
     far = (learner.mixture.range(learner.encoded(x).z) > FAR).any(0)
     return [learner.known.columns[latent] for latent in far.nonzero()[:, 0].tolist()]
 
 
 def _coverage(learner: Learner) -> Coverage:
+    if isinstance(learner, StagedLearner) and learner.model:
+        return learner.model.coverage
     unknown = ErrorTable(torch.zeros(0), 0)
-    known = learner.coverage if isinstance(learner, StagedLearner) and learner.mixture else None
-    return known or Coverage(learner.likelihood, unknown, unknown, is_optimistic=False)
+    return Coverage(learner.likelihood, unknown, unknown, is_optimistic=False)

@@ -24,7 +24,7 @@ class Structure:
                 f"{learner.name} has no aligned latents, graphs, blankets or cuts. "
                 "Use CGUBayes or CGUBayesPlusPlus, or CMBRL for all but the graphs."
             )
-        if not learner.mixture:
+        if not learner.model:
             raise AttributeError("This checkpoint is from before the last step, which aligns the latents.")
         self.learner, self.mixture = learner, learner.mixture
         self.columns = learner.known.columns

@@ -13,7 +13,7 @@ from torch import Tensor
 from cgu_domainbed.encoders.scaling import endless_bulk
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.fitted import outline
-from cgu_domainbed.formats.blended import parts_of
+from cgu_domainbed.formats.blended import model_of
 from cgu_domainbed.settings import migrated_settings
 
 FORMAT_VERSION = 7
@@ -85,6 +85,12 @@ def migrated_estimator(estimator: dict[str, Any], state: dict[str, Tensor]) -> d
     return estimator | {"encoder": {"version": 1, "categorical": [], "left_out": {}, "columns": columns}}
 
 
+def can_resume(version: int, settings: dict[str, Any]) -> bool:
+    """Whether training goes on as it would have. Before format 7, learnt latents had other phases."""
+    has_phases = "collection_share" in settings and settings["encoder"] != "columns"
+    return version == FORMAT_VERSION or (version < FORMAT_VERSION and not has_phases)
+
+
 def migrated_hparams(hparams: dict[str, Any] | None, description: dict[str, Any]) -> dict[str, Any] | None:
     """A job's hparams, with which today's datasets give the images that it was trained on."""
     if hparams and description["format_version"] == 1 and description["settings"]["encoder"] == "backbone":
@@ -152,18 +158,13 @@ def _from_6(state: dict[str, Tensor], description: dict[str, Any]) -> dict[str, 
     description["parts"] = {}
     if description["method"] not in _STAGED_1:
         return state
-    parts = (
-        parts_of(state, description) if description["steps_taken"] >= description["settings"]["steps"] else {}
-    )
-    description["parts"] = {name: outline(part) for name, part in parts.items()}
-    kept = {
-        name: value
-        for name, value in state.items()
-        if name.startswith(("ivae.", "supervisor.", "targets.", "totals"))
-    }
-    for path, part in parts.items():
-        kept |= part.state_dict(prefix=f"{path}.") if part else {}
-    return kept | {"supervisor.label_noise": torch.zeros(2)}
+    kept = {name: value for name, value in state.items() if name.startswith("targets.")}
+    for name in (name for name in state if name.startswith(("ivae.", "supervisor.", "totals"))):
+        kept[f"first_stage.{name}"] = state[name]
+    if description["steps_taken"] >= description["settings"]["steps"]:
+        model = model_of(state, description)
+        description["parts"], kept = {"model": outline(model)}, kept | model.state_dict(prefix="model.")
+    return kept | {"first_stage.supervisor.label_noise": torch.zeros(2)}
 
 
 def _auto_encoder_1(description: dict[str, Any], is_paper: bool) -> str:

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from cgu_domainbed.adaptation.shortcuts import Links
 from cgu_domainbed.adaptation.updates import ClassUpdate, QuantityUpdate
-from cgu_domainbed.fitted import Fitted
 from cgu_domainbed.heads.blend import blended
 from cgu_domainbed.heads.coverage import Coverage, ErrorTable
 from cgu_domainbed.heads.extrapolation import TrainingRange
@@ -20,6 +19,7 @@ from cgu_domainbed.heads.network import Networks
 from cgu_domainbed.heads.trees import Trees
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.model import Model
 from cgu_domainbed.problem import Problem
 
 
@@ -78,8 +78,8 @@ class GreyFilters(Latents):
         return (torch.cat([pooled, parts], 1) - self.centre) / self.scale
 
 
-def parts_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> dict[str, Fitted | None]:
-    """Those of a finished staged learner."""
+def model_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> Model:
+    """That of a finished staged learner."""
     problem, settings, findings = (
         Problem.from_dict(dict(description)),
         description["settings"],
@@ -109,7 +109,6 @@ def parts_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> dic
         (informative | ~informative.any()).float(),
         typical if settings["scale_alpha"] else torch.tensor(1.0),
         _part(TrainingRange, state, "range", reads=reads),
-        -totals.where(totals > 0, totals.max()).log() if settings["class_balanced"] else torch.tensor(0.0),
     )
     is_cut, links = cuts.all(0) & basis.active, findings.get("links", {})
     if (
@@ -125,20 +124,19 @@ def parts_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> dic
         for path in ("coverage.in_domain", "coverage.new_domain")
     )
     update = ClassUpdate if likelihood.discrete else QuantityUpdate
-    return {
-        "mixture": mixture,
-        "familiarity": _part(Familiarity, state, "familiarity", likelihood=likelihood, hedges=True),
-        "coverage": Coverage(
-            likelihood, next(tables), next(tables), findings.get("new_domain_is_optimistic", False)
-        ),
-        "links": Links(
+    return Model(
+        mixture,
+        _part(Familiarity, state, "familiarity", likelihood=likelihood, hedges=True),
+        Coverage(likelihood, next(tables), next(tables), findings.get("new_domain_is_optimistic", False)),
+        -totals.where(totals > 0, totals.max()).log() if settings["class_balanced"] else torch.tensor(0.0),
+        Links(
             is_cut,
             basis.active & ~is_cut & (not findings["offset"]),
             links.get("dependence"),
             links.get("leak", 0.0),
         ),
-        "update": _part(update, state, "update") if "update.bias" in state else None,
-    }
+        _part(update, state, "update") if "update.bias" in state else None,
+    )
 
 
 def _member(

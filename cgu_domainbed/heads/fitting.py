@@ -1,98 +1,39 @@
 """Stage 3: training a mixture's members behind the cut, and calibrating it on rows that they never saw."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from cgu_domainbed.findings import Findings
-from cgu_domainbed.heads.blend import Blend, Trainer
+from cgu_domainbed.heads.blend import Blend
 from cgu_domainbed.heads.coverage import FEWEST_ROWS, Coverage, ErrorTable
 from cgu_domainbed.heads.extrapolation import TrainingRange
-from cgu_domainbed.heads.mixture import Encoded, Features, Latents, Member, Mixture
-from cgu_domainbed.heads.ridge import Ridge
+from cgu_domainbed.heads.familiarity import Familiarity
+from cgu_domainbed.heads.mixture import Member, Mixture
+from cgu_domainbed.heads.predictors import Predictor, Training, all_latents, blankets
 from cgu_domainbed.heads.validation import (
-    MOST_ROWS,
-    N_FOLDS,
     ROWS_A_PASS,
-    SUBJECTS_A_DOMAIN,
-    Holdout,
-    Task,
     Validation,
-    splits,
 )
-from cgu_domainbed.latent.basis import Basis
-from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.randomness import Noise
-from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.cut import Cut
-from cgu_domainbed.shortcuts.intervention import patterns_of
 
 
 @dataclass(frozen=True)
-class Training:
-    """What the earlier stages found. `blankets` is (graphs, latents)."""
+class Trained:
+    """A member, with its fits of the rows that each `Holdout` of its validation kept from it."""
 
-    likelihood: Likelihood
-    rows: Rows
-    basis: Basis
-    graphs: Tensor | None
-    blankets: Tensor
-    cut: Cut
-    saw_labels: bool
+    member: Member
+    validation: Validation
+    by_fold: Tensor
+    by_domain: Tensor
 
-    @cached_property
-    def encoded(self) -> Encoded:
-        rows = self.rows
-        return Encoded(rows.mean[:, :0], self.basis.of(rows.mean), rows.spread, rows.features, self.basis)
-
-    def validation(self, reader: Latents, masks: Tensor, noise_scale: float = 1.0) -> Validation:
-        rows, inputs = self.rows, reader(self.encoded)
-
-        def deviations(at: Tensor, noise: Noise) -> Tensor:
-            chosen = self.encoded[at]
-            chosen = replace(chosen, spread=noise_scale * chosen.spread)
-            return reader.deviations(chosen, noise.normal(inputs[at, None]))[:, 0]
-
-        wanted, masks, held_out, left_out = splits(rows, masks, self.saw_labels)
-        offsets = self.cut.offsets(rows.ids)
-        task = Task(
-            self.likelihood, inputs, deviations, rows.y, offsets, masks, ~(held_out | left_out), held_out
-        )
-        by_fold = Holdout(task, held_out & ~left_out.any(0), rows.subject, SUBJECTS_A_DOMAIN)
-        return Validation(task, wanted, by_fold, Holdout(task, left_out, rows.domain))
-
-
-def blankets(training: Training) -> tuple[Latents, Tensor]:
-    return Latents(), training.blankets & ~training.cut.axes
-
-
-def all_latents(training: Training) -> tuple[Latents, Tensor]:
-    return Latents(), (training.basis.active & ~training.cut.common).expand(
-        len(training.blankets[:N_FOLDS]), -1
-    )
-
-
-def all_features(training: Training, noise: float) -> tuple[Latents, Tensor]:
-    rows, z, axes = training.rows, training.encoded.z, training.cut.common
-    variance, centre = torch.var_mean(rows.features, 0, correction=0)
-    patterns = torch.zeros(len(axes), len(centre))
-    new = rows.are_unlabelled | (not training.saw_labels)
-    patterns[axes] = patterns_of(z[new][:, axes], rows.features[new], rows[new])
-    masks = torch.ones(len(training.blankets[:N_FOLDS]), len(centre), dtype=torch.bool)
-    return Features(centre, variance.mean().sqrt().clamp_min(1e-6), patterns, noise), masks
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """How to make one member: what its heads read, how they are trained, and its share before validation."""
-
-    name: str
-    reads: Callable[[Training], tuple[Latents, Tensor]]
-    train: Trainer
-    prior: float = 1.0
+    @property
+    def gain(self) -> float:
+        holdout = self.validation.by_fold
+        return float(holdout.loss(holdout.task.marginal.expand_as(self.by_fold)) - holdout.loss(self.by_fold))
 
 
 @dataclass(frozen=True)
@@ -105,88 +46,84 @@ class MixtureFit:
     """Of the samples of q(z | x) that heads train on, in its standard deviations."""
     refines: bool
     scales_uncertainty: bool
-    balances_classes: bool
 
-    def __call__(self, training: Training, noise: Noise) -> tuple[Mixture, Coverage, Findings]:
-        likelihood, encoded = training.likelihood, training.encoded
-        members, validations, fits = zip(
-            *(self._member(each, training, noise) for each in self.predictors), strict=True
+    def __call__(
+        self, training: Training, offsets: Tensor, noise: Noise
+    ) -> tuple[Mixture, Coverage, Findings]:
+        """The `offsets` will be added to every prediction."""
+        trained = [self._train(predictor, training, noise) for predictor in self.predictors]
+        validation, counts = (
+            trained[0].validation,
+            torch.tensor([len(each.validation.wanted) for each in trained]),
         )
-        split, counts = validations[0], torch.tensor([len(each.wanted) for each in validations])
-
-        def mixed(holdout: Holdout, shares: Tensor) -> Tensor:
-            return likelihood.mix(torch.stack([each[holdout is split.by_domain] for each in fits], 1), shares)
-
-        shares, prior = counts / counts.sum(), torch.tensor([each.prior for each in self.predictors])
+        fits = {
+            validation.by_fold: torch.stack([each.by_fold for each in trained], 1),
+            validation.by_domain: torch.stack([each.by_domain for each in trained], 1),
+        }
+        likelihood, shares = training.likelihood, counts / counts.sum()
         if self.refines:
-            shares = split.deciding.best_shares(lambda shares: mixed(split.deciding, shares), prior)
-        totals = training.rows.y.sum(0)  # A class that no training row has stays unlikely.
-        offsets = (
-            -totals.where(totals > 0, totals.max()).log() if self.balances_classes else torch.tensor(0.0)
-        )
-        reads = blankets(training)[1].any(0) & any(each.reads is blankets for each in self.predictors)
-        reads |= all_latents(training)[1][0] & any(each.reads is not blankets for each in self.predictors)
-        mixture = Mixture(
-            likelihood,
-            training.basis,
-            training.graphs,
-            training.blankets,
-            training.cut.axes,
-            nn.ModuleList(members),
-            (shares / counts).repeat_interleave(counts),
-            torch.tensor(1.0),
-            TrainingRange.of(encoded.z, reads, are_quantities=not encoded.features.shape[1]),
-            offsets,
-        )
-        if self.scales_uncertainty:
-            mixture.typical_uncertainty = mixture.uncertainty(encoded[:ROWS_A_PASS]).mean(0).clamp_min(1e-8)
-        holdouts = split.by_fold, split.by_domain
+            prior = torch.tensor([predictor.prior for predictor in self.predictors])
+            shares = validation.deciding.best_shares(
+                partial(likelihood.mix, fits[validation.deciding]), prior
+            )
         in_domain, new_domain = (
-            ErrorTable.of(likelihood, mixed(each, shares) + offsets, each) for each in holdouts
+            ErrorTable.of(likelihood, likelihood.mix(fits[each], shares) + offsets, each) for each in fits
         )
-        constant = split.by_fold.loss(split.task.marginal.expand_as(fits[0][0]))
-        gains = {
-            m.name: float(constant - split.by_fold.loss(f[0])) for m, f in zip(members, fits, strict=True)
-        }
-        first = members[0].heads
-        parts = first.shares.tolist() if isinstance(first, Blend) else [1.0]
-        found: Findings = {
-            "gains": gains,
-            "members": {m.name: round(s, 6) for m, s in zip(members, shares.tolist(), strict=True)},
-            "shares": {
-                name: round(s, 6) for name, s in zip(("network", "linear", "trees"), parts, strict=False)
-            },
-        }
-        return mixture, Coverage(likelihood, in_domain, new_domain, is_optimistic=False), found
+        mixture = self._mixture(
+            training, [each.member for each in trained], (shares / counts).repeat_interleave(counts)
+        )
+        return mixture, Coverage(likelihood, in_domain, new_domain, False), self._findings(trained, shares)
 
-    def _member(
-        self, predictor: Predictor, training: Training, noise: Noise
-    ) -> tuple[Member, Validation, list[Tensor]]:
-        """With its fits of held-out folds and of left-out domains."""
+    def familiarity(self, training: Training, mixture: Mixture) -> Familiarity:
+        # A shortcut that has changed must not make the latents that go with it look unfamiliar.
+        z, linked = training.encoded.z[training.are_like_new], training.basis.active & ~mixture.cuts.any(0)
+        return Familiarity.of(training.likelihood, z, mixture.range.reads, linked, hedges=self.refines)
+
+    def _train(self, predictor: Predictor, training: Training, noise: Noise) -> Trained:
         likelihood, (reader, masks) = training.likelihood, predictor.reads(training)
         validation = training.validation(reader, masks, self.noise_scale)
-        trained = predictor.train(validation, noise)
-        heads, fits = (
-            trained.select(validation.wanted),
-            [validation.by_fold.fits(trained), validation.by_domain.fits(trained)],
-        )
+        everyone = predictor.train(validation, noise)
+        heads, by_fold = everyone.select(validation.wanted), validation.by_fold.fits(everyone)
         calibration = torch.zeros(likelihood.n_parameters)
         if self.refines and not likelihood.discrete:
             # Heads that stop early have not met enough of a skewed target's rare large values, and run low.
             means = [likelihood.mean(heads(x)).mean(1) for x in validation.task.inputs.split(ROWS_A_PASS)]
             calibration[: likelihood.size] = (training.rows.y - torch.cat(means)).mean(0)
-            if len(fits[0]) >= FEWEST_ROWS:
-                calibration += likelihood.calibration(fits[0] + calibration, validation.by_fold.y)
+            if len(by_fold) >= FEWEST_ROWS:
+                calibration += likelihood.calibration(by_fold + calibration, validation.by_fold.y)
         draws = noise.normal(torch.empty((self.n_draws + 1) // 2, masks.shape[1]))
         member = Member(
             predictor.name, reader, heads, calibration, torch.cat([draws, -draws])[: self.n_draws]
         )
-        return member, validation, [each + calibration for each in fits]
+        return Trained(
+            member, validation, by_fold + calibration, validation.by_domain.fits(everyone) + calibration
+        )
+
+    def _mixture(self, training: Training, members: list[Member], prior: Tensor) -> Mixture:
+        rows, readers = training.encoded, {predictor.reads for predictor in self.predictors}
+        reads = blankets(training)[1].any(0) & (blankets in readers)
+        reads |= all_latents(training)[1][0] & (readers != {blankets})
+        found = training.basis, training.graphs, training.blankets, training.cut.axes
+        limits = TrainingRange.of(rows.z, reads, are_quantities=not rows.features.shape[1])
+        mixture = Mixture(
+            training.likelihood, *found, nn.ModuleList(members), prior, torch.tensor(1.0), limits
+        )
+        if self.scales_uncertainty:
+            mixture.typical_uncertainty = mixture.uncertainty(rows[:ROWS_A_PASS]).mean(0).clamp_min(1e-8)
+        return mixture
+
+    def _findings(self, trained: list[Trained], shares: Tensor) -> Findings:
+        names, first = [each.member.name for each in trained], trained[0].member.heads
+        blend = first.shares if isinstance(first, Blend) else torch.ones(1)
+        return {
+            "gains": {each.member.name: each.gain for each in trained},
+            "members": _by_name(names, shares),
+            "shares": _by_name(["network", "linear", "trees"], blend),
+            "widened": names != ["graphs"],
+            "noise_scale": self.noise_scale,
+            "new_domain_is_optimistic": False,
+        }
 
 
-def probe_errors(likelihood: Likelihood, rows: Rows, basis: Basis, cut: Cut, noise: Noise) -> ErrorTable:
-    """A linear probe's errors in left-out domains. Once the encoder has seen their labels, none is new."""
-    training = Training(likelihood, rows[:MOST_ROWS], basis, None, cut.axes[:1], cut, saw_labels=False)
-    validation = training.validation(*all_features(training, noise=0.0))
-    probe = Ridge((0.1, 0.3, 1.0))(validation, noise)
-    return ErrorTable.of(likelihood, validation.by_domain.fits(probe), validation.by_domain)
+def _by_name(names: list[str], shares: Tensor) -> dict[str, float]:
+    return {name: round(share, 6) for name, share in zip(names, shares.tolist(), strict=False)}

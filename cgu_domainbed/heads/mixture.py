@@ -91,25 +91,21 @@ class Mixture(Fitted):
     typical_uncertainty: Tensor
     """(heads,): each head's weight before any row is seen, and the unit of its U_e."""
     range: TrainingRange
-    class_offsets: Tensor
-    """Bayes' rule for equally frequent classes, or zeros."""
 
     def forward(
         self,
         rows: Encoded,
         weighting: Weighting | None,
-        update: Callable[[Tensor, Tensor], Tensor],
+        update: Callable[[Tensor], Tensor] = torch.as_tensor,
         quickly: bool = True,
     ) -> Prediction:
-        """With no `weighting` the prior holds for every row. An `update` adapts the heads to a domain."""
+        """With no `weighting` the prior holds for every row. An `update` changes the heads' fits."""
         fits = self.range.continued(
             lambda z, at: self.fits(replace(rows[at], z=z)), rows.z, self.likelihood.size
         )
         uncertainty = torch.zeros_like(fits[..., 0]) if quickly and not weighting else self.uncertainty(rows)
         evidence = weighting(uncertainty / self.typical_uncertainty) if weighting else 0 * uncertainty
-        return mix_heads(
-            self.likelihood, update(fits, rows.z), (self.prior.log() + evidence).softmax(1), uncertainty
-        )
+        return mix_heads(self.likelihood, update(fits), (self.prior.log() + evidence).softmax(1), uncertainty)
 
     def fits(self, rows: Encoded) -> Tensor:
         return torch.cat([member(rows) for member in self.members], 1)

@@ -78,3 +78,8 @@ def mix_heads(likelihood: Likelihood, heads: Tensor, weights: Tensor, head_epist
     return Prediction(
         mixture, total, aleatoric, epistemic, weights, head_epistemic, none, weights[:, :0], none
     )
+
+
+def of_one_head(likelihood: Likelihood, parameters: Tensor) -> Prediction:
+    weights = torch.ones_like(parameters[:, :1])
+    return mix_heads(likelihood, parameters[:, None], weights, 0 * weights)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cgu_domainbed.likelihoods import Likelihood
-from cgu_domainbed.rows import N_FOLDS, Batch
+from cgu_domainbed.rows import Batch
 from cgu_domainbed.shortcuts.cut import Cut
 
 PACE = 20  # Adam moves every weight alike, and the rate of wrong labels has far to go.
@@ -22,18 +22,14 @@ class Supervisor(nn.Linear):
         self.likelihood = likelihood
         self.label_noise = nn.Parameter(torch.zeros(2))
 
-    def loss(self, z: Tensor, batch: Batch, cut: Cut, marginal: Tensor) -> Tensor:
-        """Beside what the shortcut says of each row. For quantities it is a squared error.
-
-        The first fold's labels are kept from the encoder, so that the later stages have rows like new ones.
-        """
+    def losses(self, z: Tensor, batch: Batch, cut: Cut, marginal: Tensor) -> Tensor:
+        """Each row's, beside what the shortcut says of it. For quantities it is a squared error."""
         likelihood, offsets = self.likelihood, cut.offsets(batch.ids)
-        counts = (batch.subject % N_FOLDS != 0).to(z.device)
-        if cut.shortcut and offsets is not None:
-            counts &= cut.shortcut.places(batch.ids)[1]
         fits = F.pad(self(z), (0, likelihood.n_parameters - likelihood.size))
         if likelihood.discrete:
             either = torch.stack([fits, marginal.expand_as(fits)], 1)
             fits = likelihood.mix(either, (PACE * self.label_noise).softmax(0))
-        fits = fits if offsets is None else likelihood.combine(fits, offsets, marginal)
-        return (counts * likelihood.nll(fits, batch.y)).mean()
+        if not cut.shortcut or offsets is None:
+            return likelihood.nll(fits, batch.y)
+        were_judged = cut.shortcut.places(batch.ids)[1]
+        return were_judged * likelihood.nll(likelihood.combine(fits, offsets, marginal), batch.y)

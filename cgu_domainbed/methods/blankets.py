@@ -1,5 +1,6 @@
 """What the second stage hands to the third, and the staged CMBRL's way to find it (supplement C.7)."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,8 @@ from scipy import linalg, stats
 from torch import Tensor
 
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.findings import Findings
+from cgu_domainbed.graphs import ConvergenceWarning, graph_uncertainty
 from cgu_domainbed.graphs.samplers.mc3 import MAX_DISAGREEMENT
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
@@ -52,6 +55,23 @@ def checked(found: object, shape: tuple[int, int]) -> Blankets:
     raise InputError(
         f"`find_blankets` must return Blankets whose masks are boolean tensors of shape {shape}."
     )
+
+
+def report_blankets(blankets: Blankets, read: Tensor) -> Findings:
+    """`read` is what the heads predict from."""
+    if not blankets.are_settled:
+        message = (
+            "The graph sampler has not converged on the target's blanket. Raise `sampler_effort`, or "
+            "read the blankets as good candidates, not as frequencies."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    if not read.any():
+        message = "The target's blanket is empty, so the heads on it predict the base rate for every row."
+        warnings.warn(message, EmptyBlanketWarning, stacklevel=2)
+    found: Findings = {"sampler": blankets.diagnostics} if blankets.diagnostics else {}
+    if blankets.graphs is not None:
+        found["graph_uncertainty"] = graph_uncertainty(read.numpy())
+    return found
 
 
 def by_tests(z: Tensor, rows: Rows, candidates: Tensor, noise: Noise, significance: float) -> Blankets:

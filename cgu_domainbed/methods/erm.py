@@ -1,12 +1,11 @@
 """Plain empirical risk minimisation with the same encoder: the baseline outside DomainBed."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cgu_domainbed.encoders.choice import build_network
 from cgu_domainbed.encoders.scaling import input_scaler
-from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
+from cgu_domainbed.heads.uncertainty import Prediction, of_one_head
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.rows import Batch
 
@@ -31,5 +30,4 @@ class ERMLearner(Learner):
         return self.likelihood.nll(self(batch.x), batch.y).mean(), {}
 
     def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
-        weights = torch.ones(len(x), 1, device=x.device)
-        return mix_heads(self.likelihood, self(x)[:, None], weights, 0 * weights)
+        return of_one_head(self.likelihood, self(x))

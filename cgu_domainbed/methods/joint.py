@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from cgu_domainbed.encoders.scaling import input_scaler
 from cgu_domainbed.heads.network import Networks
-from cgu_domainbed.heads.uncertainty import Prediction, mix_heads
+from cgu_domainbed.heads.uncertainty import Prediction, of_one_head
 from cgu_domainbed.latent.grouped import GatedCoder, GroupedCoder
 from cgu_domainbed.latent.mixture import MixturePrior
 from cgu_domainbed.methods.learner import Learner
@@ -93,14 +93,13 @@ class CMBRLJointLearner(Learner):
 
     def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
         settings = self.settings
-        fit = torch.zeros(len(x), 1, self.likelihood.n_parameters, device=x.device)
+        fit = torch.zeros(len(x), self.likelihood.n_parameters, device=x.device)
         # An earlier checkpoint may still use a shortcut, and selection would then prefer it.
         if self.is_finished:
             blanket = self.latents(x)[:, : self.coder.sizes[0]]
             fits = torch.cat([self.classifiers(blanket), self.readers(blanket)], 1)
-            fit = fits[:, [SUBSETS.index(set(settings.groups.split(",")))]]
-        weights = torch.ones(len(x), 1, device=x.device)
-        return mix_heads(self.likelihood, fit, weights, 0 * weights)
+            fit = fits[:, SUBSETS.index(set(settings.groups.split(",")))]
+        return of_one_head(self.likelihood, fit)
 
     @torch.no_grad()
     def latents(self, x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """What every method shares. DomainBed's `update` drives `step`, and an estimator drives `fit`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from cgu_domainbed.encoders.choice import choose_encoder
 from cgu_domainbed.encoders.scaling import RunningScaler
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.findings import Findings
+from cgu_domainbed.fitted import outline, rebuilt
 from cgu_domainbed.formats import DESCRIPTION_KEY, migrated, read_description, write_description
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import PlainGaussian
@@ -46,6 +47,8 @@ class Learner(nn.Module):
     uses_domains: ClassVar[bool] = True
     reads_columns: ClassVar[bool] = False
     """Whether the method can take a table's columns as its latents."""
+    fitted_parts: ClassVar[tuple[str, ...]] = ()
+    """The attributes to which training gives a `Fitted` part."""
 
     def __init__(self, problem: Problem, settings: BaseSettings, seed: int, pretrained: bool = True) -> None:
         """`pretrained=False` skips a backbone's download, when saved weights are about to be loaded."""
@@ -80,13 +83,6 @@ class Learner(nn.Module):
     def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
         """The prediction of standardised targets."""
         raise NotImplementedError
-
-    def fitted_parts(self) -> dict[str, Any]:
-        """The outlines of the parts that training has added to those of `build`."""
-        return {}
-
-    def restore_parts(self, outlines: Mapping[str, Any], prefix: str, state: Mapping[str, Tensor]) -> None:
-        """Add them again."""
 
     def adaptation_to(self, batches: Iterable[Tensor], class_frequencies: bool = False) -> Adaptation:
         """What one domain's unlabelled inputs teach the model as it was trained. It stays as it is."""
@@ -136,7 +132,10 @@ class Learner(nn.Module):
         self.noise.generator.set_state(state["noise"])
         if state["optimiser"]:
             self._optimiser = self._new_optimiser()
-            self._optimiser.load_state_dict(state["optimiser"])
+            # The moments alone: the groups follow from the model, and each step sets their rates.
+            self._optimiser.load_state_dict(
+                self._optimiser.state_dict() | {"state": state["optimiser"]["state"]}
+            )
 
     def fit(
         self,
@@ -280,7 +279,7 @@ class Learner(nn.Module):
                 "as_given": self.as_given,
                 "steps_taken": self.steps_taken,
                 "findings": self.findings,
-                "parts": self.fitted_parts(),
+                "parts": {name: outline(getattr(self, name)) for name in self.fitted_parts},
             }
         )
 
@@ -307,7 +306,10 @@ class Learner(nn.Module):
                 with self.noise.initialising():
                     self.build(pretrained=False)
                 self.to(self.device)
-            self.restore_parts(description["parts"], prefix, state_dict)
+            given = {"likelihood": self.likelihood, "head": vars(self.settings).get("head")}
+            for name in self.fitted_parts:
+                part = rebuilt(description["parts"].get(name), name, state, given)
+                setattr(self, name, part and part.to(self.device))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 

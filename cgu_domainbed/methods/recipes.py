@@ -11,8 +11,9 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs.samplers.exact import MAX_NODES
 from cgu_domainbed.heads.blend import Stacking, Trainer
 from cgu_domainbed.heads.custom import CustomHeads, check_head
-from cgu_domainbed.heads.fitting import MixtureFit, Predictor, all_features, all_latents, blankets
+from cgu_domainbed.heads.fitting import MixtureFit
 from cgu_domainbed.heads.network import Networks
+from cgu_domainbed.heads.predictors import Predictor, all_features, all_latents, blankets
 from cgu_domainbed.heads.ridge import Ridge
 from cgu_domainbed.heads.training import GradientDescent
 from cgu_domainbed.heads.trees import MOST_OUTPUTS, grow_trees
@@ -86,7 +87,6 @@ def _on_blankets(settings: Settings, likelihood: Likelihood, coder: Coder) -> Mi
         noise_scale=0.7 / math.sqrt(settings.resolved("kl_weight")) if is_scaled else 1.0,
         refines=settings.resolved("refine_heads"),
         scales_uncertainty=settings.resolved("scale_alpha"),
-        balances_classes=settings.class_balanced,
     )
 
 

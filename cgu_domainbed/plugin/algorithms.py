@@ -120,7 +120,7 @@ class LearnerAlgorithm(Algorithm):
             if isinstance(learner, StagedLearner) and not learner.is_finished:
                 self._drawn.add(batch)
             log = learner.step(batch, partial(self._drawn.batches, x.device))
-        if learner.steps_taken == steps and isinstance(learner, StagedLearner) and learner.mixture:
+        if learner.steps_taken == steps and isinstance(learner, StagedLearner) and learner.model:
             log["cut_latents"] = float(learner.mixture.cuts.any(0).sum())
             self._drawn = DistinctRows()
         if learner.steps_taken == steps and (splits or self._unlabelled):

@@ -9,7 +9,7 @@ import torch
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.loading import read_saved
 from cgu_domainbed.files import saving_with_torch
-from cgu_domainbed.formats import FORMAT_VERSION
+from cgu_domainbed.formats import FORMAT_VERSION, can_resume
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.plugin.distinct import fingerprints
 from cgu_domainbed.plugin.job import Job, note
@@ -86,6 +86,6 @@ class Checkpoints:
 def _stored(checkpoint: dict[str, Any], name: str, current: Any) -> Any:
     """A part of its identity, as this release would write it, with any newer setting as it is now."""
     version, part = json.loads(checkpoint["identity"][name])
-    if version > FORMAT_VERSION:
+    if name == "settings" and not can_resume(version, part):
         return None
     return current | migrated_settings(part) if name == "settings" else part

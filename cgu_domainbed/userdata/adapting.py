@@ -51,7 +51,8 @@ class SiteModels:
         self.sites = find_sites(model, data, format)
         self.adaptations: dict[str, Adaptation] = {}
         for name, adapted in _adapted(model, data, format, self.sites, class_frequencies):
-            update = adapted.learner_.update if isinstance(adapted.learner_, StagedLearner) else None
+            fitted = adapted.learner_.model if isinstance(adapted.learner_, StagedLearner) else None
+            update = fitted.update if fitted else None
             self.adaptations[name] = Adaptation(adapted.findings_["adaptation"], update)
         self._model = copy.deepcopy(model)
 

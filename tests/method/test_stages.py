@@ -52,7 +52,7 @@ def test_labels_train_the_encoder_behind_the_cut():
     assert cut.findings_["outcome"] == "cut" and cut.findings_["offset"]
     assert cut.score(x, y) > 0.72 and uncut.score(x, y) < 0.5
     learner = cut.learner_
-    assert np.mean(learner.supervisor(learner.ivae.encode(x)[0]).argmax(1).numpy() == y) > 0.65
+    assert np.mean(learner.first_stage.supervisor(learner.ivae.encode(x)[0]).argmax(1).numpy() == y) > 0.65
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_the_share_of_random_labels_is_learnt(share):
     supervisor.weight.data.zero_()
     for _ in range(200):
         optimiser.zero_grad()
-        supervisor.loss(20 * z, batch, cut, torch.zeros(2)).backward()
+        supervisor.losses(20 * z, batch, cut, torch.zeros(2)).mean().backward()
         optimiser.step()
     assert (PACE * supervisor.label_noise).softmax(0)[1].item() == pytest.approx(share, abs=0.04)
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from cgu_domainbed.heads.fitting import Training
 from cgu_domainbed.heads.mixture import Latents
+from cgu_domainbed.heads.predictors import Training
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cut import Cut

@@ -167,7 +167,7 @@ def test_a_model_of_the_earlier_release(cgu, choice):
 
 def test_far_rows_are_counted_where_no_flag_tells_of_them(cgu, folder, rows):
     model = load(folder / "y")
-    model.learner_.familiarity.limits.fill_(np.inf)
+    model.learner_.model.familiarity.limits.fill_(np.inf)
     model.save("model")
     rows.loc[:2, "age"] = 100
     rows.to_csv("new.csv", index=False)

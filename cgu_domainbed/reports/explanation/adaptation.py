@@ -21,7 +21,7 @@ def adaptation_blocks(subject: Subject, latent_names: Sequence[str] = ()) -> Ite
     found, source = learner.findings["adaptation"], subject.model.metadata_.get("adapted_on") or {}
     yield summary(found) + f" The site was “{source.get('site')}”." * bool(source.get("site"))
     if "class_frequencies" in found:
-        trained = learner.likelihood.marginal(learner.get_buffer("totals")[None]).exp().tolist()
+        trained = learner.likelihood.marginal(learner.get_buffer("first_stage.totals")[None]).exp().tolist()
         rows = zip(subject.outputs, trained, found["class_frequencies"], strict=True)
         yield Table(
             ["Class", "Share in training", "Estimated share in the new domain"],

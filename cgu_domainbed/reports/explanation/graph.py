@@ -25,7 +25,7 @@ _KINDS = {  # A marker's edge and face.
 
 def edge_shares(learner: StagedLearner) -> np.ndarray:
     """[i, j] is the share of graphs with i → j, over the latents, then all targets as one node, then U."""
-    graphs, first = np.asarray(learner.fitted.graphs), learner.ivae.n_latents
+    graphs, first = np.asarray(learner.mixture.graphs), learner.ivae.n_latents
     starts = [*range(first + 1), graphs.shape[1] - 1]
     merged = np.logical_or.reduceat(np.logical_or.reduceat(graphs, starts, 1), starts, 2).mean(0)
     np.fill_diagonal(merged, 0)

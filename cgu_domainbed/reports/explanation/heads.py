@@ -17,7 +17,7 @@ _WEIGHTINGS = {
 def blend_sentences(learner: StagedLearner) -> Iterator[str]:
     if not (shares := learner.findings.get("shares")):
         return
-    first, *others = learner.fitted.members
+    first, *others = learner.mixture.members
     head = f"Each head of the member {first.name}" if others else "Each head"
     if shares["network"] == 1:
         yield f"{head} is its network alone."
@@ -28,7 +28,7 @@ def blend_sentences(learner: StagedLearner) -> Iterator[str]:
 
 def bypasses_latents(learner: StagedLearner) -> bool:
     """Whether a part of the mixture reads the inputs or the encoder's features, beside learnt latents."""
-    readers = [part for part in learner.fitted.modules() if isinstance(part, Latents)]
+    readers = [part for part in learner.mixture.modules() if isinstance(part, Latents)]
     return not learner.known.columns and any(type(reader) is not Latents for reader in readers)
 
 
@@ -45,4 +45,4 @@ def bypass_sentences(learner: StagedLearner) -> Iterator[str]:
 
 def weighting_sentence(learner: StagedLearner) -> str:
     rule = _WEIGHTINGS.get(learner.settings.resolved("weighting"), "Your own function weights the heads.")
-    return rule + " A head that predicts too little gets no weight." * (not learner.fitted.prior.all())
+    return rule + " A head that predicts too little gets no weight." * (not learner.mixture.prior.all())

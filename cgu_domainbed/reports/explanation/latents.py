@@ -72,7 +72,7 @@ def describe_latents(structure: Structure) -> Latents:
 def typical_latents(learner: StagedLearner, count: int) -> Tensor:
     """Aligned latents are standardised, so normal draws can stand in for data."""
     draws = torch.randn(count, learner.ivae.n_latents, generator=torch.Generator().manual_seed(0))
-    return draws * learner.fitted.basis.active
+    return draws * learner.mixture.basis.active
 
 
 @torch.no_grad()
@@ -81,7 +81,7 @@ def column_movements(learner: StagedLearner) -> np.ndarray:
     z, spread = typical_latents(learner, 32), learner.ivae.coder.scaler.variance.sqrt()
     steps = torch.eye(z.shape[1])[:, None]
     up, down = (
-        learner.ivae.decode(learner.fitted.basis.inverse(ends.flatten(0, 1)))
+        learner.ivae.decode(learner.mixture.basis.inverse(ends.flatten(0, 1)))
         for ends in (z + steps, z - steps)
     )
     moves = (up - down).unflatten(0, (len(steps), -1)).mean(1)
@@ -102,7 +102,7 @@ def feature_shares(structure: Structure) -> np.ndarray:
 
 def fits_of(learner: StagedLearner, z: Tensor) -> Tensor:
     """(rows, parameters): the mean fit of the heads that read latents, or zeros if there are none."""
-    members = [each for each in learner.fitted.members if type(each.reader) is mixture.Latents]
+    members = [each for each in learner.mixture.members if type(each.reader) is mixture.Latents]
     fits = [each.heads(z) for each in members]  # type: ignore[operator]
     return torch.cat(fits, 1).mean(1) if fits else z.new_zeros(len(z), learner.likelihood.n_parameters)
 

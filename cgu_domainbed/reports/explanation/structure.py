@@ -60,7 +60,7 @@ def structure_blocks(structure: Structure, latents: Latents) -> Iterator[Block]:
 
 def _are_settled(learner: StagedLearner) -> bool:
     return Blankets(
-        learner.fitted.blankets, learner.fitted.cuts, diagnostics=learner.findings.get("sampler", {})
+        learner.mixture.blankets, learner.mixture.cuts, diagnostics=learner.findings.get("sampler", {})
     ).are_settled
 
 

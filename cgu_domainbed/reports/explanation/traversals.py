@@ -33,7 +33,7 @@ def traverse(learner: StagedLearner, starts: Tensor, latent: int, values: Tensor
     """Decode each row of aligned latents with `latent` set to each value: (starts, values, *input_shape)."""
     z = starts[:, None].repeat(1, len(values), 1)
     z[..., latent] = values
-    return learner.ivae.decode(learner.fitted.basis.inverse(z.flatten(0, 1))).unflatten(0, z.shape[:2])
+    return learner.ivae.decode(learner.mixture.basis.inverse(z.flatten(0, 1))).unflatten(0, z.shape[:2])
 
 
 def draw_traversal(
