@@ -12,7 +12,7 @@ EXPONENTIAL = "exp(−α·U_e)"
 
 def cgu_bayes(cell: Lookup) -> list[list[str]]:
     def weighted(n_graphs: int, rule: str = EXPONENTIAL) -> str:
-        return cell("graphs", f"Paper recipe, L = {n_graphs}", rule)
+        return cell("graphs", f"L = {n_graphs}", rule)
 
     def averages(sweep: str, algorithm: str) -> str:
         return f"{cell(sweep, algorithm, 'Avg')} against ERM's {cell(sweep, 'ERM', 'Avg')}"
@@ -21,12 +21,16 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
         return [cell(study, row, "Held-out") for row in rows]
 
     def on_pacs(algorithm: str) -> str:
+        today = " against ERM's ".join(cell("suite-photos", "Mean", model) for model in (algorithm, "ERM"))
         tuned, frozen = (averages(sweep, algorithm) for sweep in ("pacs-finetuned", "pacs-frozen"))
-        return f"Fine-tuned ResNet-18: {tuned}. Frozen ResNet-50: {frozen}."
+        return (
+            f"Frozen ResNet-18: {today}. With 0.1.0, fine-tuned ResNet-18: {tuned}, "
+            f"and frozen ResNet-50: {frozen}."
+        )
 
     gflownet, mc3 = held_out("samplers", "`dag_gflownet`", "`mc3`")
     few, some, many = held_out("latents", "5", "16", "64")
-    mild, usual, sharp = held_out("alpha", *(f"Paper recipe, α = {alpha}" for alpha in (0.1, 1, 5)))
+    mild, usual, sharp = held_out("alpha", *(f"α = {alpha}" for alpha in (0.1, 1, 5)))
     plain, identifiable = (
         cell("identifiability", row, "MCC, %") for row in ("Plain VAE", "iVAE, encoder sees x")
     )
@@ -37,7 +41,7 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
             "It ignores the colour of the digits.",
             "70.5 to 74.1",
             f"{cell('departures', PAPER, 'Held-out')} as published, and "
-            f"{cell('cmnist', 'CGUBayes', '-90%')} with our departures",
+            f"{cell('cmnist', 'CGUBayes', 'Held-out, last step')} with our departures",
             "**No.** It needs our departures.",
         ],
         [
@@ -67,7 +71,7 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
         [
             "DAG-GFlowNet is the best sampler (Table 8).",
             "74.1 against MC3's 21.7",
-            f"{gflownet} against MC3's {mc3}, both with alignment",
+            f"{gflownet} against MC3's {mc3}",
             "**No.** Both follow the colour.",
         ],
         [
@@ -106,7 +110,7 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
             "It lowers the error on tissue, in the biaxial loading test.",
             "54.2 against ERM's 76.4, second-hand",
             f"{averages('blt-synthetic', 'CGUBayes')}, or {cell('blt-synthetic', 'ERM, our lr', 'Avg')} with "
-            "our learning rate, on one **simulated** specimen",
+            "our learning rate, on one **simulated** specimen, with 0.1.0",
             "Unknown. We could not obtain the real data.",
         ],
     ]

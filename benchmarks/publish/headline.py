@@ -2,33 +2,25 @@
 
 from collections.abc import Callable
 
+from benchmarks.publish.suite import CONTROLS, OURS, REAL
+
 Lookup = Callable[[str, str, str], str]
 """From the names of a table, a row and a column, to that cell."""
 
-ACCURACY = "Accuracy, %"
-# A label, the measure, the table, and its row (in the suite) or column (in a leaderboard).
-SUITE_HEADLINES = [
-    (
-        "Light tunnel: real, with a shortcut",
-        "Worst site's accuracy, %",
-        "suite-shortcuts",
-        "Light tunnel, 2,000 rows",
-    ),
-    ("Six real tables with no known shortcut", "Error; lower is better", "suite-ordinary", "Geometric mean"),
-]
-SWEEP_HEADLINES = [
-    ("Coloured MNIST, colours reversed", ACCURACY, "cmnist", "-90%"),
-    ("PACS photos, frozen ResNet-50", ACCURACY, "pacs-frozen", "Avg"),
-    ("PACS photos, fine-tuned ResNet-18, one small trial", ACCURACY, "pacs-finetuned", "Avg"),
+LIGHT, DIGITS = "Light tunnel, 2,000 rows", "Two colours, 25,000 rows"
+# A label, the table, its row, the baseline, and the row among the controls.
+HEADLINES = [
+    ("Coloured MNIST, colours reversed: accuracy, %", "suite-shortcuts", DIGITS, "ERM", DIGITS),
+    ("Light tunnel, real, with a shortcut: worst site, %", "suite-shortcuts", LIGHT, "Boosting", LIGHT),
+    ("PACS photos, frozen ResNet-18: accuracy, %", "suite-photos", "Mean", "ERM", "Frozen PACS"),
+    ("Six real tables with no known shortcut: error", "suite-ordinary", "Geometric mean", "Boosting", REAL),
 ]
 
 
 def table(cell: Lookup) -> list[list[str]]:
-    rows = [["Data", "Measure", "Baseline", "CGU-Bayes"]]
-    for label, measure, source, row in SUITE_HEADLINES:
-        rows.append(
-            [label, measure, f"Boosting: {cell(source, row, 'Boosting')}", cell(source, row, "CGU-Bayes")]
-        )
-    for label, measure, source, column in SWEEP_HEADLINES:
-        rows.append([label, measure, f"ERM: {cell(source, 'ERM', column)}", cell(source, "CGUBayes", column)])
+    rows = [["Data", "Baseline", *OURS.values(), *CONTROLS.values()]]
+    for label, source, row, baseline, controlled in HEADLINES:
+        ours = (cell(source, row, method) for method in OURS.values())
+        controls = (cell("suite-controls", controlled, control) for control in CONTROLS.values())
+        rows.append([label, f"{baseline}: {cell(source, row, baseline)}", *ours, *controls])
     return rows

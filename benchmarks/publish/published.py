@@ -2,8 +2,7 @@
 
 # Each table's column heading, and its cells.
 PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
-    "cmnist-last-step": ("Published, -90%", {"ERM": "17.1", "IRM": "66.9", "CGUBayes": "70.5 to 74.1"}),
-    "cmnist-gflownet": ("Published", {"CGUBayes, DAG-GFlowNet": "74.1"}),
+    "cmnist": ("Published, held-out", {"ERM": "17.1", "IRM": "66.9", "CGUBayes": "70.5 to 74.1"}),
     "colored-mnist": ("Published, best of DomainBed's 14 methods", {"CGUBayes": "10.5"}),
     "cmnist-mao": (
         "Published in-domain, held-out",
@@ -50,10 +49,10 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
     "graphs": (
         "Published, in the same order",
         {
-            "Paper recipe, L = 3": "–, 63.8, 63.3",
-            "Paper recipe, L = 5": "–, 65.1, 67.7",
-            "Paper recipe, L = 10": "55.8 (L not stated), 66.5, 70.5",
-            "Paper recipe, L = 15": "–, 66.5, 69.5",
+            "L = 3": "–, 63.8, 63.3",
+            "L = 5": "–, 65.1, 67.7",
+            "L = 10": "55.8 (L not stated), 66.5, 70.5",
+            "L = 15": "–, 66.5, 69.5",
         },
     ),
     "samplers": (

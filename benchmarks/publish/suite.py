@@ -6,15 +6,17 @@ import pandas as pd
 
 from benchmarks.suite.__main__ import PROBLEMS
 from benchmarks.suite.ordinary import PROBLEMS as ORDINARY
+from benchmarks.suite.photos import PROBLEMS as PHOTOS
 
-COLUMNS = {"linear": "Linear", "boosting": "Boosting", "ours": "CGU-Bayes", "reference": "Reference"}
-PARTS = {
-    "no_alignment": "No alignment",
-    "no_judge": "No judge",
+OURS = {"cgu_bayes": "CGUBayes", "ours": "CGUBayesPlusPlus"}
+COLUMNS = {"linear": "Linear", "boosting": "Boosting", "erm": "ERM", **OURS, "reference": "Reference"}
+CONTROLS = {
+    "untrained": "Untrained encoder",
+    "empty": "Empty graphs",
+    "whole": "All latents",
     "uncut": "No cut",
-    "one_graph": "One graph",
-    "paper_weights": "The paper's weights",
 }
+REAL = "Real tables"
 
 
 def _lines(records: Path) -> pd.DataFrame:
@@ -25,7 +27,11 @@ def _lines(records: Path) -> pd.DataFrame:
         "problem", key=lambda names: names.map(order), kind="stable"
     )
     is_ordinary = lines["problem"].isin(ORDINARY)
-    data = lines["problem"].str.partition(",")[0].where(is_ordinary, lines["problem"])
+    data = (
+        lines["problem"]
+        .str.partition(",")[0]
+        .where(is_ordinary | lines["problem"].isin(PHOTOS), lines["problem"])
+    )
     return lines.assign(data=data, is_ordinary=is_ordinary)
 
 
@@ -44,19 +50,39 @@ def _is_mse(problem: str) -> bool:
     return problem.startswith("Example 1")
 
 
+def _shown(name: str, error: float) -> str:
+    """An accuracy in %, unless the problem's figure is an error. A dash marks a model that is not run."""
+    if pd.isna(error):
+        return "–"
+    return f"{error:.3f}" if name == REAL else f"{error:.2f}" if _is_mse(name) else f"{100 * (1 - error):.1f}"
+
+
 def with_a_shortcut(records: Path) -> list[list[str]]:
-    rows = [["Problem", *COLUMNS.values(), "CGU-Bayes by seed"]]
-    for name, seeds in _runs(records).query("not is_ordinary").groupby("data", sort=False):
-        errors = seeds[list(COLUMNS)]
-        figures, digits = (errors, 2) if _is_mse(name) else (100 * (1 - errors), 1)
-        means = [f"{mean:.{digits}f}" for mean in figures.mean(skipna=False)]
-        by_seed = ", ".join(f"{value:.{digits}f}" for value in figures["ours"])
-        rows.append([name + ", MSE" * _is_mse(name), *means, by_seed])
+    rows, runs = [["Problem", *COLUMNS.values(), "CGUBayes by seed"]], _runs(records)
+    for name, seeds in runs[~runs["problem"].isin([*ORDINARY, *PHOTOS])].groupby("data", sort=False):
+        means = (_shown(name, mean) for mean in seeds[list(COLUMNS)].mean(skipna=False))
+        rows.append(
+            [
+                name + ", MSE" * _is_mse(name),
+                *means,
+                ", ".join(_shown(name, each) for each in seeds["cgu_bayes"]),
+            ]
+        )
     return rows
 
 
+def photos(records: Path) -> list[list[str]]:
+    models, runs = ["linear", "erm", *OURS], _runs(records)
+    means = runs[runs["problem"].isin(PHOTOS)].groupby("problem", sort=False)[models].mean()
+    means.loc["Mean"] = means.mean()
+    rows = [
+        [name.rpartition(", ")[2], *(_shown(name, each) for each in row)] for name, row in means.iterrows()
+    ]
+    return [["Held out", *map(COLUMNS.get, models)], *rows]
+
+
 def ordinary(records: Path) -> list[list[str]]:
-    models = [model for model in COLUMNS if model != "reference"]
+    models = ["linear", "boosting", *OURS]
     by_data = _runs(records).query("is_ordinary").groupby("data", sort=False)
     rows = [["Data", "Fits", *map(COLUMNS.get, models), "Fits with a cut"]]
     for name, fits in by_data:
@@ -66,28 +92,21 @@ def ordinary(records: Path) -> list[list[str]]:
     return [*rows, ["Geometric mean", "", *(f"{mean:.3f}" for mean in overall), ""]]
 
 
-def parts(records: Path) -> list[list[str]]:
-    """How the error changes without each part, on the seeds under which every variant ran."""
-    runs = _runs(records).dropna(subset=list(PARTS))
-    shortcuts, real = (
-        runs[runs["is_ordinary"] == kind].groupby("data", sort=False)[["ours", *PARTS]].mean()
-        for kind in (False, True)
+def controls(records: Path) -> list[list[str]]:
+    """On the seeds under which they ran. Where nothing was cut, "no cut" is not run."""
+    weighted = (
+        _figures(records, "cgu_bayes").set_index(["problem", "seed"])["paper_weights"].rename("weighted")
     )
-    is_mse = shortcuts.index.map(_is_mse).to_numpy(bool)
-    rates = 100 * shortcuts[~is_mse]
-
-    def row(label: str, errors: pd.Series, digits: int) -> list[str]:
-        changes = errors[list(PARTS)] - errors["ours"]
-        return [label, f"{errors['ours']:.{digits}f}", *(f"{change:+z.{digits}f}" for change in changes)]
-
-    return [
-        ["Data", "Default's error", *PARTS.values()],
-        *(row(name, errors, 1) for name, errors in rates.iterrows()),
-        row("**Mean of those error rates, %**", rates.mean(), 1),
-        *(row(f"{name}, MSE", errors, 2) for name, errors in shortcuts[is_mse].iterrows()),
-        *(row(name, errors, 3) for name, errors in real.iterrows()),
-        row("**Ordinary data, geometric mean**", _geometric_mean(real), 3),
-    ]
+    runs = _runs(records).join(weighted, on=["problem", "seed"]).dropna(subset="empty")
+    columns = {"cgu_bayes": "CGUBayes", **CONTROLS, "weighted": "The paper's weights"}
+    was_cut = runs["uncut"].notna().groupby(runs["data"]).transform("any")
+    runs["uncut"] = runs["uncut"].fillna(runs["cgu_bayes"].where(was_cut))
+    by_data = runs.groupby("data", sort=False)
+    means, is_real = by_data[list(columns)].mean(), by_data["is_ordinary"].first()
+    table, seeds = means[~is_real].copy(), by_data["seed"].nunique()
+    table.loc[REAL], seeds[REAL] = _geometric_mean(means[is_real]), seeds[is_real].min()
+    rows = [[name, *(_shown(name, each) for each in row), str(seeds[name])] for name, row in table.iterrows()]
+    return [["Problem", *columns.values(), "Seeds"], *rows]
 
 
 def _geometric_mean(table: pd.DataFrame) -> pd.Series:
@@ -130,8 +149,9 @@ def cover(records: Path) -> list[list[str]]:
 
 TABLES = {
     "suite-shortcuts": with_a_shortcut,
+    "suite-photos": photos,
     "suite-ordinary": ordinary,
-    "suite-parts": parts,
+    "suite-controls": controls,
     "suite-broken": broken,
     "suite-cover": cover,
 }

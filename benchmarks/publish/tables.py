@@ -38,12 +38,8 @@ def table(name: str) -> Table:
         return SUMMARIES[name](look_up)
     if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES):
         return own[name](RECORDS)
-    if name == "cmnist-draws":
-        return _draws(name)
-    if name.startswith("baselines-") or name == "cmnist-mao":
+    if name.startswith("baselines-") or name in ("cmnist", "cmnist-mao"):
         rows = _both_selections(name)
-    elif name.endswith("-last-step"):
-        rows = _leaderboard(name.removesuffix("-last-step"), "last-step")
     else:
         rows = _leaderboard(name) if (RECORDS / f"{name}.jsonl.gz").exists() else _study(name)
     if name in PUBLISHED:
@@ -78,8 +74,8 @@ def study(name: str) -> pd.DataFrame:
     return frame
 
 
-def _leaderboard(name: str, selection: str = "training-domain") -> Table:
-    found = board(name, selection)
+def _leaderboard(name: str) -> Table:
+    found = board(name)
     has_average = len(found.domains) > 1
     rows = [["Algorithm", *found.domains, *["Avg"] * has_average, "Trials"]]
     for line in found.lines:
@@ -97,16 +93,6 @@ def _both_selections(name: str) -> Table:
         cells = Cell.over(in_domain, last.metric), chosen.cells[0], line.cells[0]
         rows.append([line.label, *map(_cell, cells)])
     return rows
-
-
-def _draws(name: str) -> Table:
-    """Each draw's own result, with no selection among them."""
-    sweep = read_sweep(RECORDS / f"{name}.jsonl.gz")
-    jobs, cells = sorted(sweep.jobs, key=lambda job: job.draw), []
-    for job in jobs:
-        sweep.jobs = [job]
-        cells.append(_cell(leaderboard(sweep, ["training-domain"])[0].lines[0].cells[0]))
-    return [["Draw", *(str(job.draw) for job in jobs)], ["CGUBayes", *cells]]
 
 
 def _study(name: str) -> Table:

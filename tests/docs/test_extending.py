@@ -67,7 +67,15 @@ def last_record(folder):
 
 
 def test_the_page_has_no_other_recipe():
-    assert list(RECIPES) == ["An encoder", "A sampler", "A dataset", "An algorithm"]
+    assert list(RECIPES) == ["An encoder", "A sampler", "A head or a weighting", "A dataset", "An algorithm"]
+
+
+def test_the_head_and_the_weighting():
+    made = run_python("A head or a weighting")
+    model, X = made["model"], made["X"]
+    assert (
+        model.score(X, made["y"]) > 0.75 and (made["loaded"].predict_proba(X) == model.predict_proba(X)).all()
+    )
 
 
 def test_the_encoder():
