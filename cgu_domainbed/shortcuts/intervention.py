@@ -30,7 +30,9 @@ class Shortcut(Fitted):
 
     def places(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Where these rows are, and whether they were judged at all."""
-        places = torch.searchsorted(self.ids, ids := ids.to(self.ids.device)).clamp_max(len(self.ids) - 1)
+        places = torch.searchsorted(self.ids, ids := ids.to(self.ids.device).contiguous()).clamp_max(
+            len(self.ids) - 1
+        )
         return places, self.ids[places] == ids
 
     def realigned(self, basis: Basis, rows: Rows) -> Basis:

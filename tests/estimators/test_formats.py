@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from cgu_domainbed import CGUBayesRegressor, load
-from cgu_domainbed.formats import FORMAT_VERSION, read_description
-from cgu_domainbed.settings import Settings
+from cgu_domainbed.formats import FORMAT_VERSION, can_resume, read_description
+from cgu_domainbed.settings import JointSettings, Settings
 from tests.release.test_models import MODELS, released
 
 GIVEN = {"steps": 4, "head_steps": 5, "n_latents": 2, "encoder_width": 4, "align": False, "cut": "none"}
@@ -46,3 +46,13 @@ def test_the_papers_heads_minimise_the_plain_likelihood(recipe, is_plain):
     likelihood = fitted(X[:, :3], recipe=recipe).learner_.likelihood
     parameters, y = torch.tensor([[[0.0, 1.0]], [[1.0, -1.0]]]), torch.tensor([[[3.0]], [[0.5]]])
     assert likelihood.training_loss(parameters, y).equal(likelihood.nll(parameters, y)) == is_plain
+
+
+def test_an_older_checkpoint_resumes_only_where_training_has_not_changed():
+    columns, learnt = (Settings(encoder=name).to_plain() for name in ("columns", "mlp"))
+    assert (
+        can_resume(5, columns)
+        and can_resume(5, JointSettings().to_plain())
+        and can_resume(FORMAT_VERSION, learnt)
+    )
+    assert not can_resume(5, learnt) and not can_resume(FORMAT_VERSION + 1, columns)

@@ -1,5 +1,7 @@
 """The stages on learnt latents: their order, and that each of them does its work."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -146,3 +148,27 @@ def test_the_small_network_takes_any_small_image_and_tells_its_channels_apart(sh
     encoder, x = SmallConvEncoder(shape, Settings()), torch.rand(2, *shape)
     assert encoder(x).shape == (2, encoder.n_outputs)
     assert shape[0] == 1 or not encoder(x).allclose(encoder(x.roll(1, 1)), atol=1e-3)
+
+
+def test_training_behind_a_cut_goes_on_from_its_state_as_if_never_stopped():
+    x, y, domain = (torch.tensor(part[TRAIN]) for part in (TABLE.x, TABLE.y, TABLE.domain))
+    ids, settings = (
+        torch.randperm(len(y), generator=torch.manual_seed(0)),
+        Settings(**LEARNT, steps=400, collection_share=0.6),
+    )
+
+    def step(learner):
+        rows = ids[learner.steps_taken % 20 :: 20]
+        learner.step(
+            Batch(x[rows], y[rows], domain[rows], rows), lambda: [Batch(x[ids], y[ids], domain[ids], ids)]
+        )
+
+    whole, resumed = (CMBRLLearner(Problem((9,), Categorical(2), 2), settings, seed) for seed in (0, 1))
+    while whole.steps_taken < 390:
+        step(whole)
+    assert whole.cut.explains_away
+    resumed.load_state_dict(whole.state_dict())
+    resumed.load_training_state(copy.deepcopy(whole.training_state()))
+    for learner in [whole, resumed] * 10:
+        step(learner)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
