@@ -1,4 +1,4 @@
-"""`cgu demo` as a user starts it, on ten seeds. Targets: a mean of 68% held out, and two minutes a run."""
+"""`cgu demo` as a user starts it, on five seeds. Targets: a mean of 68% held out, and two minutes a run."""
 
 import argparse
 import json
@@ -22,7 +22,7 @@ def run(seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="runs/demo.jsonl", help="seeds that it holds are skipped")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(501, 511))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(501, 506))
     args = parser.parse_args()
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.touch()

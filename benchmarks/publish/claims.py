@@ -90,7 +90,7 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
             "Ten heads cost little more than CMBRL's one (C.7).",
             "14 against 11 ms a row",
             f"{ten} against {one} µs a row on one core, with our departures",
-            "Yes",
+            "Roughly. Ten take under twice as long.",
         ],
         [
             "It beats ERM on PACS (Table 5).",
