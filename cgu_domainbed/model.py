@@ -16,12 +16,16 @@ from cgu_domainbed.heads.mixture import Encoded, Mixture
 from cgu_domainbed.heads.uncertainty import Prediction, Weighting
 
 
+def class_offsets(totals: Tensor, is_balanced: bool) -> Tensor:
+    """Bayes' rule for equally frequent classes, or zero. One that no training row has stays unlikely."""
+    return -totals.where(totals > 0, totals.max()).log() if is_balanced else torch.tensor(0.0)
+
+
 class Model(Fitted):
     mixture: Mixture
     familiarity: Familiarity
     coverage: Coverage
     class_offsets: Tensor
-    """Bayes' rule for equally frequent classes, or zero."""
     links: Links
     update: Update | None
     """What the cut latents say of y in the domain that it was adapted to."""

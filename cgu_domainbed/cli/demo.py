@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
     print(json.dumps(result.accuracies) if args.json else f"{table}\n{_ADAPTED}")
     write_overview(result.learner, torch.from_numpy(test_images), args.out)
     if not args.json:
-        cut = "the cut latent" if result.learner.findings["axes"] else "two latents (nothing was cut)"
+        cut = "the cut latent" if result.learner.mixture.cuts.any() else "two latents (nothing was cut)"
         print(f"\n{args.out} shows CGU-Bayes's graph, and {cut} swept through the decoder.")
 
 

@@ -51,9 +51,7 @@ def run_fold(study: Study, held_out: list[Any]) -> list[Site]:
     if not isinstance(model.learner_, StagedLearner):  # It has no cut to undo, or to adapt behind.
         return [Site.scored(study, label, said[label]) for label in held_out]
 
-    is_cut = model.cuts_.drop(columns=model.cuts_.columns[model.learner_.known.shortcuts.numpy()]).any(
-        axis=None
-    )
+    is_cut = (model.learner_.mixture.cuts.cpu() & ~model.learner_.known.shortcuts).any()
     uncut = train(clone(study.estimator).set_params(cut="none"), *rows) if is_cut else model
     found = {
         "outcome": model.findings_["outcome"],

@@ -19,7 +19,7 @@ from cgu_domainbed.heads.network import Networks
 from cgu_domainbed.heads.trees import Trees
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
-from cgu_domainbed.model import Model
+from cgu_domainbed.model import Model, class_offsets
 from cgu_domainbed.problem import Problem
 
 
@@ -96,7 +96,6 @@ def model_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> Mod
     reads = state["group.heads.masks"].bool().any(0) & ("graphs" in names) | ~cuts.any(0) & (
         names != ["graphs"]
     )
-    totals = state["totals"].float()
     mixture = Mixture(
         likelihood,
         basis,
@@ -128,7 +127,7 @@ def model_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> Mod
         mixture,
         _part(Familiarity, state, "familiarity", likelihood=likelihood, hedges=True),
         Coverage(likelihood, next(tables), next(tables), findings.get("new_domain_is_optimistic", False)),
-        -totals.where(totals > 0, totals.max()).log() if settings["class_balanced"] else torch.tensor(0.0),
+        class_offsets(state["totals"].float(), settings["class_balanced"]),
         Links(
             is_cut,
             basis.active & ~is_cut & (not findings["offset"]),

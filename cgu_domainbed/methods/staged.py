@@ -21,7 +21,7 @@ from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import recipes
 from cgu_domainbed.methods.blankets import Blankets, checked, report_blankets
 from cgu_domainbed.methods.learner import AllRows, Learner, stage
-from cgu_domainbed.model import Model
+from cgu_domainbed.model import Model, class_offsets
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, Rows
 from cgu_domainbed.settings import Settings
@@ -152,12 +152,7 @@ class StagedLearner(Learner):
         training = Training(
             self.likelihood, rows, basis, blankets.graphs, members, cut, saw_labels=bool(self.cut)
         )
-        totals = rows.y.sum(0)  # A class that no training row has stays unlikely.
-        offsets = (
-            -totals.where(totals > 0, totals.max()).log()
-            if self.settings.class_balanced
-            else torch.tensor(0.0)
-        )
+        offsets = class_offsets(rows.y.sum(0), self.settings.class_balanced)
         mixture, coverage, found = self.parts.heads(training, offsets, self.noise)
         coverage.new_domain = self.probe or coverage.new_domain
         links, linked = Links.of(training, self.problem.n_domains)

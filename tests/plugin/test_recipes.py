@@ -10,7 +10,8 @@ def test_our_defaults_and_draws_give_way_to_the_papers_values(domainbed, dataset
     def used(**given):
         hparams = domainbed.hparams_registry.random_hparams("CMBRL", dataset, 1) | {"encoder": "mlp"} | given
         settings = domainbed.algorithms.CMBRL((8,), 2, 2, hparams).learner.settings
-        assert all(hparams[name] in (None, getattr(settings, name)) for name in NAMES)
+        expected = hparams | ({"supervision": 1.0} if hparams["supervision"] is None else {})
+        assert [getattr(settings, name) for name in NAMES] == [expected[name] for name in NAMES]
         return [getattr(settings, name) for name in NAMES]
 
     assert used(recipe="paper") == [0, 0, 1]

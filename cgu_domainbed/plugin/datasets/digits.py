@@ -31,9 +31,8 @@ class CMNISTArjovsky(PluginDataset):
     CHECKPOINT_FREQ = 500
     OPTIONS = ArjovskyOptions
     SHARED_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "small_conv"}
-    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {
-        "encoder": "auto"
-    }  # The same, but the papers' MLP under their recipe.
+    # The same network, but the papers' MLP under their recipe.
+    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {"encoder": "auto"}
 
     def load(self, options: ArjovskyOptions) -> None:
         digits = read_mnist(self.data_dir)
