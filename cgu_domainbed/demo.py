@@ -14,7 +14,7 @@ from cgu_domainbed.methods.learner import Learner, Problem
 from cgu_domainbed.settings import BaseSettings, Settings
 
 ROWS_A_DOMAIN = 2_000
-STAGED = Settings(steps=1000, collection_share=0.6)  # More steps with labels would learn so few by heart.
+STAGED = Settings(steps=1500)  # Half of the default, as the rows are few.
 ERM_STEPS = 150  # About five passes over the digits.
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 class Noise:
@@ -22,6 +23,17 @@ class Noise:
             return x
         draws = torch.rand(x.shape, generator=self._on(x.device), device=x.device)
         return x * draws.ge_(rate).div_(1 - rate)
+
+    def jitter(self, images: Tensor, size: float) -> Tensor:
+        """A random affine map of each image, whose entries have this standard deviation about the identity.
+
+        Pixels are moved and not blended, since the images to predict are not blurred.
+        """
+        if not size:
+            return images
+        maps = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
+        grid = F.affine_grid(maps + size * self.normal(maps), list(images.shape), align_corners=False)
+        return F.grid_sample(images, grid, "nearest", "border", align_corners=False)
 
     def integers(self, high: int, count: int) -> Tensor:
         return torch.randint(high, (count,), generator=self.generator)

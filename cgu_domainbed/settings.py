@@ -117,9 +117,15 @@ class Settings(CausalSettings):
     feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
     repeat_dropout: float | None = setting(
         0.4,
-        "Dropout on a classifier's inputs, unless its encoder is pretrained, phased in over ten passes.",
+        "Dropout on a classifier's inputs, unless its encoder is pretrained, phased in over twenty passes.",
         paper=0.0,
         bounds=(0, 0.95),
+    )
+    jitter: float | None = setting(
+        0.08,
+        "How far a classifier's images are moved, turned and stretched, unless its encoder is pretrained.",
+        paper=0.0,
+        bounds=(0, 1),
     )
     reconstruct: str = setting(
         "pixels", "What the decoder of a `backbone` encoder gives back.", choices=("pixels", "features")
@@ -188,7 +194,9 @@ class Settings(CausalSettings):
         choices=("graphs", "erm", "linear"),
     )
     member_noise: float = setting(
-        1.0, "Noise on the features of its other members, in standard deviations.", bounds=(0.001, 10)
+        1.0,
+        "Noise on the features of its `linear` member, in standard deviations. `erm` gets a third of it.",
+        bounds=(0.001, 10),
     )
 
 

@@ -12,6 +12,7 @@ OURS = {"cgu_bayes": "CGUBayes", "ours": "CGUBayesPlusPlus"}
 COLUMNS = {"linear": "Linear", "boosting": "Boosting", "erm": "ERM", **OURS, "reference": "Reference"}
 CONTROLS = {
     "untrained": "Untrained encoder",
+    "still": "No jitter",
     "empty": "Empty graphs",
     "whole": "All latents",
     "uncut": "No cut",

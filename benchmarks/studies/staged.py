@@ -20,7 +20,7 @@ DEPARTURES = [
     {"kl_weight": 0.1, "n_latents": 48},
     {"refine_heads": True, "blend": True},
     {"supervision": 1.0},
-    {"repeat_dropout": 0.4},
+    {"repeat_dropout": 0.4, "jitter": 0.08},
 ]
 STAGES = {"judge_stability": "Shortcuts", "find_blankets": "Blankets", "fit_heads": "Heads"}
 

@@ -20,6 +20,8 @@ def is_run(model: str, problem: str, seed: int, cuts: bool) -> bool:
         return seed == SEEDS[0] and problem in ordinary.PROBLEMS
     if (model in ("erm", "untrained") and problem not in PICTURES) or (model == "uncut" and not cuts):
         return False
+    if model == "still" and "colours" not in problem:  # The photos' backbone is pretrained.
+        return False
     if model in CONTROLS:
         return problem in HEADLINES or (seed == SEEDS[0] and problem in PICTURES)
     return model != "boosting" or problem not in photos.PROBLEMS

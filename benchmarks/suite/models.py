@@ -163,6 +163,7 @@ def whole(split: Split, seed: int) -> dict[str, Any]:
 # Each takes one part of CGUBayes away.
 CONTROLS = {
     "untrained": partial(cgu_bayes, lr=1e-8),
+    "still": partial(cgu_bayes, jitter=0),
     "empty": partial(cgu_bayes, sampler=empty_graphs),
     "whole": whole,
     "uncut": partial(cgu_bayes, cut="none", align=False),

@@ -21,7 +21,6 @@ FEWEST_ROWS = 30
 MOST_ROWS = 20_000  # More would not make the link any better known.
 LEAST_SIGNAL = 0.02  # Of the target's variance. A trace of shortcut in a weaker anchor would pass for a link.
 LEAST_POWER = 9.0  # The χ² that a perfect shortcut must be able to reach.
-OVER_THE_LEAK = 2.0  # How many times its size a link must be, since the anchor holds the leak already.
 EM_STEPS = 2  # They refine C. The anchor alone still decides what the shortcuts say of y.
 FENCE = 3.0  # Standard deviations beyond the middle 90% of the rows, or that range's width if it is more.
 
@@ -31,10 +30,6 @@ REASONS = {
     "weak_anchor": (
         "The stable prediction is too weak to anchor the fit: on these rows it says too little of the target "
         "that the shortcuts could not take straight from the other inputs. More rows may help."
-    ),
-    "entangled": (
-        "The cut latents also hold some of the stable signal, and their link to the target in these rows is "
-        "not clearly more than that. Reading them would count it twice."
     ),
     "no_link": "These rows show no clear link between the shortcuts and the target, so they stay cut.",
 }
@@ -54,8 +49,6 @@ class Anchored:
     """(latents,): those that the shortcuts may follow directly."""
     dependence: float | None
     """How much they did so in training, as a share of their variance, if that was measured."""
-    leak: float
-    """The variance of the stable signal in the shortcuts' latents, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -135,10 +128,6 @@ def _relinked(
     }
     if link.p_value > SIGNIFICANCE:
         return unadapted("no_link", n_rows).findings | found, {}
-    # A leak covaries with the anchor as it does with y. This is the leak that would give the slopes found.
-    as_a_leak = link.trust * (mean @ link.slopes).var(0).sum() * signal / (signal + noise)
-    if as_a_leak < OVER_THE_LEAK**2 * rows.leak:
-        return unadapted("entangled", n_rows).findings | found, {}
     tensors = _reading(rows, z, mean, variance, link)
     for _ in range(EM_STEPS if rows.discrete and link.direct.any() else 0):
         chances = special.softmax(np.log(mean + 1e-30) + z @ tensors["weight"] + tensors["bias"], 1)

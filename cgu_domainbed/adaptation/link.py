@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, stats
 
-from cgu_domainbed.shortcuts.sample import centred, one_hot
+from cgu_domainbed.shortcuts.sample import centred
 
 SIGNIFICANCE = 0.003  # Three standard errors. A false link costs far more than a missed one gains.
 ROUNDING = 1e-8  # A variance, in the units of standardised latents.
@@ -130,13 +130,6 @@ def links_in_training(
         slopes.append(fitted[: y.shape[1]].T.round(DECIMALS).tolist())
     dependence = max(float(explained / total), 0.0) if any(slopes) else None
     return {"slopes": slopes, "dependence": dependence}
-
-
-def leak_in_training(shortcuts: np.ndarray, y: np.ndarray, levels: np.ndarray) -> float:
-    """The variance that y brings to the shortcuts' latents among rows of one level of their factor."""
-    design = centred(np.hstack([y, one_hot(levels)]))
-    slopes = _least_squares(design, centred(shortcuts))[0][: y.shape[1]]
-    return float((y @ slopes).var(0).sum())
 
 
 def _least_squares(design: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, float, int]:

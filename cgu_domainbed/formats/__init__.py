@@ -158,6 +158,7 @@ def _from_6(state: dict[str, Tensor], description: dict[str, Any]) -> dict[str, 
     description["parts"] = {}
     if description["method"] not in _STAGED_1:
         return state
+    description["settings"]["jitter"] = 0.0
     kept = {name: value for name, value in state.items() if name.startswith("targets.")}
     for name in (name for name in state if name.startswith(("ivae.", "supervisor.", "totals"))):
         kept[f"first_stage.{name}"] = state[name]

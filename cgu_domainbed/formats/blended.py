@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from itertools import product
 from typing import Any
 
 import torch
@@ -132,7 +133,6 @@ def model_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> Mod
             is_cut,
             basis.active & ~is_cut & (not findings["offset"]),
             links.get("dependence"),
-            links.get("leak", 0.0),
         ),
         _part(update, state, "update") if "update.bias" in state else None,
     )
@@ -164,8 +164,23 @@ def _member(
         return group(path, Latents(), zero, alone)
     others = [group("blend.linear", _bypass(state), zero, alone)]
     if "blend.trees.leaves" in state:
-        others.append(Member(name, Latents(), _part(Trees, state, "blend.trees"), zero, zero))
+        trees = _unfolded(*(state[f"blend.trees.{part}"] for part in ("columns", "thresholds", "leaves")))
+        others.append(Member(name, Latents(), trees, zero, zero))
     return group(path, Latents(), state["blend.calibration"], state["blend.shares"], *others)
+
+
+def _unfolded(columns: Tensor, thresholds: Tensor, leaves: Tensor) -> Trees:
+    """Trees whose nodes on a level all ask the same question, with each node written out."""
+    depth = columns.shape[2]
+    paths = sorted("".join(turns) for level in range(depth + 1) for turns in product("01", repeat=level))
+    nodes = leaves.new_zeros(*leaves.shape[:3], len(paths), 3)
+    for node, path in zip(nodes.unbind(3), paths, strict=True):
+        if (level := len(path)) == depth:
+            node[..., 1] = leaves[..., int(path, 2)]
+        else:
+            node[..., 0], node[..., 1] = columns[..., level, None], thresholds[..., level, None]
+            node[..., 2] = paths.index(path + "1")
+    return Trees(torch.zeros_like(leaves[:, 0, :, 0]), nodes.transpose(1, 2).contiguous())
 
 
 def _bypass(state: Mapping[str, Tensor]) -> Latents:

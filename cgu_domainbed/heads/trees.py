@@ -1,167 +1,80 @@
-"""Boosted trees for each head, as tensors of a fixed shape.
+"""Boosted trees for each head. scikit-learn fits them, and they are kept as tensors, which need no pickle."""
 
-They are oblivious (Prokhorenkova et al., 2018): every node of a level asks the same question, so a tree is a
-few thresholds and a table of leaves. A saved model then needs no pickle, and no other library's layout.
-"""
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from torch import Tensor
-from torch.nn import functional as F
 
 from cgu_domainbed.graphs.compiled import cached
 from cgu_domainbed.heads.network import Heads
-from cgu_domainbed.heads.validation import MOST_ROWS, Task, Validation
+from cgu_domainbed.heads.validation import Task, Validation
 from cgu_domainbed.randomness import Noise
 
-N_TREES, DEPTH, N_BINS, EVEN_EDGES = 100, 6, 56, 12
-RATE = 0.2
+N_TREES, N_LEAVES = 100, 16
+BOOSTING = {"learning_rate": 0.2, "min_samples_leaf": 5, "l2_regularization": 5.0, "max_features": 0.5}
 MOST_OUTPUTS = 16  # Classes or targets. Time and the file's size grow with them.
-PRIOR_ROWS = 5.0  # Rows' worth of no effect, in each leaf.
-ROWS_A_TREE, COLUMNS_A_TREE = 3000, 16
-TREES_A_CHECK, PATIENCE = 5, 2
+MARGIN = 1e-5  # A threshold may lie on a value, where rounding would decide the side.
 
 
 class Trees(Heads):
-    """Each head's logits or means. The first tree also holds the level that boosting started from."""
+    """Each head's logits or means: its `levels`, plus a leaf of each tree."""
 
-    columns: Tensor
-    thresholds: Tensor
-    leaves: Tensor
+    levels: Tensor
+    nodes: Tensor
+    """(heads, outputs, trees, nodes, 3): a column, its threshold, and the node for values above that. Others
+    go on to the next node. A leaf has its value in place of the threshold, and 0 for the node."""
 
     def forward(self, x: Tensor) -> Tensor:
-        """(rows, inputs) to (rows, heads, size)."""
-        total = torch.zeros(len(self.leaves), self.leaves.shape[2], len(x))
-        values = x.detach().T.cpu().contiguous().numpy()
-        columns, thresholds, leaves = (part.cpu().numpy() for part in self.buffers())
-        for head, fits in enumerate(total.numpy()):
-            _add_leaves(values, columns[head], thresholds[head], leaves[head], fits)
-        return total.permute(2, 0, 1).to(x.device)
+        fits = self.levels.cpu()[..., None].repeat(1, 1, len(x))
+        _add_leaves(x.detach().cpu().contiguous().numpy(), self.nodes.cpu().numpy(), fits.numpy())
+        return fits.permute(2, 0, 1).to(x.device)
 
 
 def grow_trees(validation: Validation, noise: Noise) -> Trees:
-    """Newton boosting from the marginal. Each head keeps its trees up to its best check."""
-    task = validation.task
-    splits = torch.zeros(len(task.masks), N_TREES, DEPTH)
-    trees = Trees(splits.int(), splits, torch.zeros(len(task.masks), N_TREES, task.likelihood.size, 2**DEPTH))
-    rng = np.random.default_rng(noise.seed())
-    values = task.inputs.T.contiguous()
-    edges = _edges(values)
-    bins = torch.searchsorted(edges, values, out_int32=True).to(torch.uint8).numpy()
-    for head, (columns, thresholds, leaves) in enumerate(zip(*trees.buffers(), strict=True)):
-        trained, judged = task.trained[:, head].nonzero()[:, 0], task.held_out[:, head].nonzero()[:, 0]
-        if not (len(trained) and task.masks[head].any()):
-            continue
-        fits = task.marginal[: task.likelihood.size, None].repeat(1, len(task.y))
-        data = (bins, edges, values, task.y.T.contiguous(), trained, task.masks[head].nonzero()[:, 0], fits)
-        lowest, n_kept = _loss(task, fits, judged), 0
-        for start in range(0, N_TREES, TREES_A_CHECK):
-            new = (part[start : start + TREES_A_CHECK].numpy() for part in (columns, thresholds, leaves))
-            _boost(*[*map(np.asarray, data), task.likelihood.discrete, rng, *new])
-            # With too few rows for a fold, there is nothing to stop on.
-            if (loss := _loss(task, fits, judged)) < lowest or len(judged) < 2:
-                lowest, n_kept = loss, start + TREES_A_CHECK
-            elif start + TREES_A_CHECK - n_kept >= PATIENCE * TREES_A_CHECK:
-                break
-        leaves[n_kept:] = 0
-    trees.leaves[:, 0] += task.marginal[: task.likelihood.size, None]
-    return trees
+    task, size = validation.task, validation.task.likelihood.size
+    levels = task.marginal[:size].repeat(len(task.masks), 1)
+    nodes = np.zeros((*levels.shape, N_TREES, 2 * N_LEAVES - 1, 3), np.float32)
+    for head in (task.masks.any(1) & task.trained.any(0)).nonzero()[:, 0].tolist():
+        levels[head] = task.likelihood.marginal(task.y[task.trained[:, head]])[:size]
+        columns = np.flatnonzero(task.masks[head])
+        for output, place, tree in _boosted(task, head, noise.seed()):
+            value = np.where(tree["is_leaf"], tree["value"], tree["num_threshold"] + MARGIN)
+            nodes[head, output, place, : len(tree)] = np.c_[
+                columns[tree["feature_idx"]], value, tree["right"]
+            ]
+    return Trees(levels, torch.from_numpy(nodes))
 
 
-def _edges(values: Tensor) -> Tensor:
-    """Each input's quantiles, and even steps over its range, which set a few extreme rows apart.
-
-    Each lies halfway between two values. On a value, rounding would decide its side.
-    """
-    levels = torch.arange(1, N_BINS - EVEN_EDGES) / (N_BINS - EVEN_EDGES)
-    quantiles = values[:, :MOST_ROWS].quantile(levels, dim=1, interpolation="lower").T
-    steps = values.amin(1, True).lerp(values.amax(1, True), torch.arange(EVEN_EDGES) / EVEN_EDGES)
-    wanted = torch.cat([quantiles, steps], 1).sort().values
-    ordered = F.pad(values.sort().values, (0, 1), value=torch.finfo(values.dtype).max)
-    above = torch.searchsorted(ordered, wanted, right=True)
-    return ordered.gather(1, above - 1) / 2 + ordered.gather(1, above) / 2
-
-
-def _loss(task: Task, fits: Tensor, rows: Tensor) -> float:
-    fit, y = fits[:, rows].T, task.y[rows]
-    return float(task.likelihood.nll(fit, y).sum() if task.likelihood.discrete else (fit - y).square().sum())
-
-
-@cached(fastmath=True, error_model="numpy")
-def _boost(bins, edges, values, y, trained, readable, fits, discrete, rng, columns, thresholds, leaves):  # type: ignore[no-untyped-def]
-    """Fill in these trees, each on a sample of the rows and columns, and add them to `fits`."""
-    size = len(y)
-    for tree in range(len(leaves)):
-        rows = trained[rng.random(len(trained)) < min(0.6, ROWS_A_TREE / len(trained))]
-        slopes = np.ones((len(rows), size + 1), np.float32)  # The last column is the curvature.
-        for at, row in enumerate(rows):
-            top, total, squares = -np.inf, 0.0, 0.0
-            for k in range(size):
-                slopes[at, k], top = fits[k, row], max(top, fits[k, row])
-            if discrete:
-                for k in range(size):
-                    slopes[at, k] = np.exp(slopes[at, k] - top)
-                    total += slopes[at, k]
-                for k in range(size):
-                    slopes[at, k] /= total
-                    squares += slopes[at, k] ** 2
-                slopes[at, size] = 1 - squares
-            for k in range(size):
-                slopes[at, k] = y[k, row] - slopes[at, k]
-        candidates = rng.permutation(readable)[: max(COLUMNS_A_TREE, len(readable) // 8)]
-        sample, leaf = bins[candidates][:, rows], np.zeros(len(rows), np.int64)
-        for level in range(DEPTH):
-            best, edge = _best_split(sample, slopes, leaf, 2**level)
-            columns[tree, level], thresholds[tree, level] = candidates[best], edges[candidates[best], edge]
-            leaf = 2 * leaf + (sample[best] > edge)
-        sums = np.zeros((size + 1, 2**DEPTH), np.float32)
-        for at in range(len(rows)):
-            for k in range(size + 1):
-                sums[k, leaf[at]] += slopes[at, k]
-        for k in range(size):
-            for node in range(2**DEPTH):
-                leaves[tree, k, node] = RATE * sums[k, node] / (sums[size, node] + PRIOR_ROWS)
-        one = slice(tree, tree + 1)
-        _add_leaves(values, columns[one], thresholds[one], leaves[one], fits)
-
-
-@cached(fastmath=True, error_model="numpy")
-def _best_split(bins, slopes, leaf, n_leaves):  # type: ignore[no-untyped-def]
-    """The column and the edge that gain most over all the leaves together."""
-    size, best, found = slopes.shape[1] - 1, -1.0, (0, 0)
-    below = np.empty((N_BINS, size + 1, n_leaves), np.float32)
-    for column in range(len(bins)):
-        below[:] = 0
-        for row in range(len(leaf)):
-            for k in range(size + 1):
-                below[bins[column, row], k, leaf[row]] += slopes[row, k]
-        flat = below.reshape(N_BINS, -1)
-        for edge in range(1, N_BINS):
-            for cell in range(flat.shape[1]):
-                flat[edge, cell] += flat[edge - 1, cell]
-        whole, prior = below[N_BINS - 1], np.float32(PRIOR_ROWS)
-        for edge in range(N_BINS - 1):
-            left, gain = below[edge], np.float32(0)
-            for k in range(size):
-                for node in range(n_leaves):
-                    right, weight = whole[k, node] - left[k, node], whole[size, node] - left[size, node]
-                    gain += left[k, node] ** 2 / (left[size, node] + prior) + right**2 / (weight + prior)
-            if gain > best:
-                best, found = gain, (column, edge)
-    return found
+def _boosted(task: Task, head: int, seed: int) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Each tree's output, place and nodes, up to the head's best score on the rows that it holds out."""
+    x, y = task.inputs[:, task.masks[head]].numpy(), task.y.numpy()
+    trained, held_out = task.trained[:, head].numpy(), task.held_out[:, head].numpy()
+    kind: Any = HistGradientBoostingRegressor
+    targets: list[tuple[Any, np.ndarray]] = [([output], values) for output, values in enumerate(y.T)]
+    if task.likelihood.discrete:
+        kind, seen = HistGradientBoostingClassifier, np.flatnonzero(y[trained].any(0))
+        logits = seen if len(seen) > 2 else seen[1:]  # Two classes share one, and one class needs none.
+        targets, held_out = [(logits, y.argmax(1))] if len(logits) else [], held_out & y[:, seen].any(1)
+    for outputs, values in targets:
+        stop = {"X_val": x[held_out], "y_val": values[held_out]} if held_out.sum() > 1 else {}
+        model = kind(max_iter=N_TREES, max_leaf_nodes=N_LEAVES, early_stopping=bool(stop), random_state=seed)
+        model.set_params(**BOOSTING).fit(x[trained], values[trained], **stop)
+        # The nodes have no public name, so a test compares our predictions with the library's.
+        for place, trees in enumerate(
+            model._predictors[: model.validation_score_.argmax() if stop else None]
+        ):
+            yield from ((output, place, tree.nodes) for output, tree in zip(outputs, trees, strict=True))
 
 
 @cached()
-def _add_leaves(values, columns, thresholds, leaves, fits):  # type: ignore[no-untyped-def]
-    """`values` is (inputs, rows), and `fits` (size, rows)."""
-    leaf = np.empty(values.shape[1], np.uint32)
-    for tree in range(len(leaves)):
-        leaf[:] = 0
-        for level in range(DEPTH):
-            column, threshold = values[columns[tree, level]], thresholds[tree, level]
-            for row in range(len(leaf)):
-                leaf[row] = 2 * leaf[row] + (column[row] > threshold)
-        for k in range(len(fits)):
-            table, fit = leaves[tree, k], fits[k]
-            for row in range(len(leaf)):
-                fit[row] += table[leaf[row]]
+def _add_leaves(x, nodes, fits):  # type: ignore[no-untyped-def]
+    for head, output, place in np.ndindex(nodes.shape[:3]):
+        tree = nodes[head, output, place]
+        for row in range(len(x)):
+            node = 0
+            while tree[node, 2]:
+                node = int(tree[node, 2]) if x[row, int(tree[node, 0])] > tree[node, 1] else node + 1
+            fits[head, output, row] += tree[node, 1]

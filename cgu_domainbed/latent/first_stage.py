@@ -1,6 +1,7 @@
 """Stage 1: the iVAE trains without labels until it is judged, and then with them, behind the cut."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from cgu_domainbed.settings import Settings
 from cgu_domainbed.shortcuts.cut import Cut
 
 COLUMN_STEPS = 30  # Columns have only their noise to learn.
-MEMORISING_EPOCHS = 10
+MEMORISING_EPOCHS = 20
 
 
 class FirstStage(nn.Module):
@@ -51,8 +52,9 @@ class FirstStage(nn.Module):
         condition = torch.cat(
             [batch.y * labelled[:, None], F.one_hot(batch.domain, self.problem.n_domains)], 1
         )
-        dropout = self._input_dropout((step - self.judged_at) * len(batch.y) / cut.n_rows) if cut else 0.0
-        loss, z, log = self.ivae.loss(batch.x, condition, noise, dropout, settings.feature_dropout)
+        epochs = (step - self.judged_at) * len(batch.y) / cut.n_rows if cut else 0.0
+        corrupt = partial(self._corrupted, epochs=epochs, noise=noise)
+        loss, z, log = self.ivae.loss(batch.x, condition, noise, corrupt, settings.feature_dropout)
         if cut:
             log["supervised"] = (labelled * self.supervisor.losses(z, batch, cut, self.base_rate())).mean()
             loss = loss + settings.resolved("supervision") * log["supervised"]
@@ -65,8 +67,9 @@ class FirstStage(nn.Module):
             return likelihood.marginal(self.totals[None]).float()
         return torch.zeros(likelihood.n_parameters, device=self.totals.device)
 
-    def _input_dropout(self, epochs: float) -> float:
-        """Against learning classes by heart. It would change the levels that a quantity is read from."""
-        if self.ivae.coder.trunk.is_pretrained or not self.problem.likelihood.discrete:
-            return 0.0
-        return self.settings.resolved("repeat_dropout") * min(epochs / MEMORISING_EPOCHS, 1)
+    def _corrupted(self, x: Tensor, epochs: float, noise: Noise) -> Tensor:
+        """Against learning classes by heart. It would change the levels and places that give a quantity."""
+        if not (epochs and self.problem.likelihood.discrete):
+            return x
+        x = noise.jitter(x, self.settings.resolved("jitter")) if x.dim() == 4 else x
+        return noise.drop(x, self.settings.resolved("repeat_dropout") * min(epochs / MEMORISING_EPOCHS, 1))

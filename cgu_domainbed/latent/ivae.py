@@ -17,7 +17,7 @@ from cgu_domainbed.settings import Settings
 
 COLUMN_NOISE = 0.05
 
-Dropout = Callable[[Tensor], Tensor]
+Corruption = Callable[[Tensor], Tensor]
 KEEP = nn.Identity()
 
 
@@ -47,7 +47,7 @@ class Coder(nn.Module):
         return self.trunk.names_columns
 
     def forward(
-        self, x: Tensor, drop_inputs: Dropout = KEEP, drop_features: Dropout = KEEP
+        self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """q's mean and log spread, the full features, and what the decoder should give back."""
         raise NotImplementedError
@@ -66,7 +66,7 @@ class ColumnCoder(Coder):
         self.decoder = nn.Identity()
 
     def forward(
-        self, x: Tensor, drop_inputs: Dropout = KEEP, drop_features: Dropout = KEEP
+        self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         x = self.scaler(x)
         return x, self.log_spread.expand_as(x), x, x
@@ -91,14 +91,14 @@ class NetworkCoder(Coder):
             self.decoder = ImageDecoder(self.n_latents, shape)
 
     def forward(
-        self, x: Tensor, drop_inputs: Dropout = KEEP, drop_features: Dropout = KEEP
+        self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         standardised = self.scaler(x)
         if self.trunk.features_are_inputs:
             features = standardised.flatten(1)
-            hidden = self.trunk(drop_inputs(drop_features(standardised)))
+            hidden = self.trunk(corrupt(drop_features(standardised)))
         else:
-            features = self.trunk(x if self.trunk.is_pretrained else drop_inputs(standardised))
+            features = self.trunk(x if self.trunk.is_pretrained else corrupt(standardised))
             hidden = drop_features(features)
         mean, log_spread = self.posterior(hidden).chunk(2, -1)
         # Detached, or the encoder would make its features easy to reconstruct by making them constant.
@@ -133,12 +133,10 @@ class IVAE(nn.Module):
         return self.coder.scaler.invert(decoded) if self.decodes_inputs else decoded
 
     def loss(
-        self, x: Tensor, condition: Tensor, noise: Noise, input_dropout: float = 0.0, dropout: float = 0.0
+        self, x: Tensor, condition: Tensor, noise: Noise, corrupt: Corruption = KEEP, dropout: float = 0.0
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """A loss with the gradient of Eq. 29 (per input value), the sampled latents, and figures to log."""
-        mean, log_spread, _, target = self.coder(
-            x, *(partial(noise.drop, rate=each) for each in (input_dropout, dropout))
-        )
+        mean, log_spread, _, target = self.coder(x, corrupt, partial(noise.drop, rate=dropout))
         epsilon = noise.normal(mean)
         z = mean + log_spread.exp() * epsilon
         squared_error = (self.coder.decoder(z) - target).square().mean()

@@ -64,10 +64,11 @@ def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder
         erm = Predictor("erm", all_latents, _head(settings, likelihood, coder))
         linear = Predictor("linear", all_latents, RIDGE, prior=0.5)
     else:
-        features = partial(all_features, noise=settings.member_noise)
+        noise = settings.member_noise  # A network needs less, since it also stops early.
         steps = math.ceil(settings.head_steps * min(1, NARROW / coder.n_features))
-        erm = Predictor("erm", features, _head(replace(settings, head_steps=steps), likelihood, coder))
-        linear = Predictor("linear", features, Ridge((settings.member_noise,)))
+        network = _head(replace(settings, head_steps=steps), likelihood, coder)
+        erm = Predictor("erm", partial(all_features, noise=noise / 3), network)
+        linear = Predictor("linear", partial(all_features, noise=noise), Ridge((noise,)))
     members = [
         each for each in (*parts.heads.predictors, erm, linear) if each.name in settings.members.split(",")
     ]

@@ -60,10 +60,10 @@ def cut_from(
     ids, order = rows.ids.sort()
     middle, latents = views[n_heads // 2], cuts.any(0)
     z = decision.basis.of(rows.mean)[order]
-    design, values, levels = z[:, cuts[middle]], z[:, latents], None
+    design, values = z[:, cuts[middle]], z[:, latents]
     if (clumps := stable[middle].view.levels) is not None:
         # Within a clump its latents vary with other things, which are not the shortcut.
-        design = F.one_hot(levels := torch.from_numpy(clumps)[order]).float()
+        design = F.one_hot(torch.from_numpy(clumps)[order]).float()
         values = design @ (F.normalize(design, 1, dim=0).T @ values)
     offsets = fit_mechanism(likelihood, design, rows.y[order], rows.domain[order]) if follows else None
-    return Cut(axes, Shortcut(latents.nonzero()[:, 0], ids, values, levels, offsets), len(rows))
+    return Cut(axes, Shortcut(latents.nonzero()[:, 0], ids, values, offsets), len(rows))

@@ -23,8 +23,6 @@ class Shortcut(Fitted):
     """Its place among the aligned latents."""
     ids: Tensor
     values: Tensor
-    levels: Tensor | None
-    """Each row's clump, if it is a factor with a few values."""
     offsets: Tensor | None
     """The parameters of p(y | shortcut, u), if it is cut."""
 

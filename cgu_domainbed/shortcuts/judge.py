@@ -20,8 +20,7 @@ nothing is hidden from the test, which keeps its power, so less will do."""
 SOME_SIGNAL = 1.4
 """Standard deviations. Few rows show little, and to keep a proven shortcut is the worse mistake."""
 MANY_DOMAINS = 4
-"""With fewer, leaving out a cause that shifts can cancel a shift in the level of y by luck, and the
-domains say little of how far a new one may shift."""
+"""Fewer say little of how far a new one may shift."""
 
 
 @dataclass(frozen=True)
@@ -100,17 +99,13 @@ def _may_shift(everything: Evidence) -> bool:
     )
 
 
-def _has_many_domains(everything: Evidence) -> bool:
-    return len(set(everything.sample.domain)) >= MANY_DOMAINS
-
-
 def _stable(candidates: list[Candidate], everything: Evidence) -> list[Stable]:
     """The views that pass, and that cost no more than the shift is worth.
 
     With enough rows any drift is significant. If many domains show it to be slight, and it has not the shape
     of a shortcut, a new domain is likely to drift as little, and only a cheap cut is worth making.
     """
-    is_slight = everything.target.largest_size < SLIGHT and _has_many_domains(everything)
+    is_slight = everything.target.largest_size < SLIGHT and len(set(everything.sample.domain)) >= MANY_DOMAINS
     passed = _passed(candidates, everything)
     if is_slight and not _looks_like_a_shortcut(everything):
         return [each for each in passed if each.signal > NEARLY_ALL * everything.signal]
@@ -130,10 +125,6 @@ def _passed(candidates: list[Candidate], everything: Evidence) -> list[Stable]:
         # Under label shift no view has a stable p(y | view).
         return by("target") or by("inputs")
     by_both = [each for each in by("inputs") if each.view.is_sparse and each.evidence.target.z() < DOUBTFUL]
-    if target.is_detected and _has_many_domains(everything):
-        # Only the level of y shifts. That costs little, so the cut must cost less.
-        least = everything.signal - target.size * everything.noise
-        return [each for each in by("target") if each.signal > least] or by_both
     if target.z() >= DOUBTFUL:
         return by_both
     return [each for each in by_both if each.is_clean and each.view.is_plain and each.signal > nearly_all]

@@ -8,8 +8,6 @@ from cgu_domainbed.shortcuts.passing import Stable
 
 NEARLY_ALL = 0.85
 """Of another view's signal. To keep this much is as good as keeping all."""
-PRICE_OF_A_CUT = 0.02
-"""Of the signal, for each thing left out, so that a harmless column is not cut along with a shortcut."""
 
 
 def preferred(stable: list[Stable]) -> tuple[Stable, ...]:
@@ -26,14 +24,14 @@ def preferred(stable: list[Stable]) -> tuple[Stable, ...]:
 
 
 def _merit(stable: Stable, others: list[Stable]) -> float:
-    n_cuts, signal = len(stable.view.patterns), stable.signal
+    signal = stable.signal
     if stable.view.explains_away:
-        return 1 / n_cuts  # Its signal rests on few rows, so the fewest factors win.
+        return 1 / len(stable.view.patterns)  # Its signal rests on few rows, so the fewest factors win.
     if stable.view.kind == "latent":
         # More columns never hold less signal, whatever luck the probe's random features had.
         named = (each for each in others if each.view.kind == "latent")
         signal = max(each.signal for each in named if (each.view.is_cut >= stable.view.is_cut).all())
-    return signal * (1 - PRICE_OF_A_CUT) ** n_cuts * (1 if stable.is_clean else NEARLY_ALL)
+    return signal * (1 if stable.is_clean else NEARLY_ALL)
 
 
 def _leader(ranked: list[Stable]) -> Stable:

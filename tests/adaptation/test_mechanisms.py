@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy import special
 
 from cgu_domainbed.adaptation.fitting import Anchored, fit_adaptation
-from cgu_domainbed.adaptation.link import leak_in_training, links_in_training
+from cgu_domainbed.adaptation.link import links_in_training
 
 
-def anchored(stable, shortcuts, parameters, discrete, dependence=0.0, leak=0.0):
+def anchored(stable, shortcuts, parameters, discrete, dependence=0.0):
     z = np.hstack([stable, shortcuts])
     is_cut = np.arange(z.shape[1]) >= stable.shape[1]
-    return Anchored(z, parameters, discrete, is_cut, ~is_cut, dependence, leak)
+    return Anchored(z, parameters, discrete, is_cut, ~is_cut, dependence)
 
 
 def updated(adaptation, rows):
@@ -92,23 +92,6 @@ def test_a_link_is_found_beside_a_direct_dependence():
     shortcut = (-2 * y + x @ [0.5, 0.3, -0.4] + 0.2 * rng.normal(size=len(y)))[:, None]
     rows = anchored(x, shortcut, logits, True, dependence=0.5)
     assert np.mean(updated(fit_adaptation(rows), rows).argmax(1) == y) > 0.97
-
-
-def test_stable_signal_in_a_cut_latent_is_not_counted_twice():
-    rng = np.random.default_rng(5)
-    x, logits, y = two_classes(rng, 5000)
-
-    def latent(agreement):
-        level = y ^ (rng.random(len(y)) > agreement)
-        return (2.0 * level + 0.05 * logits[:, 1])[:, None], level
-
-    trained, level = latent(0.85)
-    leak = leak_in_training(trained, np.eye(2)[y.astype(int)], level)
-    outcomes = [
-        fit_adaptation(anchored(x[:, :0], latent(agreement)[0], logits, True, leak=leak)).findings["outcome"]
-        for agreement in (0.5, 0.05)
-    ]
-    assert outcomes == ["entangled", "adapted"]
 
 
 def test_the_training_links_are_the_true_slopes():

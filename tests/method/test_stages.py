@@ -121,7 +121,7 @@ def test_a_shortcut_keeps_its_latent_when_the_encoder_mixes_them_anew():
     sources, ids = torch.randn(20_000, 4), torch.arange(20_000)
     z = sources @ torch.randn(4, 4)
     rows = Rows(z, 0 * z, z[:, :0], Categorical(2).features(ids // 10 % 2), 0 * ids, ids, ids)
-    shortcut = Shortcut(torch.tensor([1, 3]), ids, sources[:, :2], None, None)
+    shortcut = Shortcut(torch.tensor([1, 3]), ids, sources[:, :2], None)
     aligned = shortcut.realigned(Basis.standardising(rows, False), rows).of(z)
     links = np.corrcoef(sources[:, :2].T, aligned.T)[:2, 2:]
     np.testing.assert_allclose(links, np.eye(4)[[1, 3]], atol=0.08)
