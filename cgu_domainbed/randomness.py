@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+UNMOVED_EVERY = 4  # Images. Without these, a class that lies in an exact place could not be learnt.
+
 
 class Noise:
     """Indices are drawn on the CPU, and noise where its tensor lies. `generator` is the whole state."""
@@ -25,14 +27,16 @@ class Noise:
         return x * draws.ge_(rate).div_(1 - rate)
 
     def jitter(self, images: Tensor, size: float) -> Tensor:
-        """A random affine map of each image, whose entries have this standard deviation about the identity.
+        """Random affine maps of the images, whose entries have this standard deviation about the identity.
 
         Pixels are moved and not blended, since the images to predict are not blurred.
         """
         if not size:
             return images
         maps = torch.eye(2, 3, device=images.device).expand(len(images), 2, 3)
-        grid = F.affine_grid(maps + size * self.normal(maps), list(images.shape), align_corners=False)
+        changes = size * self.normal(maps)
+        changes[::UNMOVED_EVERY] = 0
+        grid = F.affine_grid(maps + changes, list(images.shape), align_corners=False)
         return F.grid_sample(images, grid, "nearest", "border", align_corners=False)
 
     def integers(self, high: int, count: int) -> Tensor:

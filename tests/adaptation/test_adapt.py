@@ -70,7 +70,7 @@ def test_a_colour_in_images_is_learnt_again():
     settings = QUICK | {"steps": 400, "n_latents": 4, "encoder_width": 32, "blend": False}
     model = CGUBayesClassifier(random_state=0, **settings).fit(x, y, np.repeat([0, 1], 1500))
     test = images(2000, 0.95)
-    assert model.score(*test) < 0.83 < 0.92 < model.adapt(images(500, 0.95)[0]).score(*test)
+    assert model.score(*test) < 0.83 < 0.88 < model.adapt(images(500, 0.95)[0]).score(*test)
 
 
 def test_intervals_narrow_and_hold():

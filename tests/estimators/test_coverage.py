@@ -54,7 +54,7 @@ def test_sets_hold_at_home_and_grow_for_a_new_site():
     )
     assert home[model.classes_ == y[1::2, None]].mean() == pytest.approx(0.9, abs=0.03)
     truth = model.classes_ == y_new[:, None]
-    assert plain[truth].mean() < 0.87 < wide[truth].mean() and (wide >= plain).all() and wide.mean() < 0.9
+    assert plain[truth].mean() < 0.89 < wide[truth].mean() and (wide >= plain).all() and wide.mean() < 0.9
     assert (model.predict_set(x_new, 1e-9) == (model.classes_ == model.predict(x_new)[:, None])).all()
 
 

@@ -1,12 +1,16 @@
 """The learners that a head is blended from, their validation, and their shares."""
 
+from unittest import mock
+
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from cgu_domainbed import CGUBayesRegressor
-from cgu_domainbed.heads.trees import grow_trees
+from cgu_domainbed.heads.trees import BOOSTING, N_LEAVES, grow_trees
 from cgu_domainbed.heads.validation import N_FOLDS
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
@@ -34,6 +38,37 @@ def test_trees_find_a_step_function_and_read_only_their_mask():
     # Without the second input, the mean is that of its two sides.
     assert (trees(new)[:, 1] - (5 + (new[:, :1] > 0))).abs().median() < 0.2
     assert trees(new * torch.tensor([1, -1, 1]))[:, 1].equal(trees(new)[:, 1])
+
+
+@pytest.mark.parametrize("classes", [None, [0, 3], [0, 1, 3], [0, 1, 2, 3]])
+def test_the_stored_trees_predict_as_the_library_that_grew_them(classes):
+    x, new, options = normal(600, 3), normal(300, 3, seed=1), BOOSTING | {"max_features": 1.0}
+    signal = x[:, 1:].sin() + x[:, 1:2] * x[:, 2:] + 0.3 * normal(600, 2, seed=2)
+    labels = torch.tensor(classes or [0])[signal[:, 0].argsort().argsort() * len(classes or [0]) // 600]
+    likelihood, y = (Categorical(4), Categorical(4).features(labels)) if classes else (Gaussian(2), signal)
+    validation = validation_of(likelihood, x, y, torch.tensor([[0, 1, 1]]))
+    with mock.patch.dict(BOOSTING, options):
+        found = grow_trees(validation, Noise(0))(new)[:, 0]
+    trained, held_out = validation.task.trained[:, 0], validation.task.held_out[:, 0]
+
+    def library(kind, values):
+        rows, stop = (x[trained, 1:], values[trained]), {"X_val": x[held_out, 1:], "y_val": values[held_out]}
+        model = kind(max_leaf_nodes=N_LEAVES, early_stopping=True, **options).fit(*rows, **stop)
+        return model.set_params(max_iter=model.validation_score_.argmax(), early_stopping=False).fit(*rows)
+
+    if classes:
+        expected = library(HistGradientBoostingClassifier, labels).predict_proba(new[:, 1:])
+        np.testing.assert_allclose(found[:, classes].softmax(1), expected, atol=2e-3)
+        assert set(found.argmax(1).tolist()) == set(classes)
+    else:
+        expected = [library(HistGradientBoostingRegressor, each).predict(new[:, 1:]) for each in signal.T]
+        np.testing.assert_allclose(found.T, expected, atol=1e-4)
+
+
+def test_trees_on_one_class_predict_it():
+    x = normal(100, 2)
+    trees = trees_for(Categorical(2), x, Categorical(2).features(torch.ones(100).long()), [[1, 1]])
+    assert (trees(x)[:, 0].softmax(1)[:, 1] > 0.99).all()
 
 
 def test_rounding_does_not_move_a_row_to_another_leaf():

@@ -17,6 +17,7 @@ from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import CGUBayesLearner, CMBRLLearner
 from cgu_domainbed.methods.blankets import Blankets
 from cgu_domainbed.problem import Problem
+from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, Rows
 from cgu_domainbed.settings import Settings
 from cgu_domainbed.shortcuts.cut import Cut
@@ -148,6 +149,32 @@ def test_the_small_network_takes_any_small_image_and_tells_its_channels_apart(sh
     encoder, x = SmallConvEncoder(shape, Settings()), torch.rand(2, *shape)
     assert encoder(x).shape == (2, encoder.n_outputs)
     assert shape[0] == 1 or not encoder(x).allclose(encoder(x.roll(1, 1)), atol=1e-3)
+
+
+def test_jitter_moves_whole_pixels_by_its_stated_share_of_the_image():
+    places = torch.stack(torch.meshgrid(torch.arange(41.0), torch.arange(81.0), indexing="ij"))
+    images = Noise(0).jitter(places.expand(2000, -1, -1, -1), 0.1)
+    moved = images[(images != places).flatten(1).any(1)]
+    assert len(moved) == 1500 and moved.equal(moved.round())
+    # At the centre only the translation acts, and it is in halves of each side.
+    torch.testing.assert_close(moved[:, :, 20, 40].mean(0), torch.tensor([20.0, 40]), atol=0.3, rtol=0)
+    torch.testing.assert_close(
+        moved[:, :, 20, 40].std(0), 0.1 * torch.tensor([41, 81]) / 2, atol=0, rtol=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "supervision", "matters"),
+    [(CGUBayesClassifier, 1, True), (CGUBayesClassifier, 0, False), (CGUBayesRegressor, 1, False)],
+)
+def test_images_are_jittered_only_while_classes_train_the_encoder(kind, supervision, matters):
+    x, y = np.random.default_rng(0).random((80, 1, 8, 8)), np.arange(80) % 2
+    settings = {"steps": 8, "head_steps": 2, "n_latents": 2, "supervision": supervision, "method": "CMBRL"}
+    still, moved = (
+        kind(**settings, jitter=jitter, random_state=0, verbose=False).fit(x, y, np.arange(80) // 40)
+        for jitter in (0, 0.3)
+    )
+    assert still.latents(x).equals(moved.latents(x)) != matters
 
 
 def test_training_behind_a_cut_goes_on_from_its_state_as_if_never_stopped():
