@@ -29,7 +29,7 @@ class Trees(Heads):
 
     def forward(self, x: Tensor) -> Tensor:
         fits = self.levels.cpu()[..., None].repeat(1, 1, len(x))
-        _add_leaves(x.detach().cpu().contiguous().numpy(), self.nodes.cpu().numpy(), fits.numpy())
+        _add_leaves(x.detach().T.cpu().contiguous().numpy(), self.nodes.cpu().numpy(), fits.numpy())
         return fits.permute(2, 0, 1).to(x.device)
 
 
@@ -71,10 +71,15 @@ def _boosted(task: Task, head: int, seed: int) -> Iterator[tuple[int, int, np.nd
 
 @cached()
 def _add_leaves(x, nodes, fits):  # type: ignore[no-untyped-def]
+    """`x` is (inputs, rows). All the rows pass each node at once, which is faster than a walk for each."""
+    at = np.empty(x.shape[1], np.uint32)
     for head, output, place in np.ndindex(nodes.shape[:3]):
-        tree = nodes[head, output, place]
-        for row in range(len(x)):
-            node = 0
-            while tree[node, 2]:
-                node = int(tree[node, 2]) if x[row, int(tree[node, 0])] > tree[node, 1] else node + 1
-            fits[head, output, row] += tree[node, 1]
+        tree, fit, at[:] = nodes[head, output, place], fits[head, output], 0
+        for node in np.flatnonzero(tree[:, 2]).astype(np.uint32):
+            values, threshold = x[int(tree[node, 0])], tree[node, 1]
+            above, below = np.uint32(tree[node, 2]), np.uint32(node + 1)
+            for row in range(len(at)):
+                onward = above if values[row] > threshold else below
+                at[row] = onward if at[row] == node else at[row]
+        for row in range(len(at)):
+            fit[row] += tree[at[row], 1]
