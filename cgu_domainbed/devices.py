@@ -1,8 +1,11 @@
-"""Which device a name means."""
+"""Which device a name means, and what it can do."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import OUT_OF_MEMORY, InputError
 
 Device = str | torch.device | None
 
@@ -19,3 +22,19 @@ def find_device(name: Device) -> torch.device:
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:  # Each back end has its own.
         raise InputError(f"The device {str(name)!r} is unknown or unavailable. Use 'cpu'.") from error
     return probe.device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether its hardware computes in bfloat16. Emulated, that is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn a GPU's lack of memory into advice."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(OUT_OF_MEMORY) from error

@@ -5,6 +5,10 @@ from difflib import get_close_matches
 from typing import Any
 
 MOST_NAMED = 5
+OUT_OF_MEMORY = (
+    "The GPU is out of memory. Lower batch_size, or run fewer jobs on it at once. With a backbone, "
+    "you can also set precision to 'auto', or lower image_size."
+)
 
 
 class InputError(ValueError):

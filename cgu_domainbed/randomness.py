@@ -19,12 +19,14 @@ class Noise:
     def normal(self, like: Tensor) -> Tensor:
         return torch.randn(like.shape, generator=self._on(like.device), device=like.device)
 
+    def uniform(self, like: Tensor) -> Tensor:
+        return torch.rand(like.shape, generator=self._on(like.device), device=like.device)
+
     def drop(self, x: Tensor, rate: float) -> Tensor:
         """Dropout."""
         if not rate:
             return x
-        draws = torch.rand(x.shape, generator=self._on(x.device), device=x.device)
-        return x * draws.ge_(rate).div_(1 - rate)
+        return x * self.uniform(x).ge_(rate).div_(1 - rate)
 
     def jitter(self, images: Tensor, size: float) -> Tensor:
         """Random affine maps of the images, whose entries have this standard deviation about the identity.

@@ -67,6 +67,13 @@ class Rows:
         return type(self)(*(part[index] for part in vars(self).values()))
 
 
+def find_ids(known: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The places of these ids among the sorted `known` ones, and whether they are there at all."""
+    ids = ids.to(known.device).contiguous()
+    places = torch.searchsorted(known, ids).clamp_max(len(known) - 1)
+    return places, known[places] == ids
+
+
 def shuffled_codes(codes: np.ndarray) -> np.ndarray:
     """Subjects renumbered at random, so that their folds follow no pattern in the table."""
     return np.random.default_rng(0).permutation(codes.max() + 1)[codes]

@@ -30,7 +30,7 @@ FINETUNE_SETTINGS = {
 # Datasets and random draws move these. Under the paper's recipe only the user may.
 PAPER_VALUES = {"supervision": 0.0, "feature_dropout": 0.0, "kl_weight": 1.0}
 PACS_SETTINGS = {"mixture_size": 3}  # The joint CMBRL's paper sets J = 3 there.
-_OF_MEMBERS = {"members", "member_noise"}
+_OF_MEMBERS = {"members", "member_noise", "restyle"}
 _OF_GRAPHS = {"n_graphs", "sampler", "sampler_effort", "graph_rows", "weighting", "alpha", "scale_alpha"}
 # By method, the settings of its group that only the others read.
 SIBLINGS_SETTINGS: dict[str, set[str]] = {
@@ -50,13 +50,15 @@ class BaseSettings(SettingGroup):
     steps: int = setting(3001, "Training steps, for all stages together.", bounds=(3, 10**8))
     batch_size: int = setting(64, "Rows a domain in each step.", bounds=(1, 2**16), search=(48, 96))
     lr: float = setting(2e-3, "Adam's learning rate for the encoder.", bounds=(1e-8, 1), search=(1e-3, 3e-3))
-    weight_decay: float = setting(0.0, "Decoupled weight decay for the encoder.", bounds=(0, 10))
+    weight_decay: float = setting(
+        0.0, "An L2 penalty on the encoder, which Adam applies as in DomainBed.", bounds=(0, 10)
+    )
     encoder: Choice = setting(  # noqa: RUF009
         "auto",
         "`auto` takes `conv` for images over 32 pixels a side. In a staged method's robust recipe it takes "
         "`small_conv` for smaller ones and `columns` for tables of up to 2,048 features, and else `mlp`. "
-        "`backbone` fine-tunes a pretrained network.",
-        choices=("auto", "columns", "mlp", "small_conv", "conv", "backbone"),
+        "`mnist_cnn` is DomainBed's network for digits, and `backbone` fine-tunes a pretrained one.",
+        choices=("auto", "columns", "mlp", "small_conv", "conv", "mnist_cnn", "backbone"),
         custom="an `nn.Module`",
     )
     encoder_width: int = setting(256, "Hidden units in the encoder and the decoder.", bounds=(2, 8192))
@@ -64,7 +66,11 @@ class BaseSettings(SettingGroup):
     backbone_weights: str = setting("", "A local weights file for the backbone.")
     backbone_lr: float = setting(5e-5, "Adam's learning rate for the backbone.", bounds=(0, 1))
     freeze_bn: bool = setting(True, "The backbone's batch norm keeps its pretrained statistics.")
-    precision: str = setting("float32", "Of the backbone's arithmetic.", choices=PRECISIONS)
+    precision: str = setting(
+        "float32",
+        "Of the backbone's arithmetic. `auto` is bfloat16 on a device that is built for it.",
+        choices=(*PRECISIONS, "auto"),
+    )
     class_balanced: bool = setting(False, "Train and predict as if all classes were equally frequent.")
 
 
@@ -127,8 +133,19 @@ class Settings(CausalSettings):
         paper=0.0,
         bounds=(0, 1),
     )
-    reconstruct: str = setting(
-        "pixels", "What the decoder of a `backbone` encoder gives back.", choices=("pixels", "features")
+    reconstruct: str | None = setting(
+        "features",
+        "What the decoder of a `backbone` encoder gives back: its frozen features, or the pixels.",
+        paper="pixels",
+        choices=("features", "pixels"),
+    )
+    frozen_steps: int = setting(
+        500,
+        "Quick steps of the new layers on those features, before the judge and again after it.",
+        bounds=(0, 10**6),
+    )
+    average_weights: bool | None = setting(
+        True, "Predict with a moving average of a fine-tuned backbone's weights.", paper=False
     )
 
     align: bool | None = setting(True, "Give each shifting direction a latent of its own.", paper=False)
@@ -197,6 +214,12 @@ class Settings(CausalSettings):
         1.0,
         "Noise on the features of its `linear` member, in standard deviations. `erm` gets a third of it.",
         bounds=(0.001, 10),
+    )
+    restyle: float | None = setting(
+        0.3,
+        "Share of a classifier's pictures that each intervention on style changes, as its backbone trains.",
+        paper=0.0,
+        bounds=(0, 1),
     )
 
 

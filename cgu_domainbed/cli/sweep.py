@@ -1,14 +1,19 @@
 """`cgu sweep FILE`"""
 
 import argparse
+import json
 import os
 import shlex
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from cgu_domainbed.checkout.doctor import check_setup
+from cgu_domainbed.cli import report
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.outputs import REPORT, check_output
 from cgu_domainbed.sweeps.changes import Changes
 from cgu_domainbed.sweeps.experiment import read_experiment
 from cgu_domainbed.sweeps.includes import environment_with
@@ -31,9 +36,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output-dir", "--output_dir", type=Path, help="where the jobs go (default: runs/NAME)")
     add("--launcher", choices=["parallel", "slurm"], default="parallel", help="default: parallel")
     add("--jobs", type=int, metavar="N", help="jobs at a time (default: one a GPU, or else one a core)")
+    add("--datasets", nargs="+", action="extend", metavar="NAME", help="override the file's datasets")
     add("--held-out", type=_domain, nargs="+", action="extend", metavar="DOMAIN", help="indices or names")
     add("--trials", type=int, metavar="N", help="override the file's number of trials")
     add("--draws", type=int, metavar="N", help="override the file's number of hyperparameter draws")
+    add("--steps", type=int, metavar="N", help="override the file's number of training steps")
+    add("--hparams", type=_hparams, metavar="JSON", help="add these hyperparameters to every row's")
+    add(
+        "--report", type=Path, metavar="FILE", help="when all jobs are done, write the table (.tex, .md, ...)"
+    )
     add(
         "--changed",
         choices=["rerun", "keep"],
@@ -46,8 +57,18 @@ def _domain(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
+def _hparams(text: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(hparams := json.loads(text), dict):
+            return hparams
+    raise argparse.ArgumentTypeError("give a JSON object, such as '{\"batch_size\": 16}'")
+
+
 def run(args: argparse.Namespace) -> int:
-    experiment = read_experiment(args.file, held_out=args.held_out, trials=args.trials, draws=args.draws)
+    overrides = {name: vars(args)[name] for name in ("datasets", "held_out", "trials", "draws", "steps")}
+    experiment = read_experiment(args.file, args.hparams, **overrides)
+    if args.report:
+        check_output(args.report, REPORT)
     output_dir = (args.output_dir or Path("runs", args.file.stem)).expanduser()
     manifest, machine = Manifest.read(output_dir), slots(args.jobs)
     env = environment_with(experiment.include)
@@ -98,5 +119,10 @@ def run(args: argparse.Namespace) -> int:
         return 1
     if todo and (changes := Changes.find(output_dir, Present(data_dir).sources)).outdated:
         raise InputError(f"{changes.summary} {_CHOICES}")
+    if args.report:
+        report.add_arguments(parser := argparse.ArgumentParser())
+        report.run(parser.parse_args([f"--output={args.report}", "--", str(output_dir)]))
+        print(f"All jobs are done. The table is in {args.report}.")
+        return 0
     print(f"All jobs are done. Next: cgu report {shlex.quote(str(output_dir))}")
     return 0

@@ -108,8 +108,18 @@ def pixel_statistics(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 
 def _options(name: str, sides: tuple[int, ...]) -> dict:
-    if ":" in name:  # hf-hub:owner/model and local-dir:path carry their own configuration.
-        return {"num_classes": 0}
+    config = _configuration(name)
+    resize = config.get("fixed_input_size") and tuple(config["input_size"][1:]) != tuple(sides)
+    return {"num_classes": 0, **({"img_size": tuple(sides)} if resize else {})}
+
+
+def _configuration(name: str) -> dict[str, Any]:
+    if ":" in name:  # hf-hub:owner/model and local-dir:path carry their own.
+        try:
+            with torch.random.fork_rng(devices=[]):
+                return vars(timm.create_model(name))["pretrained_cfg"]
+        except Exception as error:  # The hub's client, its transport and timm each have their own errors.
+            raise InputError(f"The configuration of {name} is unavailable ({_briefly(error)}).") from error
     if not timm.is_model(name):
         hint = "Name a weights file apart from its architecture." if Path(name).is_file() else None
         known = [*SHORT_NAMES, *timm.list_models()]
@@ -119,8 +129,7 @@ def _options(name: str, sides: tuple[int, ...]) -> dict:
     except RuntimeError:
         tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
         raise InputError(f"timm has no weights called {name!r}. {suggest(name, tags)}") from None
-    resize = config is not None and config.fixed_input_size and config.input_size[1:] != sides
-    return {"num_classes": 0, **({"img_size": sides} if resize else {})}
+    return vars(config) if config else {}
 
 
 def _from_file(name: str, file: Path, options: dict) -> nn.Module:

@@ -7,6 +7,7 @@ from cgu_domainbed.encoders.columns import ColumnEncoder
 from cgu_domainbed.encoders.conv import ConvEncoder
 from cgu_domainbed.encoders.custom import CustomEncoder
 from cgu_domainbed.encoders.mlp import MLPEncoder
+from cgu_domainbed.encoders.mnist_cnn import MNISTEncoder
 from cgu_domainbed.encoders.pretrained import BackboneEncoder
 from cgu_domainbed.encoders.small_conv import SmallConvEncoder
 from cgu_domainbed.errors import InputError
@@ -16,7 +17,7 @@ MOST_COLUMNS = 2048  # Features. The alignment and the graphs take memory with t
 LARGEST_MLP_SIDE = 32  # Pixels. Beyond it, a dense first layer has too many weights to learn.
 ENCODERS: dict[str, type[Encoder]] = {
     encoder.name: encoder
-    for encoder in (ColumnEncoder, MLPEncoder, SmallConvEncoder, ConvEncoder, BackboneEncoder)
+    for encoder in (ColumnEncoder, MLPEncoder, SmallConvEncoder, ConvEncoder, MNISTEncoder, BackboneEncoder)
 }
 
 

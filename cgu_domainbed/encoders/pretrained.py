@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from cgu_domainbed.devices import has_bfloat16
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.settings import BaseSettings
 
@@ -23,7 +24,7 @@ class BackboneEncoder(Encoder):
         backbone = load_backbone(
             settings.backbone, settings.backbone_weights or None, pretrained, input_shape
         )
-        self.freeze_bn, self.in_bfloat16 = settings.freeze_bn, settings.precision == "bfloat16"
+        self.freeze_bn, self.precision = settings.freeze_bn, settings.precision
         backbone.to(memory_format=torch.channels_last)  # The fast convolutions need this layout.
         # The optimiser looks for this name.
         return nn.Sequential(OrderedDict(backbone=backbone)), backbone.num_features
@@ -39,7 +40,7 @@ class BackboneEncoder(Encoder):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.as_floats(x.expand(-1, 3, -1, -1) if x.shape[1] == 1 else x)
-        if not self.in_bfloat16:
+        if self.precision == "float32" or (self.precision == "auto" and not has_bfloat16(x.device)):
             return self.layers(x)
         with torch.autocast(x.device.type, torch.bfloat16):
             return self.layers(x).float()

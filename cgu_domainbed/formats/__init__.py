@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cgu_domainbed.encoders.scaling import endless_bulk
+from cgu_domainbed.encoders.scaling import endless_bulk, input_scaler
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.fitted import outline
 from cgu_domainbed.formats.blended import model_of
@@ -86,9 +86,11 @@ def migrated_estimator(estimator: dict[str, Any], state: dict[str, Tensor]) -> d
 
 
 def can_resume(version: int, settings: dict[str, Any]) -> bool:
-    """Whether training goes on as it would have. Before format 7, learnt latents had other phases."""
+    """Whether training goes on as it would have. Before format 7, phases and weight decay differed."""
     has_phases = "collection_share" in settings and settings["encoder"] != "columns"
-    return version == FORMAT_VERSION or (version < FORMAT_VERSION and not has_phases)
+    return version == FORMAT_VERSION or (
+        version < FORMAT_VERSION and not (has_phases or settings["weight_decay"])
+    )
 
 
 def migrated_hparams(hparams: dict[str, Any] | None, description: dict[str, Any]) -> dict[str, Any] | None:
@@ -158,7 +160,11 @@ def _from_6(state: dict[str, Tensor], description: dict[str, Any]) -> dict[str, 
     description["parts"] = {}
     if description["method"] not in _STAGED_1:
         return state
-    description["settings"]["jitter"] = 0.0
+    settings = description["settings"]
+    settings |= {"jitter": 0.0, "frozen_steps": 0, "average_weights": False, "restyle": 0.0}
+    if settings["encoder"] == "backbone" and settings["reconstruct"] == "features":
+        unscaled = input_scaler(state["ivae.coder.posterior.weight"].shape[1:])
+        state |= unscaled.state_dict(prefix="ivae.coder.feature_scaler.")
     kept = {name: value for name, value in state.items() if name.startswith("targets.")}
     for name in (name for name in state if name.startswith(("ivae.", "supervisor.", "totals"))):
         kept[f"first_stage.{name}"] = state[name]

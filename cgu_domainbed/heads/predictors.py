@@ -58,11 +58,10 @@ class Training:
             chosen = replace(chosen, spread=noise_scale * chosen.spread)
             return reader.deviations(chosen, noise.normal(inputs[at, None]))[:, 0]
 
-        wanted, masks, held_out, left_out = splits(rows, masks, self.saw_labels)
+        wanted, masks, twins, held_out, left_out = splits(rows, masks, self.saw_labels)
         offsets = self.cut.offsets(rows.ids)
-        task = Task(
-            self.likelihood, inputs, deviations, rows.y, offsets, masks, ~(held_out | left_out), held_out
-        )
+        trained = ~(held_out | left_out)
+        task = Task(self.likelihood, inputs, deviations, rows.y, offsets, masks, trained, held_out, twins)
         by_fold = Holdout(task, held_out & ~left_out.any(0), rows.subject, SUBJECTS_A_DOMAIN)
         return Validation(task, wanted, by_fold, Holdout(task, left_out, rows.domain))
 

@@ -29,13 +29,16 @@ class Ridge:
         gram = x.T @ x if x.shape[1] <= min(len(x), MOST_UNKNOWNS) else None
         with noise.initialising():
             attempts = [Networks.untrained(task.masks, task.marginal, 0) for _ in self.input_noises]
+        gains = torch.ones(len(attempts), len(task.masks))
         for head in task.masks.any(1).nonzero()[:, 0].tolist():
             seen, kept = task.masks[head], task.trained[:, head] | ~task.trained[:, head].any()
             judged = task.held_out[:, head].nonzero()[:MOST_ROWS, 0]
-            for heads, (weight, level) in zip(attempts, self._solve(x, left, seen, kept, gram), strict=True):
+            solutions = self._solve(x, left, seen, kept, gram)
+            for heads, found, (weight, level) in zip(attempts, gains, solutions, strict=True):
                 heads.linear[head, :size, seen] = weight.T.float()
                 level = F.pad(level.float(), (0, likelihood.n_parameters - size))
-                gain = _best_gain(task, task.inputs[judged] @ heads.linear[head].T + level, judged)
+                found[head] = _best_gain(task, task.inputs[judged] @ heads.linear[head].T + level, judged)
+                gain = found[task.twins[head]]  # A twin comes first.
                 heads.linear[head] *= gain
                 heads.bias[head, :, 0] += gain * level
                 if not likelihood.discrete:

@@ -60,7 +60,7 @@ class GradientDescent:
                 raise InputError("The heads' loss is not finite. Check the data for extreme values.")
             current_loss = task.held_out_loss(average)
             # With too few rows for a fold, there is nothing to stop on.
-            improved = ((current_loss < lowest) | (task.held_out.sum(0) < 2)) & task.masks.any(1)
+            improved = ((current_loss < lowest) | (task.held_out.sum(0) < 2)[task.twins]) & task.masks.any(1)
             lowest = torch.where(improved, current_loss, lowest)
             for kept, averaged in zip(best.parameters(), average.parameters(), strict=True):
                 kept[improved] = averaged[improved]

@@ -35,6 +35,8 @@ class Task:
     trained: Tensor
     held_out: Tensor
     """(rows, heads): the rows that each head trains on, and those that it stops early on."""
+    twins: Tensor
+    """(heads,): the head whose held-out rows speak for each. As a rule, that is itself."""
 
     @cached_property
     def marginal(self) -> Tensor:
@@ -46,11 +48,13 @@ class Task:
         return self.likelihood.combine(fits, self.offsets[rows, None], self.marginal)
 
     def held_out_loss(self, heads: Heads) -> Tensor:
-        """Each head's criterion on the rows that it holds out."""
+        """Each head's criterion on the rows that it, or its twin, holds out."""
         rows = self.held_out.any(1).nonzero()[:MOST_ROWS, 0]
         fits = torch.cat([heads(self.inputs[part]) for part in rows.split(ROWS_A_PASS)])
         shares = self.held_out[rows] / self.held_out[rows].sum(0).clamp_min(1)
-        return self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)
+        return self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)[
+            self.twins
+        ]
 
 
 class Holdout:
@@ -101,16 +105,22 @@ class Validation:
         return self.by_domain if self.by_domain.n_domains >= FEWEST_DOMAINS else self.by_fold
 
 
-def splits(rows: Rows, masks: Tensor, saw_labels: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The `wanted` of a `Validation`, and its heads' masks, held-out rows and left-out domains' rows.
+def splits(rows: Rows, masks: Tensor, saw_labels: bool) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The `wanted` of a `Validation`, and its heads' masks, twins, held-out rows and left-out domains' rows.
 
-    An encoder that `saw_labels` knows every domain, and every fold but the first.
+    An encoder that `saw_labels` knows every domain, and every fold but the first. So that the labels of that
+    fold train something, each wanted head takes all the rows, and a twin that holds the fold out is checked.
     """
-    fold = torch.arange(len(masks)) % (1 if saw_labels else N_FOLDS)
+    if saw_labels:
+        distinct, wanted = masks.unique(dim=0, return_inverse=True)
+        twins = torch.arange(len(distinct)).repeat(2)
+        held_out = (rows.fold == 0)[:, None] & (twins == torch.arange(len(twins)))
+        return wanted + len(distinct), distinct[twins], twins, held_out, torch.zeros_like(held_out)
+    fold = torch.arange(len(masks)) % N_FOLDS
     distinct, wanted = torch.cat([fold[:, None], masks], 1).unique(dim=0, return_inverse=True)
     present, rank = rows.domain.unique(return_inverse=True)
-    n_groups = 0 if saw_labels or len(present) < 2 else min(len(present), N_FOLDS)
+    n_groups = 0 if len(present) < 2 else min(len(present), N_FOLDS)
     heads = torch.cat([distinct, distinct[wanted[len(masks) // 2]].expand(n_groups, -1)])
     left_out = (rank % N_FOLDS)[:, None] == torch.arange(-len(distinct), n_groups)
-    held_out = (rows.fold if saw_labels else rows.fold % N_FOLDS)[:, None] == heads[:, 0]
-    return wanted, heads[:, 1:].bool(), held_out & ~left_out, left_out
+    held_out = (rows.fold % N_FOLDS)[:, None] == heads[:, 0]
+    return wanted, heads[:, 1:].bool(), torch.arange(len(heads)), held_out & ~left_out, left_out

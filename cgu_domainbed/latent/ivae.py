@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,15 @@ COLUMN_NOISE = 0.05
 
 Corruption = Callable[[Tensor], Tensor]
 KEEP = nn.Identity()
+
+
+class Code(NamedTuple):
+    mean: Tensor
+    log_spread: Tensor
+    """Of q(z | x)."""
+    features: Tensor
+    target: Tensor
+    """What the decoder should give back."""
 
 
 class Coder(nn.Module):
@@ -46,10 +55,7 @@ class Coder(nn.Module):
         """Whether each latent is one of the input's columns."""
         return self.trunk.names_columns
 
-    def forward(
-        self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """q's mean and log spread, the full features, and what the decoder should give back."""
+    def forward(self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP) -> Code:
         raise NotImplementedError
 
 
@@ -65,11 +71,9 @@ class ColumnCoder(Coder):
         self.log_spread = nn.Parameter(torch.full((self.n_latents,), math.log(COLUMN_NOISE)))
         self.decoder = nn.Identity()
 
-    def forward(
-        self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP) -> Code:
         x = self.scaler(x)
-        return x, self.log_spread.expand_as(x), x, x
+        return Code(x, self.log_spread.expand_as(x), x, x)
 
 
 class NetworkCoder(Coder):
@@ -80,7 +84,6 @@ class NetworkCoder(Coder):
     def __init__(self, trunk: Encoder, input_shape: tuple[int, ...], settings: Settings) -> None:
         super().__init__(trunk)
         self.n_latents = settings.resolved("n_latents")
-        self.decodes_features = trunk.is_pretrained and settings.reconstruct == "features"
         self.scaler = input_scaler(input_shape)
         self.n_features = math.prod(input_shape) if trunk.features_are_inputs else trunk.n_outputs
         self.posterior = nn.Linear(trunk.n_outputs, 2 * self.n_latents)
@@ -90,20 +93,37 @@ class NetworkCoder(Coder):
         else:
             self.decoder = ImageDecoder(self.n_latents, shape)
 
-    def forward(
-        self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def forward(self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP) -> Code:
         standardised = self.scaler(x)
         if self.trunk.features_are_inputs:
             features = standardised.flatten(1)
             hidden = self.trunk(corrupt(drop_features(standardised)))
         else:
-            features = self.trunk(x if self.trunk.is_pretrained else corrupt(standardised))
+            features = self.trunk(corrupt(x if self.trunk.is_pretrained else standardised))
             hidden = drop_features(features)
+        return self._code(hidden, features, standardised)
+
+    def _code(self, hidden: Tensor, features: Tensor, target: Tensor) -> Code:
         mean, log_spread = self.posterior(hidden).chunk(2, -1)
+        return Code(mean, (log_spread - 1).clamp(-6, 2), features, target)
+
+
+class BackboneCoder(NetworkCoder):
+    """An autoencoder of a backbone's features. Pixels are so many that they would swamp the KL term."""
+
+    decodes_features = True
+
+    def __init__(self, trunk: Encoder, input_shape: tuple[int, ...], settings: Settings) -> None:
+        super().__init__(trunk, input_shape, settings)
+        self.feature_scaler = input_scaler((self.n_features,))
+
+    def forward(self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP) -> Code:
+        return self.of_features(self.trunk(corrupt(x)), drop_features)
+
+    def of_features(self, features: Tensor, drop_features: Corruption = KEEP) -> Code:
+        standardised = self.feature_scaler(features)
         # Detached, or the encoder would make its features easy to reconstruct by making them constant.
-        target = features.detach() if self.decodes_features else standardised
-        return mean, (log_spread - 1).clamp(-6, 2), features, target
+        return self._code(drop_features(standardised), features, standardised.detach())
 
 
 class IVAE(nn.Module):
@@ -112,7 +132,9 @@ class IVAE(nn.Module):
     ) -> None:
         super().__init__()
         trunk = choose_encoder(settings, input_shape, columns=True)(input_shape, settings, pretrained)
-        self.coder = ColumnCoder(trunk) if trunk.names_columns else NetworkCoder(trunk, input_shape, settings)
+        on_features = trunk.is_pretrained and settings.resolved("reconstruct") == "features"
+        network = BackboneCoder if on_features else NetworkCoder
+        self.coder = ColumnCoder(trunk) if trunk.names_columns else network(trunk, input_shape, settings)
         self.kind = self.coder.kind
         self.n_latents = self.coder.n_latents
         self.prior = build_prior(settings.prior, self.n_latents, n_conditions)
@@ -132,11 +154,9 @@ class IVAE(nn.Module):
         decoded = self.coder.decoder(z)
         return self.coder.scaler.invert(decoded) if self.decodes_inputs else decoded
 
-    def loss(
-        self, x: Tensor, condition: Tensor, noise: Noise, corrupt: Corruption = KEEP, dropout: float = 0.0
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    def loss(self, code: Code, condition: Tensor, noise: Noise) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """A loss with the gradient of Eq. 29 (per input value), the sampled latents, and figures to log."""
-        mean, log_spread, _, target = self.coder(x, corrupt, partial(noise.drop, rate=dropout))
+        mean, log_spread, _, target = code
         epsilon = noise.normal(mean)
         z = mean + log_spread.exp() * epsilon
         squared_error = (self.coder.decoder(z) - target).square().mean()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from cgu_domainbed.adaptation.fitting import Adaptation, unadapted
 from cgu_domainbed.declaration import CUSTOM
+from cgu_domainbed.devices import explaining_memory
 from cgu_domainbed.encoders.choice import choose_encoder
 from cgu_domainbed.encoders.scaling import RunningScaler
 from cgu_domainbed.errors import InputError
@@ -114,6 +116,7 @@ class Learner(nn.Module):
         # Only a training step leaves this mode, whichever the host sets. So a row's features are its own.
         return super().train(False)
 
+    @explaining_memory()
     def step(self, batch: Batch, all_rows: AllRows, progress: bool = False) -> dict[str, float]:
         """One of `settings.steps` steps. The last finishes the model, and any more change nothing."""
         log = self._train(batch) if self.steps_taken < self.training_steps else {}
@@ -214,6 +217,8 @@ class Learner(nn.Module):
             )
         if encoder.name != CUSTOM:
             used["encoder"] = encoder.name
+        if "reconstruct" in used and not encoder.is_pretrained:
+            used["reconstruct"] = "pixels"  # The inputs, whatever they are.
         if encoder.names_columns:
             used["supervision"] = 0.0  # There is nothing for labels to shape.
         return replace(settings, **used)
@@ -236,10 +241,8 @@ class Learner(nn.Module):
                 "Lower lr, or check the data for extreme values."
             )
         optimiser = self._optimiser = self._optimiser or self._new_optimiser()
-        # Full speed, then down to zero over the last third.
-        pace = min(1.0, 3 * (1 - self.steps_taken / self.training_steps))
         for group in optimiser.param_groups:
-            group["lr"] = pace * group["full_lr"]
+            group["lr"] = self._pace() * group["full_lr"]
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -247,6 +250,10 @@ class Learner(nn.Module):
             optimiser.zero_grad()
             self._optimiser = None
         return {name: value.item() for name, value in ({"loss": loss} | log).items()}
+
+    def _pace(self) -> float:
+        """Full speed, then down to zero over the last third."""
+        return min(1.0, 3 * (1 - self.steps_taken / self.training_steps))
 
     @contextmanager
     def _learning_batch_norm(self) -> Iterator[None]:
@@ -261,13 +268,18 @@ class Learner(nn.Module):
 
     def _new_optimiser(self) -> torch.optim.Optimizer:
         # Built at the first step, once the host has moved the model to its device.
-        rates = {False: self.settings.lr, True: self.settings.backbone_lr}
+        def treatment(named: tuple[str, Tensor]) -> tuple[float, float]:
+            # A decoder's and a prior's gradients are so small that a penalty would erase them.
+            is_generative = not {"decoder", "prior"}.isdisjoint(parts := named[0].split("."))
+            rate = self.settings.backbone_lr if "backbone" in parts else self.settings.lr
+            return rate, 0.0 if is_generative else self.settings.weight_decay
+
+        ordered = sorted(self.named_parameters(), key=lambda named: ".backbone." in named[0])
         groups = [
-            {"params": chosen, "full_lr": rate}
-            for pretrained, rate in rates.items()
-            if (chosen := [p for name, p in self.named_parameters() if (".backbone." in name) == pretrained])
+            {"params": [parameter for _, parameter in run], "full_lr": rate, "weight_decay": decay}
+            for (rate, decay), run in groupby(ordered, treatment)
         ]
-        return torch.optim.AdamW(groups, weight_decay=self.settings.weight_decay, fused=True)
+        return torch.optim.Adam(groups, fused=True)
 
     def get_extra_state(self) -> Tensor:
         """What it takes to build this model again, and what it found."""
@@ -295,7 +307,8 @@ class Learner(nn.Module):
             state_dict.update({prefix + name: value for name, value in state.items()})
             description = read_description(state[DESCRIPTION_KEY])
             # What the caller left open may have been settled otherwise when the model was saved.
-            saved = {name: description["settings"][name] for name in (*self.as_given, "class_balanced")}
+            names = *self.as_given, "encoder", "class_balanced"
+            saved = {name: description["settings"][name] for name in names}
             used = {
                 name: value
                 for name, value in saved.items()

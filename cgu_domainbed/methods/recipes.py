@@ -36,6 +36,7 @@ class Parts:
     blankets: Callable[[Tensor, Rows, Tensor, Noise], Blankets]
     heads: MixtureFit
     weighting: Weighting | None
+    restyle: float = 0.0
 
 
 def cgu_bayes(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
@@ -72,7 +73,9 @@ def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder
     members = [
         each for each in (*parts.heads.predictors, erm, linear) if each.name in settings.members.split(",")
     ]
-    return replace(parts, heads=replace(parts.heads, predictors=members))
+    return replace(
+        parts, heads=replace(parts.heads, predictors=members), restyle=settings.resolved("restyle")
+    )
 
 
 def cmbrl(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:

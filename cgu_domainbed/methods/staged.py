@@ -1,6 +1,7 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,9 +17,11 @@ from cgu_domainbed.heads.uncertainty import Prediction, of_one_head
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.encoding import encode_rows
 from cgu_domainbed.latent.first_stage import FirstStage
-from cgu_domainbed.latent.ivae import IVAE, Coder
+from cgu_domainbed.latent.frozen import FrozenTargets
+from cgu_domainbed.latent.ivae import IVAE, BackboneCoder, Coder
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import recipes
+from cgu_domainbed.methods.averaging import WeightAverage
 from cgu_domainbed.methods.blankets import Blankets, checked, report_blankets
 from cgu_domainbed.methods.learner import AllRows, Learner, stage
 from cgu_domainbed.model import Model, class_offsets
@@ -46,7 +49,7 @@ class StagedLearner(Learner):
 
     settings_type = Settings
     reads_columns = True
-    fitted_parts = ("cut", "probe", "model")
+    fitted_parts = ("cut", "probe", "frozen", "model")
     settings: Settings
 
     @staticmethod
@@ -58,8 +61,10 @@ class StagedLearner(Learner):
         self.first_stage = FirstStage(problem, self.settings, pretrained)
         self.known = Knowledge.of(problem.columns, problem.causes, problem.shortcuts, self.ivae)
         self.parts = self.choose_parts(self.settings, self.likelihood, self.ivae.coder, "cpu")
-        self.cut: Cut | None = None  # These two last from the judge's verdict until the last step.
+        self.cut: Cut | None = None  # These four last from the judge's verdict until the last step.
         self.probe: ErrorTable | None = None
+        self.frozen: FrozenTargets | None = None
+        self.average = WeightAverage()
         self.model: Model | None = None
 
     def step(self, batch: Batch, all_rows: AllRows, progress: bool = False) -> dict[str, float]:
@@ -67,16 +72,22 @@ class StagedLearner(Learner):
         if not (self.steps_taken or self.known.columns):
             self._rehearse(batch)
         if self.steps_taken >= self.first_stage.judged_at and not (self.cut or self.model):
-            with torch.no_grad():
-                basis, cut = self._judge(rows := self._rows())
-                self.probe = probe_errors(self.likelihood, rows, basis, cut, self.noise).to(self.device)
-                self.cut = cut.to(self.device)
+            self._cut_before_labels()
         log = super().step(batch, all_rows, progress)
         del self.all_rows
         return log
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        return self.first_stage.loss(batch, self.steps_taken, self.cut, self.noise)
+        step, style = self.steps_taken, self.parts.restyle
+        return self.first_stage.loss(batch, step, self.cut, self.frozen, style, self.noise)
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"average": [self.average.steps, self.average.means]}
+
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        super().load_training_state(state)
+        steps, means = state.get("average", (0, []))
+        self.average = WeightAverage(steps, [mean.to(self.device) for mean in means])
 
     @torch.no_grad()
     def finish(self, progress: bool = False) -> None:
@@ -85,6 +96,7 @@ class StagedLearner(Learner):
         Args:
             progress: Whether to show a progress bar for each stage.
         """
+        self.average.write_to(self.first_stage.weights())
         self.parts = self.choose_parts(self.settings, self.likelihood, self.ivae.coder, str(self.device))
         for _ in stage([0], "judging stability", progress):
             rows = self._rows()
@@ -95,7 +107,7 @@ class StagedLearner(Learner):
                 cut = Cut(cut.axes | blankets.domain_children & ~self.known.causes, cut.shortcut, cut.n_rows)
         for _ in stage([0], "training the heads", progress):
             self.fit_heads(rows, basis, blankets, cut, self.known)
-        self.cut = self.probe = None
+        self.cut, self.probe, self.frozen, self.average = None, None, None, WeightAverage()
         self.to(self.device)
 
     def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
@@ -194,6 +206,32 @@ class StagedLearner(Learner):
             self.model.update = (
                 adaptation.update.to(self.device) if adaptation and adaptation.update else None
             )
+
+    @property
+    def _averages(self) -> bool:
+        return bool(self.cut and self.settings.average_weights and self.ivae.coder.trunk.is_pretrained)
+
+    def _train(self, batch: Batch) -> dict[str, float]:
+        log = super()._train(batch)
+        if self._averages:
+            self.average.add(self.first_stage.weights())
+        return log
+
+    def _pace(self) -> float:
+        return 1.0 if self._averages else super()._pace()  # The average does what slowing down would.
+
+    @torch.no_grad()
+    def _cut_before_labels(self) -> None:
+        """A backbone is still frozen, so one pass gives the features for all of this."""
+        rows, coder = self._rows(), self.ivae.coder
+        if isinstance(coder, BackboneCoder):
+            rows = self.first_stage.warm_up(rows, None, self.noise)
+        basis, cut = self._judge(rows)
+        self.probe = probe_errors(self.likelihood, rows, basis, cut, self.noise).to(self.device)
+        self.cut = cut.to(self.device)
+        if isinstance(coder, BackboneCoder):
+            self.first_stage.warm_up(rows, self.cut, self.noise)
+            self.frozen = FrozenTargets.of(rows, coder.feature_scaler).to(self.device)
 
     def _rows(self) -> Rows:
         return encode_rows(self.ivae, self.targets, self.likelihood, map(self.checked, self.all_rows()))

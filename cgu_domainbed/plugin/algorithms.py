@@ -112,9 +112,10 @@ class LearnerAlgorithm(Algorithm):
         x, y = (torch.cat(parts) for parts in zip(*minibatches, strict=True))
         sizes = torch.tensor([len(part) for part, _ in minibatches])
         domain = torch.repeat_interleave(sizes).to(x.device)
-        if self._feeds:
+        if self.job and self._feeds:
+            workers = self.job.evaluation_workers or 0
             batch = Batch(x, y, domain, latest_ids(self._feeds), latest_subjects(self._feeds))
-            log = learner.step(batch, partial(each_row_once, self._feeds, x.device))
+            log = learner.step(batch, partial(each_row_once, self._feeds, workers, x.device))
         else:
             batch = Batch(x, y, domain, fingerprints(x, y, domain))
             if isinstance(learner, StagedLearner) and not learner.is_finished:

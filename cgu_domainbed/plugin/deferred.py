@@ -10,9 +10,11 @@ from typing import Any
 
 from cgu_domainbed.plugin.job import Job, note
 from cgu_domainbed.plugin.trunks import (
+    DIGITS,
     HOSTS_CHOICE,
     backbone_dropout,
     backbone_name,
+    is_digit,
     is_photo,
     names_backbone,
 )
@@ -51,6 +53,8 @@ def settle(hparams: Hparams, shape: Sequence[int], job: Job | None) -> None:
         is_asked = names_backbone(hparams) or ("encoder" not in unset and hparams["encoder"] == "backbone")
         kind = "photos" if is_photo(shape) and (host_would or is_asked) else "others"
         hparams.update({name: listed[kind][name] for name in unset})
+        if is_digit(shape) and hparams["encoder"] == "auto" and not is_paper:
+            hparams["encoder"] = DIGITS
         if kind == "photos" and "feature_dropout" in unset and (not is_paper or "resnet_dropout" in given):
             hparams["feature_dropout"] = backbone_dropout(hparams)
             unset.remove("feature_dropout")

@@ -63,7 +63,7 @@ def latest_subjects(feeds: Sequence[Feed]) -> Tensor | None:
     return torch.cat(parts) if parts else None
 
 
-def each_row_once(feeds: Sequence[Feed], device: torch.device) -> Iterator[Batch]:
+def each_row_once(feeds: Sequence[Feed], workers: int, device: torch.device) -> Iterator[Batch]:
     """Unaugmented, in a random order. Past the limit, the largest domains give up rows."""
     sizes = torch.tensor([len(feed.unaugmented) for feed in feeds])
     domain = torch.arange(len(feeds)).repeat_interleave(sizes)
@@ -75,7 +75,7 @@ def each_row_once(feeds: Sequence[Feed], device: torch.device) -> Iterator[Batch
     subjects = [feed.subjects for feed in feeds if feed.subjects is not None]
     ids = index + domain * ID_STRIDE
     subject = torch.cat(subjects) if subjects else ids
-    loader = _loader(rows, feeds[0].workers, batch_sampler=[batch.tolist() for batch in batches])
+    loader = _loader(rows, workers, batch_sampler=[batch.tolist() for batch in batches])
     for batch, (x, y) in zip(batches, loader, strict=True):
         yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids[batch], subject[batch])
 

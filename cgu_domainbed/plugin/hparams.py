@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from cgu_domainbed.plugin.baselines import BASELINES
 from cgu_domainbed.plugin.datasets import DATASETS
 from cgu_domainbed.plugin.datasets.base import PluginDataset, check_test_envs
 from cgu_domainbed.plugin.deferred import with_alternatives
+from cgu_domainbed.plugin.fast_loader import FAST_LOADER
 from cgu_domainbed.plugin.host_tuning import drawn_about, is_schedule, scaled_schedules, small_input_rates
 from cgu_domainbed.plugin.included import is_included
 from cgu_domainbed.plugin.job import Job, note
@@ -49,7 +51,13 @@ def is_ours(algorithm: str, dataset: str, given: Hparams) -> bool:
     """Whether anything of the plugin's takes part in such a job."""
     types: list[Any] = [getattr(algorithms, algorithm, None), getattr(datasets, dataset, None)]
     is_added = algorithm in (*ALGORITHMS, *BASELINES) or _is_plugin_dataset(types[1])
-    return is_added or any(map(is_included, types)) or names_backbone(given) or WORKERS in given
+    return (
+        is_added
+        or any(map(is_included, types))
+        or names_backbone(given)
+        or names_loader(given)
+        or "encoder" in given
+    )
 
 
 def plugin_hparams(
@@ -91,9 +99,14 @@ def suit_small_inputs(host: HostTable, hparams: Hparams, shape: Sequence[int], j
         hparams.update({name: rates[name] for name in rates.keys() - {"batch_size", *job.given, *own}})
 
 
-def loader_workers(dataset: Any, hparams: Hparams, n_training: int) -> int:
-    """For each loader. By default the training loaders share the job's cores."""
-    workers = hparams.get(WORKERS, min(dataset.N_WORKERS, torch.get_num_threads() // max(n_training, 2)))
+def names_loader(given: Hparams) -> bool:
+    return WORKERS in given or bool(given.get(FAST_LOADER))
+
+
+def loader_workers(dataset: Any, hparams: Hparams, n_at_once: int) -> int:
+    """For each loader. By default those that run at once share the job's cores, if it has several."""
+    cores = torch.get_num_threads()
+    workers = hparams.get(WORKERS, min(dataset.N_WORKERS, math.ceil(cores / n_at_once) if cores > 1 else 0))
     if type(workers) is not int or workers < 0:
         raise InputError(f"{WORKERS}={workers!r} must be a whole number from 0 up.")
     return workers
@@ -195,4 +208,6 @@ def _names_of_other_jobs(host: HostTable) -> set[str]:
     groups: list[type[SettingGroup]] = [each.learner_type.settings_type for each in ALGORITHMS.values()]
     groups += [kind.OPTIONS for kind in classes if kind and hasattr(kind, "OPTIONS")]
     tables = [host(name, "PACS", None) for name in algorithms.ALGORITHMS]
-    return {SHARE, WORKERS, *FLAT_INPUT_HPARAMS}.union(*tables, *(group.rules() for group in groups))
+    return {SHARE, WORKERS, FAST_LOADER, *FLAT_INPUT_HPARAMS}.union(
+        *tables, *(group.rules() for group in groups)
+    )

@@ -29,6 +29,8 @@ class Job:
     """For our methods, one for each training domain."""
     unlabelled: list[Any] = field(default_factory=list)
     """For our methods, each held-out domain's unlabelled split."""
+    evaluation_workers: int | None = None
+    """Of a loader that runs alone, if we choose them."""
     was_scored: bool = False
 
     @property

@@ -17,6 +17,7 @@ from domainbed import algorithms, datasets, hparams_registry, model_selection, n
 from domainbed.lib import fast_data_loader, misc
 from torch import Tensor, nn
 
+from cgu_domainbed.devices import explaining_memory
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import saving_with_torch
@@ -24,6 +25,7 @@ from cgu_domainbed.plugin import domain_adaptation
 from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
 from cgu_domainbed.plugin.baselines.base import Baseline
 from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin.fast_loader import CachedPhotos, cache_domains, wants_fast_loader
 from cgu_domainbed.plugin.feed import Feed
 from cgu_domainbed.plugin.hparams import (
     host_table,
@@ -41,7 +43,7 @@ from cgu_domainbed.plugin.refusals import refuse_unfit
 from cgu_domainbed.plugin.regression import regression_stand_in
 from cgu_domainbed.plugin.resuming import CHECKPOINT
 from cgu_domainbed.plugin.sources import Reading
-from cgu_domainbed.plugin.trunks import ACTIVATIONS, FLAT_INPUT_HPARAMS, TRUNK_SETTINGS, trunk_for
+from cgu_domainbed.plugin.trunks import ACTIVATIONS, FLAT_INPUT_HPARAMS, TRUNK_SETTINGS, is_photo, trunk_for
 from cgu_domainbed.sweeps.host_tasks import SHARE
 from cgu_domainbed.sweeps.sources import write_sources
 from cgu_domainbed.sweeps.unfinished import UNSCORED, is_unfinished
@@ -57,8 +59,11 @@ def patch_host() -> None:
     datasets.MultipleDomainDataset.__new__ = staticmethod(_new_dataset)
     _wrap(misc, "split_dataset", _split_dataset)
     _wrap(fast_data_loader.InfiniteDataLoader, "__init__", _training_loader)
+    _wrap(fast_data_loader.FastDataLoader, "__init__", _evaluation_loader)
     algorithms.Algorithm.__new__ = staticmethod(_new_algorithm)
     _wrap(networks, "Featurizer", _featurizer)
+    if hasattr(algorithms, "ERMPlusPlus"):
+        _wrap(algorithms.ERMPlusPlus, "__init__", _erm_plus_plus)
     if hasattr(algorithms, "URM"):
         _wrap(algorithms.URM, "_modify_generator_output", _urm_activation)
     if hasattr(algorithms, "Fishr"):
@@ -124,16 +129,27 @@ def _split_dataset(host: Host, *args: Any, **kwargs: Any) -> Any:
         if job.reading and "output_dir" in job.args:
             write_sources(job.folder, job.reading.finish())
         if job.is_ours:
-            dataset.N_WORKERS = loader_workers(dataset, hparams, len(dataset) - len(job.args.test_envs))
-        if job.is_ours and not isinstance(dataset, PluginDataset):
-            suit_backbone(dataset, hparams)
-            augments = (
-                "data_augmentation" in getattr(hparams, "read", hparams) and hparams["data_augmentation"]
-            )
-            if augments and job.args.algorithm in ALGORITHMS:
-                job.unaugmented = built_again(type(dataset), job.args, hparams)
-                suit_backbone(job.unaugmented, hparams)
+            first = dataset[0]  # The script has it in hand already, and it may be replaced.
+            _prepare_loading(job, dataset, hparams)
+            args = tuple(dataset[0] if each is first else each for each in args)
     return host(*args, **kwargs)
+
+
+def _prepare_loading(job: Job, dataset: Any, hparams: dict[str, Any]) -> None:
+    if is_hosts := not isinstance(dataset, PluginDataset):
+        suit_backbone(dataset, hparams)
+        if is_photo(dataset.input_shape) and wants_fast_loader(hparams):
+            cache_domains(dataset, hparams)
+    if isinstance(dataset[0], CachedPhotos):
+        job.unaugmented = [domain.unaugmented() for domain in dataset]
+        dataset.N_WORKERS = job.evaluation_workers = 0  # A worker cannot reach the GPU.
+        return
+    job.evaluation_workers = loader_workers(dataset, hparams, 1)
+    dataset.N_WORKERS = loader_workers(dataset, hparams, len(dataset) - len(job.args.test_envs))
+    augments = "data_augmentation" in getattr(hparams, "read", hparams) and hparams["data_augmentation"]
+    if is_hosts and augments and job.args.algorithm in ALGORITHMS:
+        job.unaugmented = built_again(type(dataset), job.args, hparams)
+        suit_backbone(job.unaugmented, hparams)
 
 
 def _training_loader(
@@ -171,6 +187,12 @@ def _subjects(split: Any, job: Job) -> Tensor | None:
     return torch.from_numpy(job.dataset.subjects[job.dataset.datasets.index(split)][rows])
 
 
+def _evaluation_loader(host: Host, self: Any, dataset: Any, batch_size: int, num_workers: int) -> None:
+    """The host gives it as many workers as each training loader, though it runs alone."""
+    workers = job.evaluation_workers if (job := current_job()) else None
+    host(self, dataset, batch_size, num_workers if workers is None else workers)
+
+
 def _new_algorithm(kind: type, *args: Any, **kwargs: Any) -> Any:
     """An algorithm is told nothing of its job. On quantities, the host's would train cross-entropy."""
     given = dict(zip(("input_shape", "num_classes", "num_domains", "hparams"), args, strict=False)) | kwargs
@@ -194,6 +216,14 @@ def _featurizer(host: Host, input_shape: Sequence[int], hparams: dict[str, Any])
     """The host's takes three sizes of image, and downloads weights of its own choice."""
     trunk = trunk_for(input_shape, hparams)
     return host(input_shape, hparams) if trunk is None else trunk
+
+
+def _erm_plus_plus(host: Host, self: Any, *args: Any, **kwargs: Any) -> None:
+    """Its average starts at step 600, however short the job. Here it keeps its place after the warm-up."""
+    host(self, *args, **kwargs)
+    if (job := current_job()) and job.is_ours:
+        usual = host_table("ERMPlusPlus", "PACS", None)["linear_steps"]
+        self.sma_start_iter = round(self.sma_start_iter * self.hparams["linear_steps"] / usual)
 
 
 def _urm_activation(host: Host, self: Any) -> None:
@@ -225,7 +255,7 @@ def _accuracy(host: Host, network: Any, loader: Any, weights: Any, device: Any) 
         _before_first_record(job, network)
     if isinstance(network, LearnerAlgorithm | Baseline) and not network.is_finished:
         return UNSCORED
-    with ExitStack() as stack:
+    with explaining_memory(), ExitStack() as stack:
         if job and isinstance(network, LearnerAlgorithm) and network.adaptations:
             stack.enter_context(network.adapted_to(domain_adaptation.position_among_held_out(loader, job)))
         if is_regression(getattr(network, "hparams", {})):

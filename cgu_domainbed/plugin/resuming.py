@@ -64,7 +64,10 @@ class Checkpoints:
     def _identity(self) -> dict[str, Any]:
         """Whatever decides the result."""
         args = {name: value for name, value in vars(self.job.args).items() if name not in _WITHOUT_EFFECT}
-        data = [[len(feed.split), fingerprints(*feed[0]).tolist()] for feed in self.job.feeds]
+        data = [
+            [len(feed.split), fingerprints(*(part.cpu() for part in feed[0])).tolist()]
+            for feed in self.job.feeds
+        ]
         parts = {"arguments": args, "settings": self.learner.settings.to_plain(), "data": data}
         return json.loads(json.dumps(parts))
 

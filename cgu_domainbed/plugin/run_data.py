@@ -34,7 +34,7 @@ def run_splits(metadata: Mapping[str, Any], data_dir: Path | None = None) -> lis
 
     def read(rows: np.ndarray) -> tuple[Any, Any]:
         x, y = default_collate([whole[row] for row in rows.tolist()])
-        return x.numpy(), y.numpy()
+        return x.cpu().numpy(), y.numpy()
 
     trained, validation, held_out = [], [], []
     for index, end in enumerate(whole.cumulative_sizes):

@@ -9,6 +9,7 @@ from domainbed import algorithms, datasets, hparams_registry
 from domainbed.lib import misc
 
 from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.plugin.fast_loader import FAST_LOADER
 from cgu_domainbed.plugin.hparams import WORKERS
 from cgu_domainbed.plugin.included import is_included
 from cgu_domainbed.plugin.registration import include
@@ -19,7 +20,15 @@ from cgu_domainbed.sweeps.task import TRAIN_MODULE
 
 # These apply to any algorithm, but the registry declares them only for some, or for none.
 _UNDECLARED_HPARAMS = {"mlp_width", "mlp_depth", "mlp_dropout", "encoder", "encoder_width"}
-_UNDECLARED_HPARAMS |= {"backbone", "backbone_weights", "image_size", "precision", WORKERS}
+_UNDECLARED_HPARAMS |= {
+    "backbone",
+    "backbone_weights",
+    "image_size",
+    "precision",
+    WORKERS,
+    FAST_LOADER,
+    "cache_dir",
+}
 _UNDECLARED_HPARAMS |= {"data_augmentation", "freeze_bn", "resnet18", "resnet50_augmix", "resnet_dropout"}
 _UNDECLARED_HPARAMS |= {"dinov2", "vit", "vit_attn_tune", "vit_dropout"}
 

@@ -11,6 +11,7 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.settings import BaseSettings
 
 HOSTS_CHOICE = "host"  # As `backbone`: the one that the host's own hparams name.
+DIGITS = "mnist_cnn"
 HOST_SIDES = {(28, 28), (32, 32), (224, 224)}  # The images that the host's featurizer takes.
 FLAT_INPUT_HPARAMS = {"mlp_width": 256, "mlp_depth": 3, "mlp_dropout": 0.0}
 BACKBONE_SETTINGS = ("backbone", "backbone_weights", "freeze_bn", "precision")
@@ -26,6 +27,11 @@ def names_backbone(hparams: Mapping[str, Any]) -> bool:
 
 def is_photo(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and max(shape[1:]) > LARGEST_MLP_SIDE
+
+
+def is_digit(shape: Sequence[int]) -> bool:
+    """Whether the host would give these inputs its network for digits."""
+    return tuple(shape[1:]) == (28, 28)
 
 
 def host_takes(shape: Sequence[int], hparams: Mapping[str, Any]) -> bool:
@@ -59,6 +65,8 @@ def trunk_for(shape: Sequence[int], hparams: dict[str, Any]) -> nn.Module | None
         encoder = hparams["encoder"]
     elif not is_our_dataset and is_photo(shape) and names_backbone(hparams):
         encoder = "backbone"
+    elif not is_our_dataset and is_digit(shape) and hparams.get("encoder", "auto") not in ("auto", DIGITS):
+        encoder = hparams["encoder"]
     elif len(shape) == 1:
         hparams.update(FLAT_INPUT_HPARAMS | hparams)
         return None

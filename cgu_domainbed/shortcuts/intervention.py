@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from cgu_domainbed.fitted import Fitted
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
-from cgu_domainbed.rows import Rows
+from cgu_domainbed.rows import Rows, find_ids
 from cgu_domainbed.shortcuts.alignment import aligned
 from cgu_domainbed.shortcuts.cells import fit_cells
 
@@ -28,10 +28,7 @@ class Shortcut(Fitted):
 
     def places(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """Where these rows are, and whether they were judged at all."""
-        places = torch.searchsorted(self.ids, ids := ids.to(self.ids.device).contiguous()).clamp_max(
-            len(self.ids) - 1
-        )
-        return places, self.ids[places] == ids
+        return find_ids(self.ids, ids)
 
     def realigned(self, basis: Basis, rows: Rows) -> Basis:
         """A basis in which it has the same latents again, after the encoder has trained on.

@@ -78,11 +78,14 @@ class Experiment:
     include: tuple[Path, ...] = ()  # absolute paths of the user's own Python files
 
 
-def read_experiment(path: Path, **overrides: Any) -> Experiment:
-    """Read and check the file. Overrides that are not None replace the file's keys, in its rows too."""
+def read_experiment(path: Path, hparams: dict[str, Any] | None = None, **overrides: Any) -> Experiment:
+    """Read and check the file. Overrides that are not None replace the file's keys, in its rows too.
+
+    The `hparams` are added to those of every row.
+    """
     overrides = {key: value for key, value in overrides.items() if value is not None}
     try:
-        return _experiment(_File.checked(parse_toml(_text(path)) | overrides), overrides, path)
+        return _experiment(_File.checked(parse_toml(_text(path)) | overrides), overrides, hparams or {}, path)
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -97,11 +100,11 @@ def _text(path: Path) -> str:
         return file.read()
 
 
-def _experiment(file: _File, overrides: dict[str, Any], path: Path) -> Experiment:
+def _experiment(file: _File, overrides: dict[str, Any], hparams: dict[str, Any], path: Path) -> Experiment:
     tables = [{"algorithm": algorithm} for algorithm in file.algorithms] + file.rows
     if not tables:
         raise InputError('there is nothing to run. Add algorithms = ["ERM"], or a [[rows]] table.')
-    rows = [_row(row, file, overrides) for row in tables]
+    rows = [_row(row, file, overrides, hparams) for row in tables]
     _require_distinct(rows)
     include = tuple((path.parent / Path(name).expanduser()).resolve() for name in file.include)
     for missing in (included for included in include if not included.is_file()):
@@ -118,14 +121,14 @@ def _experiment(file: _File, overrides: dict[str, Any], path: Path) -> Experimen
     )
 
 
-def _row(table: dict[str, Any], file: _File, overrides: dict[str, Any]) -> Row:
+def _row(table: dict[str, Any], file: _File, overrides: dict[str, Any], hparams: dict[str, Any]) -> Row:
     if "algorithm" not in table:
         raise InputError(f'the row {table!r} names no algorithm. Write [[rows]] and algorithm = "NAME".')
     for key in (table.keys() & _File.model_fields) - _Row.model_fields.keys():
         raise InputError(f"unknown key {key!r} in a row. Move it above the first [[rows]].")
     row = _Row.checked(table)
     shared = {key: (dict(file) | table | overrides)[key] for key in _Shared.model_fields}
-    shared["hparams"] = file.hparams | row.hparams
+    shared["hparams"] = file.hparams | row.hparams | hparams
     try:
         json.dumps(shared["hparams"], allow_nan=False)
     except (TypeError, ValueError) as error:

@@ -10,6 +10,7 @@ from typing import Self
 
 from tqdm import tqdm
 
+from cgu_domainbed.errors import OUT_OF_MEMORY
 from cgu_domainbed.sweeps.disk import write_error
 from cgu_domainbed.sweeps.host_tasks import ADAPTATION
 from cgu_domainbed.sweeps.task import Task
@@ -47,6 +48,8 @@ class Outcome:
         else:
             ending = f"killed by signal {-self.status}" if self.status < 0 else f"exit status {self.status}"
         lines = [f"FAILED {_describe(self.task)}: {ending}", *self.output()[-1:]]
+        if "OutOfMemoryError" in lines[-1]:  # Of an algorithm that is not ours.
+            lines.append(OUT_OF_MEMORY)
         if self.write_error:
             lines.append(f"Cannot write in {self.task.folder}: {self.write_error}.")
         lines += [f"log: {path}" for path in (self.task.log, self.scheduler_log) if path and path.is_file()]

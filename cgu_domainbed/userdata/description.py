@@ -16,11 +16,12 @@ from cgu_domainbed.validation import Table, parse_toml
 _SOURCE = {key: hint for key, hint in get_type_hints(Source).items() if key != "format"}
 _TABLE_FORMAT = get_type_hints(TableFormat)
 _SETTINGS = {"backbone": str, "backbone_weights": Path}
-_HINTS = {"format": int, "name": str, "unit": str} | _SOURCE | _SETTINGS | _TABLE_FORMAT
+_HINTS = {"format": int, "name": str, "unit": str, "augment": bool} | _SOURCE | _SETTINGS | _TABLE_FORMAT
 _PLAIN = {key: get_args(hint)[0] if isinstance(hint, UnionType) else hint for key, hint in _HINTS.items()}
 _KEYS = {key: list if get_origin(hint) else hint for key, hint in _PLAIN.items()}
 _IN_TOML: dict[Any, Any] = {
     list: (str | list[str], Field(None, description="a quoted name, or a list of them")),
+    bool: (bool, Field(None, description="true or false")),
     int: (int, Field(None, description="a whole number")),
     str: (str, Field(None, description="a quoted string")),
     Path: (str, Field(None, description="a quoted path")),
@@ -36,6 +37,7 @@ class Description:
     unit: str
     settings: dict[str, Any]
     """The backbone and its weights, if given."""
+    augment: bool = False
 
 
 def read_description(path: Path) -> Description:
@@ -65,4 +67,4 @@ def _description(given: dict[str, Any], path: Path) -> Description:
 
     source = Source(**some(_SOURCE), format=TableFormat(**some(_TABLE_FORMAT)))
     settings = {key: str(value) for key, value in some(_SETTINGS).items()}
-    return Description(path, name, source, given.get("unit", ""), settings)
+    return Description(path, name, source, given.get("unit", ""), settings, given.get("augment", False))

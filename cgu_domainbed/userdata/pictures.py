@@ -72,18 +72,19 @@ class ImageRecipe:
             raise InputError(
                 f"`images` is {mode}, but encoder={settings['encoder']} means {implied}. Drop one."
             )
-        if source.image_size is not None and (mode != "pixels" or source.image_size not in SIDES):
+        sides = {"pixels": SIDES, "finetune": range(LARGEST_MLP_SIDE + 1, SIDES.stop)}.get(mode, ())
+        if source.image_size is not None and source.image_size not in sides:
             raise InputError(
-                f"`image_size` must be from {SIDES[0]} to {SIDES[-1]}, and is only for images used as "
-                f"pixels: a backbone takes {BACKBONE_SIDE} a side."
+                f"`image_size` must be from {SIDES[0]} to {SIDES[-1]}, and over {LARGEST_MLP_SIDE} for "
+                f"fine-tuning. A frozen backbone takes {BACKBONE_SIDE} a side."
             )
         if mode == "pixels":
             return cls(mode, source.image_size or max(min(side, LARGEST_SMALL_SIDE), SIDES[0]), all(greys))
-        backbone = settings.get("backbone", BaseSettings.backbone)
+        backbone, side = settings.get("backbone", BaseSettings.backbone), source.image_size or BACKBONE_SIDE
         if not (weights := settings.get("backbone_weights")):
-            return cls(mode, BACKBONE_SIDE, backbone=backbone)
+            return cls(mode, side, backbone=backbone)
         file = Path(weights).expanduser().absolute()
-        return cls(mode, BACKBONE_SIDE, False, backbone, str(file), content_digest(file))
+        return cls(mode, side, False, backbone, str(file), content_digest(file))
 
     def __str__(self) -> str:
         return {

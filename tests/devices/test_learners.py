@@ -22,7 +22,7 @@ from tests.devices.stand_in import DeviceError, stand_in
 LEARNERS = METHODS | {"ERM": ERMLearner}
 TINY = {"steps": 4, "batch_size": 4, "encoder_width": 4, "head_width": 4, "n_latents": 2, "n_graphs": 2}
 TINY |= {"head_steps": 3, "sampler_effort": 0.002, "align": False, "cut": "none", "refine_heads": False}
-TINY |= {"supervision": 1.0, "feature_dropout": 0.1, "inference_steps": 2}
+TINY |= {"supervision": 1.0, "feature_dropout": 0.1, "inference_steps": 2, "frozen_steps": 2}
 TABLE, IMAGE, ROWS = (3,), (3, 8, 8), 48
 ENCODERS = {
     "columns": (TABLE, "columns"),
@@ -30,6 +30,7 @@ ENCODERS = {
     "mlp on images": (IMAGE, "mlp"),
     "small_conv": (IMAGE, "small_conv"),
     "conv": (IMAGE, "conv"),
+    "mnist_cnn": (IMAGE, "mnist_cnn"),
     "backbone": (IMAGE, "backbone"),
     "custom": (TABLE, nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))),
 }

@@ -4,6 +4,9 @@ import sys
 
 import numpy as np
 import pytest
+import timm
+import torch
+from PIL import Image
 
 
 @pytest.fixture(scope="session")
@@ -47,3 +50,28 @@ def train(domainbed, mnist_dir, tmp_path, monkeypatch):
         return [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()], script
 
     return run
+
+
+@pytest.fixture(scope="module")
+def pacs(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    for domain in "acps":
+        for label in ("dog", "house"):
+            (folder := root / "PACS" / domain / label).mkdir(parents=True)
+            for index in range(5):
+                Image.fromarray(rng.integers(0, 255, (50, 60, 3), np.uint8)).save(folder / f"{index}.png")
+    torch.save(timm.create_model("test_resnet", zero_init_last=False).state_dict(), root / "weights.pth")
+    return root
+
+
+@pytest.fixture
+def fine_tune(train, pacs):
+    shared = {
+        "backbone": "test_resnet",
+        "backbone_weights": str(pacs / "weights.pth"),
+        "image_size": 40,
+        "batch_size": 4,
+    }
+    return lambda algorithm, *options, **hparams: train(
+        algorithm, "PACS", "--data_dir", pacs, *options, **shared | hparams
+    )

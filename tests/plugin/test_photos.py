@@ -14,33 +14,8 @@ from cgu_domainbed.encoders import backbones
 from cgu_domainbed.errors import InputError
 
 NAME = "test_resnet"  # Its pixels have mean and spread 0.5, and not ImageNet's.
-QUICK = {"n_latents": 4, "head_steps": 5, "sampler_effort": 0.01}
+QUICK = {"n_latents": 4, "head_steps": 5, "frozen_steps": 3, "sampler_effort": 0.01}
 pytestmark = pytest.mark.filterwarnings("ignore::cgu_domainbed.graphs.ConvergenceWarning")
-
-
-@pytest.fixture(scope="module")
-def pacs(tmp_path_factory):
-    root, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
-    for domain in "acps":
-        for label in ("dog", "house"):
-            (folder := root / "PACS" / domain / label).mkdir(parents=True)
-            for index in range(5):
-                Image.fromarray(rng.integers(0, 255, (50, 60, 3), np.uint8)).save(folder / f"{index}.png")
-    torch.save(timm.create_model(NAME, zero_init_last=False).state_dict(), root / "weights.pth")
-    return root
-
-
-@pytest.fixture
-def fine_tune(train, pacs):
-    shared = {
-        "backbone": NAME,
-        "backbone_weights": str(pacs / "weights.pth"),
-        "image_size": 40,
-        "batch_size": 4,
-    }
-    return lambda algorithm, *options, **hparams: train(
-        algorithm, "PACS", "--data_dir", pacs, *options, **shared | hparams
-    )
 
 
 def backbone_in(algorithm):

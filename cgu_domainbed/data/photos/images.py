@@ -23,10 +23,13 @@ def is_image_name(name: str) -> bool:
     return not name.startswith(".") and name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
-def open_image(path: str | Path, *, grey: bool = False, allow_truncated: bool = False) -> Image.Image:
+def open_image(
+    path: str | Path, *, grey: bool = False, allow_truncated: bool = False, as_stored: bool = False
+) -> Image.Image:
     """Decode a file into 8-bit RGB or grey, upright, with any transparency laid over white.
 
-    With `allow_truncated`, a file that ends early is named in a warning and not refused.
+    With `allow_truncated`, a file that ends early is named in a warning and not refused. `as_stored` gives
+    DomainBed's pixels, which heed neither rotation, transparency nor depth.
     """
     with _naming(path):
         try:
@@ -36,6 +39,10 @@ def open_image(path: str | Path, *, grey: bool = False, allow_truncated: bool = 
                 raise
             image = _decode(path, truncated=True)
             warnings.warn(f"{path} is truncated; the part that decodes is used.", stacklevel=2)
+    if as_stored:
+        return image.convert("RGB")
+    with _naming(path):
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(image, path)
     if image.has_transparency_data:
@@ -78,7 +85,6 @@ def _decode(path: str | Path, truncated: bool) -> Image.Image:
         with Path(path).open("rb") as file:
             image = Image.open(file)
             image.load()
-            ImageOps.exif_transpose(image, in_place=True)
             return image
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = before

@@ -1,5 +1,6 @@
 """What the baselines share."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -9,7 +10,10 @@ from torch import Tensor, nn
 
 from cgu_domainbed.declaration import SettingGroup
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.latent.style import mixed_amplitudes
+from cgu_domainbed.randomness import Noise
 
+RAMP_SHARE = 0.1  # Of the steps: 5 of 50 epochs in FACT and CIRL.
 Minibatches = Sequence[tuple[Tensor, Tensor]]
 
 
@@ -86,6 +90,16 @@ def classmates(y: Tensor, group: Tensor | None = None) -> Tensor:
     allowed = (y[:, None] == y) & (group[:, None] != group)
     chosen = torch.rand(allowed.shape, device=y.device).add_(allowed).argmax(1)
     return torch.where(allowed.any(1), chosen, own)
+
+
+def with_mixed_amplitudes(x: Tensor, most: float) -> Tensor:
+    """The pictures, and after them their Fourier mixes."""
+    return torch.cat([x, mixed_amplitudes(x, Noise(int(torch.randint(2**31, ()))), most)])
+
+
+def ramp(progress: float) -> float:
+    """A weight that rises from near 0 to 1 early in the training, as in Laine and Aila (2017)."""
+    return math.exp(-5 * max(0.0, 1 - progress / RAMP_SHARE) ** 2)
 
 
 def two_layers(n_inputs: int, width: int, n_outputs: int) -> nn.Sequential:

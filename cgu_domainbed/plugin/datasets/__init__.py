@@ -2,6 +2,7 @@
 
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.digits import CMNISTArjovsky, CMNISTMao
+from cgu_domainbed.plugin.datasets.faces import YaleB
 from cgu_domainbed.plugin.datasets.frozen import OfficeHomeFrozen, PACSFrozen, VLCSFrozen
 from cgu_domainbed.plugin.datasets.linear import LINEAR_EXAMPLES
 from cgu_domainbed.plugin.datasets.tissue import BLT, BLTSynthetic
@@ -11,6 +12,7 @@ DATASETS: list[type[PluginDataset]] = [
     CMNISTMao,
     BLT,
     BLTSynthetic,
+    YaleB,
     PACSFrozen,
     VLCSFrozen,
     OfficeHomeFrozen,

@@ -132,7 +132,7 @@ class PluginDataset(MultipleDomainDataset):
         if n_classes is None:
             targets = [y.reshape(len(y), -1).astype(np.float32) for y in targets]
             self.hparams["target_moments"] = self._target_moments(targets)
-        self.datasets = [
+        self.datasets: list[Any] = [
             TensorDataset(torch.tensor(x, dtype=torch.float32), torch.tensor(y))
             if isinstance(x, np.ndarray)
             else torch.utils.data.StackDataset(x, torch.tensor(y))  # type: ignore[arg-type]

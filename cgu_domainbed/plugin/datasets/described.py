@@ -13,11 +13,17 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from domainbed import datasets
+from torchvision.transforms import Normalize
 
+from cgu_domainbed.data.caches import CACHE_FOLDER
+from cgu_domainbed.data.photos.pixels import cached_pixels
+from cgu_domainbed.encoders.backbones import pixel_statistics
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.tissue import Frames
+from cgu_domainbed.plugin.fast_loader import CachedPhotos, host_augmentation, wants_fast_loader
 from cgu_domainbed.plugin.job import Job
+from cgu_domainbed.plugin.trunks import backbone_name
 from cgu_domainbed.rows import shuffled_codes
 from cgu_domainbed.userdata.description import Description, read_description
 from cgu_domainbed.userdata.labelled import Labelled, read_labelled
@@ -121,6 +127,20 @@ class DescribedDataset(PluginDataset):
             self.set_domains(parts, [codes[mask] for mask in masks], len(self.classes))
         else:
             self.set_domains(parts, [data.y[mask] for mask in masks])
+        if data.recipe and data.recipe.mode == "finetune":
+            if wants_fast_loader(self.hparams) or self.DESCRIPTION.augment:
+                self._cache(inputs, masks)
+        elif self.DESCRIPTION.augment:
+            raise InputError(f'{self.DESCRIPTION.path}: `augment` needs images = "finetune".')
+
+    def _cache(self, files: Any, masks: list[np.ndarray]) -> None:
+        source, normalise = self.DESCRIPTION.source, Normalize(*pixel_statistics(backbone_name(self.hparams)))
+        folder = Path(self.hparams.get("cache_dir") or source.cache_dir or source.data.parent / CACHE_FOLDER)
+        augments = self.DESCRIPTION.augment and self.hparams.get("data_augmentation", True)
+        for env, (name, mask) in enumerate(zip(self.ENVIRONMENTS, masks, strict=True)):
+            pixels = cached_pixels(list(files.paths[mask]), source.data / str(name), folder, files.size)
+            augmentation = host_augmentation(files.size) if augments and env not in self.test_envs else None
+            self.datasets[env] = CachedPhotos(pixels, self.datasets[env].datasets[1], normalise, augmentation)
 
     def _encoded(self, table: pd.DataFrame, training: np.ndarray) -> np.ndarray:
         """The table's features. What our algorithms should know of them goes into the hparams."""

@@ -12,6 +12,7 @@ _RESNET = {"resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout"}
 _TRANSFORMER = {"dinov2", "vit_attn_tune", "vit_dropout"}
 _HOST_BACKBONE = {"vit", *_RESNET, *_TRANSFORMER}
 _OUR_BACKBONE = {"backbone", "backbone_weights", "precision"}
+_FINE_TUNING = {"backbone_lr", "reconstruct", "freeze_bn", "frozen_steps", "average_weights", "restyle"}
 _MLP = {"mlp_width", "mlp_depth", "mlp_dropout"}
 _WITH_MLP_DISCRIMINATOR = {"DANN", "CDANN", "ADRMX"}
 _HOST_SMALL_IMAGES = {"ColoredMNIST", "RotatedMNIST", "Debug28"}
@@ -64,7 +65,7 @@ def _idle_settings(job: Job) -> set[str]:
         return idle
     # The frozen datasets have a backbone of their own.
     extraction = set() if job.dataset.endswith("Frozen") else _OUR_BACKBONE
-    return idle | {"backbone_lr", "reconstruct", "freeze_bn"} | extraction
+    return idle | _FINE_TUNING | extraction
 
 
 def backbone_of(job: Job) -> str | None:

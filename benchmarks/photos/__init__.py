@@ -1,0 +1,1 @@
+"""Fine-tuned photos: a planted shortcut, the loader, and where a model looks."""
