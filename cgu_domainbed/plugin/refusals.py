@@ -1,4 +1,4 @@
-"""Algorithms that cannot run on some inputs or machines, and would fail without saying why."""
+"""Host algorithms that cannot run on some inputs or machines, and would fail without saying why."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,11 @@ import torch
 
 from cgu_domainbed.errors import InputError
 
-NEED_IMAGES = ("ARM", "FACT", "CIRL")
 NEED_CUDA = ("RDM", "TRM")
 
 
 def refuse_unfit(name: str, shape: Sequence[int]) -> None:
-    if name in NEED_IMAGES and len(shape) != 3:
-        raise InputError(
-            f"{name} only takes images, and these inputs have shape {tuple(shape)}. Leave it out."
-        )
+    if name == "ARM" and len(shape) != 3:
+        raise InputError(f"ARM only takes images, and these inputs have shape {tuple(shape)}. Leave it out.")
     if name in NEED_CUDA and not torch.cuda.is_available():
         raise InputError(f"DomainBed's {name} only runs on a CUDA device, and there is none. Leave it out.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.cells import GAP, fit_cells
 from cgu_domainbed.shortcuts.sample import Sample, one_hot, orthonormal, whitener, without
 from cgu_domainbed.shortcuts.views import View
 
@@ -14,16 +14,20 @@ MOST_DIRECTIONS = 12
 
 def direction_views(sample: Sample) -> Iterator[list[View]]:
     """Paths of views without the first k directions, for each k."""
-    for patterns in [_of_interaction(sample), *([] if sample.discrete else [_of_slopes(sample)])]:
-        patterns = patterns[: min(MOST_DIRECTIONS, sample.z.shape[1] - 1)]
-        yield [View("fitted", patterns[: count + 1]) for count in range(len(patterns))]
+    most = min(MOST_DIRECTIONS, sample.z.shape[1] - 1)
+    patterns, shifts = _of_interaction(sample)
+    stand_out = np.flatnonzero(shifts >= GAP * np.append(shifts[1:], 0))
+    yield [View("fitted", patterns[: last + 1]) for last in stand_out[stand_out < most]]
+    if not sample.discrete:
+        patterns = _of_slopes(sample)[:most]
+        yield [View("fitted", patterns[: last + 1]) for last in range(len(patterns))]
 
 
-def _of_interaction(sample: Sample) -> np.ndarray:
-    """Where the latents depend on y differently: the whitened Y×U interaction (Wang et al., 2022)."""
+def _of_interaction(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Where the latents depend on y differently, and how much: the Y×U interaction (Wang et al., 2022)."""
     cells = fit_cells(sample.z, sample.y, sample.domain)
-    filters = linalg.eigh(cells.interaction, cells.covariance)[1][:, ::-1]
-    return (cells.covariance @ filters).T[: cells.degrees]
+    shifts, filters = linalg.eigh(cells.interaction, cells.covariance)
+    return (cells.covariance @ filters).T[::-1][: cells.degrees], shifts[::-1][: cells.degrees]
 
 
 def _of_slopes(sample: Sample) -> np.ndarray:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.cells import GAP, fit_cells
 from cgu_domainbed.shortcuts.sample import Sample, centred, codes, one_hot, orthonormal, whitener
 from cgu_domainbed.shortcuts.views import View
 
@@ -40,7 +40,8 @@ def factor_views(
     yield [view for view in views if 0 < len(view.patterns) < white.shape[1]]
     if sample.discrete and 2 < sample.y.shape[1] <= white.shape[1]:
         levels = one_for_each_class(white, sample.y)
-        if np.sum(_separations(levels, white) > LEAST_SEPARATION) >= 2 and is_a_mix(levels):
+        are_tight = np.sum(_separations(levels, white) > LEAST_SEPARATION) >= 2
+        if are_tight and is_a_mix(levels) and _carries_the_shift(levels, white, sample):
             # Judged by hiding it: most of its cells are too empty to fit a model within each.
             view = _view([levels], sample, explain_away=False)
             yield [view] if len(view.patterns) else []
@@ -108,6 +109,18 @@ def _separations(levels: np.ndarray, z: np.ndarray) -> np.ndarray:
     contrasts = orthonormal(centred(one_hot(levels)))
     products = contrasts.T @ orthonormal(centred(z))
     return np.linalg.eigvalsh(products @ products.T)
+
+
+def _carries_the_shift(levels: np.ndarray, white: np.ndarray, sample: Sample) -> bool:
+    """Whether a class changes clumps between domains. If the clumps are the classes, they themselves move."""
+    members = one_hot(levels)
+    effects = np.linalg.lstsq(np.hstack([members, sample.y, one_hot(sample.domain)]), white, rcond=1e-8)[0]
+    whole, rest = (
+        np.linalg.solve(cells.covariance, cells.interaction).trace() - cells.degrees * white.shape[1]
+        for z in (white, white - members @ effects[: members.shape[1]])
+        for cells in [fit_cells(z, sample.y, sample.domain)]
+    )
+    return bool(whole >= GAP * rest)
 
 
 def _shift(side: np.ndarray, sample: Sample) -> float:

@@ -49,9 +49,13 @@ def batches(shape, n_domains=2, device="cpu"):
     ]
 
 
+SHAPES = [((5,), 1), ((2, 14, 14), 2), ((3, 224, 224), 3)]
+CASES = [(*learner, *shape) for learner in LEARNERS for shape in SHAPES]
+CASES += [(name, {}, *shape) for name in ("FACT", "CIRL") for shape in SHAPES[1:]]
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
-@pytest.mark.parametrize(("shape", "n_domains"), [((5,), 1), ((2, 14, 14), 2), ((3, 224, 224), 3)])
-@pytest.mark.parametrize(("name", "hparams"), LEARNERS)
+@pytest.mark.parametrize(("name", "hparams", "shape", "n_domains"), CASES)
 def test_a_saved_model_predicts_each_row_alike_in_any_batch(build, name, hparams, shape, n_domains, device):
     model = build(name, shape, n_domains, **hparams).to(device)
     assert any(isinstance(part, Trunk) for part in model.modules())
@@ -81,6 +85,8 @@ def test_bad_settings_and_data_are_named(build, domainbed):
         build("IRMGame", (5,), game_representation="variable")
     with pytest.raises(InputError, match=r"CTrans needs hparams\['steps'\]"):
         domainbed.algorithms.CTrans((5,), 2, 2, {"lr": 1e-3})
+    with pytest.raises(InputError, match="FACT only takes images"):
+        build("FACT", (5,))
     with pytest.raises(InputError, match="CaSN is not finite at step 0"):
         build("CaSN", (5,)).update([(x * torch.nan, y) for x, y in batches((5,))])
 

@@ -243,3 +243,43 @@ def test_the_oracle_gives_back_the_digit_under_every_colour(domainbed, module, m
     for shape in ((10,), (1, 28, 28), (3, 224, 224)):
         with pytest.raises(InputError, match="GreyOracle only runs on coloured digits"):
             domainbed.algorithms.GreyOracle(shape, 2, 2, HPARAMS)
+
+
+def test_cirls_factorisation_loss_follows_the_correlations(module):
+    first, second = torch.randn(2, 200, 4)
+    second = second + first + first.roll(1, 1)
+    correlations = np.corrcoef(first.T, second.T)[:4, 4:]
+    others = correlations[~np.eye(4, dtype=bool)]
+    expected = np.square(1 - correlations.diagonal()).mean() + 0.5 * np.square(others).mean()
+    assert module("cirl").factorisation_loss(first, second, 0.5).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_cirls_mask_takes_its_share_from_the_highest_scores(module):
+    mask = module("cirl").relaxed_top(20 * torch.arange(100.0).expand(5, -1), 0.6)
+    assert (mask[:, 41:] > 0.99).all() and (mask[:, :39] < 0.01).all()
+
+
+@pytest.mark.parametrize("name", ["FACT", "CIRL"])
+def test_fourier_mixing_teaches_the_phase_where_erm_takes_the_amplitude(domainbed, monkeypatch, name):
+    """In training, the class shows in where a faint wave lies, and more plainly in how strong another is."""
+
+    def trunk(shape, hparams):
+        layers = nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.ReLU())
+        layers.n_outputs = 16
+        return layers
+
+    def draw(strong_class):
+        y, wave = torch.randint(2, (64, 1, 1, 1)), (torch.arange(8) * torch.pi / 2).cos()
+        x = 0.2 * (2 * y - 1) * wave + (1 + 6 * (y == strong_class)) * wave[:, None]
+        return x + 0.1 * torch.randn(64, 1, 8, 8), y.flatten()
+
+    monkeypatch.setattr(importlib.import_module("domainbed.networks"), "Featurizer", trunk)
+    scores = {}
+    for each in (name, "ERM"):
+        torch.manual_seed(0)
+        model = getattr(domainbed.algorithms, each)((1, 8, 8), 2, 1, HPARAMS | {"steps": 200})
+        for _ in range(200):
+            model.update([draw(1)])
+        x, y = draw(0)
+        scores[each] = (model.predict(x).argmax(1) == y).float().mean()
+    assert scores[name] > 0.9 and scores["ERM"] < 0.6

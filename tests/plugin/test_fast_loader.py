@@ -62,6 +62,12 @@ def figures(x):
     return found | {name: values[~is_grey] for name, values in colours.items()}, is_grey.float().mean()
 
 
+def distance(first, second):
+    """Kolmogorov's, after a slight blur, since crops at whole pixels make some values exactly equal."""
+    blurred = (each + 0.1 * first.std() * torch.randn_like(each) for each in (first, second))
+    return ks_2samp(*blurred).statistic
+
+
 @pytest.mark.parametrize(("height", "width"), [(90, 90), (90, 120)])
 def test_it_draws_the_hosts_distribution_of_augmentations(both, height, width):
     down, across = np.mgrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]
@@ -71,7 +77,7 @@ def test_it_draws_the_hosts_distribution_of_augmentations(both, height, width):
         figures(drawn(each[1])) for each in both(Image.fromarray(pixels))
     )
     # Two samples of this size from one distribution lie 0.08 apart once in a thousand times.
-    distances = {name: ks_2samp(hosts[name], ours[name]).statistic for name in hosts}
+    distances = {name: distance(hosts[name], ours[name]) for name in hosts}
     assert max(distances.values()) < 0.08, distances
     assert [hosts_grey, our_grey] == pytest.approx([0.1, 0.1], abs=0.03)
 

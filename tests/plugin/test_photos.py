@@ -151,3 +151,47 @@ def test_workers_do_not_change_our_model(fine_tune):
 def test_bad_settings_stop_the_job(fine_tune, algorithm, hparams, message):
     with pytest.raises(InputError, match=message):
         fine_tune(algorithm, **hparams)
+
+
+@pytest.mark.parametrize(("cores", "training", "evaluation"), [(4, 2, 4), (2, 1, 2), (32, 8, 8)])
+def test_evaluation_has_all_the_cores(fine_tune, domainbed, monkeypatch, cores, training, evaluation):
+    asked, loader = [], torch.utils.data.DataLoader
+    monkeypatch.setattr(domainbed.datasets.MultipleDomainDataset, "N_WORKERS", 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
+    monkeypatch.setattr(
+        torch.utils.data,
+        "DataLoader",
+        lambda rows, num_workers, **order: asked.append(num_workers) or loader(rows, **order),
+    )
+    fine_tune("ERM")
+    assert asked == [training] * 3 + [evaluation] * 8
+
+
+def test_the_hosts_moving_average_starts_within_a_short_job(fine_tune):
+    algorithm = fine_tune("ERMPlusPlus", steps=20)[1]["algorithm"]
+    assert algorithm.hparams["linear_steps"] <= algorithm.sma_start_iter < algorithm.sma_count
+
+
+def test_on_the_hosts_digits_all_rows_have_one_network(train, domainbed):
+    def trunk(algorithm, **hparams):
+        built = train(algorithm, "Debug28", batch_size=4, **QUICK | hparams)[1]["algorithm"]
+        return built.featurizer if algorithm == "ERM" else built.learner.ivae.coder.trunk
+
+    hosts, ours, x = trunk("ERM"), trunk("CGUBayes"), torch.randn(2, 3, 28, 28)
+    for kind in (torch.nn.Conv2d, torch.nn.GroupNorm):
+        for pair in zip(
+            *([m for m in net.modules() if type(m) is kind] for net in (ours, hosts)), strict=True
+        ):
+            pair[0].load_state_dict(pair[1].state_dict())
+    torch.testing.assert_close(ours.cpu()(x), hosts.cpu()(x))
+    assert {trunk(name, encoder="small_conv").name for name in ("ERM", "CGUBayes")} == {"small_conv"}
+
+
+def test_the_light_on_faces_is_a_regression_in_the_hosts_script(train, tmp_path):
+    for subject in range(7):
+        (folder := tmp_path / "CroppedYale" / f"yaleB0{subject}").mkdir(parents=True)
+        for azimuth in range(-80, 81, 10):
+            pixels = np.tile(128 + azimuth * np.linspace(-1, 1, 16), (16, 1)).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"{folder.name}_P00A{azimuth:+04}E+10.pgm")
+    last = train("ERM", "YaleB", "--data_dir", tmp_path, steps=60, image_size=16)[0][-1]
+    assert last["hparams"]["target_unit"] == "degrees" and last["env0_in_acc"] > 0.9

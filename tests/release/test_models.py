@@ -150,3 +150,16 @@ def test_a_released_model_is_explained(tmp_path, capsys):
     assert main(list(map(str, arguments))) == 0
     assert "A shortcut was found and cut." in capsys.readouterr().out
     assert "marker" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("reconstruct", ["pixels", "features"])
+def test_a_released_fine_tuned_model_predicts_the_same(reconstruct, tmp_path):
+    from tests.release.make_backbone_models import FOLDER, PREFIX, pictures, weights
+
+    saved = torch.load(FOLDER / f"{reconstruct}.cgu")
+    expected = saved.pop("expected")
+    saved["model_dict"] |= {PREFIX + name: value for name, value in weights().items()}
+    torch.save(saved, tmp_path / "model.cgu")
+    said = load(tmp_path / "model.cgu").predict_proba(pictures()[0][:8])
+    assert_close(said.clip(1e-9) ** 0.25, expected.clip(1e-9) ** 0.25, reconstruct)  # Small ones count too.
+    assert np.ptp(said[:, 0]) > 0.5

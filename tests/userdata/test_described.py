@@ -164,3 +164,30 @@ def test_a_job_keeps_the_rows_of_a_subject_in_one_fold(describe, patients, tmp_p
     runpy.run_module("domainbed.scripts.train", run_name="__main__")
     (rows,) = seen
     assert len(rows.subject.unique()) == len(torch.stack([rows.subject, rows.domain]).unique(dim=1).T) == 20
+
+
+def test_described_photos_are_augmented_only_if_asked_and_only_in_training(describe, tmp_path):
+    from PIL import Image
+    from torch.utils.data import default_collate
+
+    pixels = np.random.default_rng(0).integers(256, size=(70, 70, 3), dtype=np.uint8)
+    for index in range(24):
+        (folder := tmp_path / "photos" / "ab"[index % 2] / "xy"[index // 12]).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(pixels).save(folder / f"{index}.png")
+
+    def batches(text, **hparams):
+        kind = describe(f'name = "Mine{len(text)}{len(hparams)}"\ndata = "photos"\nimage_size = 40\n{text}')
+        dataset = kind(None, [0], {"encoder": "backbone", "backbone": "test_resnet"} | hparams)
+        return [default_collate([domain[0], domain[11]]) for domain in dataset]
+
+    with pytest.warns(UserWarning, match="tiny domain"):
+        (plain, _), fine_tuned = batches('images = "finetune"'), 'images = "finetune"\naugment = true'
+        cached, augmented = batches('images = "finetune"', fast_loader=True), batches(fine_tuned)
+        with pytest.raises(InputError, match='`augment` needs images = "finetune"'):
+            batches("augment = true")
+    assert plain[0].shape == (2, 3, 40, 40) and plain[1].tolist() == [0, 1]
+    for same in (*cached, augmented[0]):
+        torch.testing.assert_close(same, plain, check_device=False)
+    assert not torch.allclose(*augmented[1][0], atol=0.1)

@@ -24,6 +24,7 @@ class Baseline(Algorithm):
     """
 
     OPTIONS: ClassVar[type[SettingGroup]]
+    NEEDS_IMAGES: ClassVar[bool] = False
     steps_taken: Tensor
 
     def __init__(
@@ -32,6 +33,11 @@ class Baseline(Algorithm):
         super().__init__(input_shape, num_classes, num_domains, hparams)
         if "steps" not in hparams:
             raise InputError(f"{type(self).__name__} needs hparams['steps'], the number of `update` calls.")
+        if self.NEEDS_IMAGES and len(input_shape) != 3:
+            raise InputError(
+                f"{type(self).__name__} only takes images, and these inputs have shape {tuple(input_shape)}. "
+                "Leave it out."
+            )
         self.input_shape, self.n_classes, self.n_domains = tuple(input_shape), num_classes, num_domains
         self.steps: int = hparams["steps"]
         given = {name: hparams[name] for name in self.OPTIONS.rules() if name in hparams}

@@ -33,6 +33,7 @@ class CIRL(Baseline):
     """Features should survive a Fourier mix, be uncorrelated, and all tell something of the class."""
 
     OPTIONS = CIRLOptions
+    NEEDS_IMAGES = True
 
     def build(self) -> None:
         self.featurizer = networks.Featurizer(self.input_shape, self.hparams)

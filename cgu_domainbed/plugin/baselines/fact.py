@@ -24,6 +24,7 @@ class FACT(Baseline):
     """Classifies a picture and its Fourier mix. Each must agree with a mean teacher's view of the other."""
 
     OPTIONS = FACTOptions
+    NEEDS_IMAGES = True
 
     def build(self) -> None:
         featurizer = networks.Featurizer(self.input_shape, self.hparams)
