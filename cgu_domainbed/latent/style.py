@@ -19,7 +19,7 @@ def mixed_amplitudes(images: Tensor, noise: Noise, most: float = 1.0) -> Tensor:
 
 
 def convolved(images: Tensor, noise: Noise) -> Tensor:
-    """Each picture is blended with its image under a random 3×3 filter (Xu et al. 2021)."""
+    """Each picture is blended with its image under a random 3×3 filter, which redraws its texture."""
     n, channels = images.shape[:2]
     filters = noise.normal(images.new_empty(n * channels, channels, 3, 3)) / (9 * channels) ** 0.5
     padded = F.pad(images, (1, 1, 1, 1), "replicate").flatten(0, 1)

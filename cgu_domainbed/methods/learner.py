@@ -242,7 +242,7 @@ class Learner(nn.Module):
             )
         optimiser = self._optimiser = self._optimiser or self._new_optimiser()
         for group in optimiser.param_groups:
-            group["lr"] = self._pace() * group["full_lr"]
+            group["lr"] = self._rate(group["full_lr"])
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -251,9 +251,9 @@ class Learner(nn.Module):
             self._optimiser = None
         return {name: value.item() for name, value in ({"loss": loss} | log).items()}
 
-    def _pace(self) -> float:
+    def _rate(self, full: float) -> float:
         """Full speed, then down to zero over the last third."""
-        return min(1.0, 3 * (1 - self.steps_taken / self.training_steps))
+        return full * min(1.0, 3 * (1 - self.steps_taken / self.training_steps))
 
     @contextmanager
     def _learning_batch_norm(self) -> Iterator[None]:

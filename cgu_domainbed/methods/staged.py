@@ -217,8 +217,10 @@ class StagedLearner(Learner):
             self.average.add(self.first_stage.weights())
         return log
 
-    def _pace(self) -> float:
-        return 1.0 if self._averages else super()._pace()  # The average does what slowing down would.
+    def _rate(self, full: float) -> float:
+        # Layers that have warmed up keep the backbone's pace, or their noise would distort its features.
+        full = self.settings.backbone_lr if self.frozen else full
+        return full if self._averages else super()._rate(full)  # The average does what slowing down would.
 
     @torch.no_grad()
     def _cut_before_labels(self) -> None:

@@ -12,6 +12,6 @@ def test_the_manual_gives_each_default_and_search_range(domainbed):
         options = getattr(baseline, "OPTIONS", None)
         for hparam, rule in (options.rules() if options else {}).items():
             default = getattr(options, hparam)
-            shown = f"{default:.3g}" if isinstance(default, float) else default
+            shown = f"{round(default, 4):g}" if isinstance(default, float) else default
             searched = "{:g} to {:g}".format(*rule.search) if rule.search else ""
             assert f"| `{hparam}` | {shown} | {searched} |" in section

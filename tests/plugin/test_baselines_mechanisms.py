@@ -270,8 +270,8 @@ def test_fourier_mixing_teaches_the_phase_where_erm_takes_the_amplitude(domainbe
 
     def draw(strong_class):
         y, wave = torch.randint(2, (64, 1, 1, 1)), (torch.arange(8) * torch.pi / 2).cos()
-        x = 0.2 * (2 * y - 1) * wave + (1 + 6 * (y == strong_class)) * wave[:, None]
-        return x + 0.1 * torch.randn(64, 1, 8, 8), y.flatten()
+        x = 0.1 * (2 * y - 1) * wave + (1 + 2 * (y == strong_class)) * wave[:, None]
+        return x + 0.05 * torch.randn(64, 1, 8, 8), y.flatten()
 
     monkeypatch.setattr(importlib.import_module("domainbed.networks"), "Featurizer", trunk)
     scores = {}

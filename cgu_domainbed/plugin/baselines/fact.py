@@ -41,7 +41,7 @@ class FACT(Baseline):
         logits, taught = self.network(both), self.teacher(both).roll(len(x), 0)
         student, teacher = ((each / options.fact_temperature).log_softmax(1) for each in (logits, taught))
         nll = F.cross_entropy(logits, y.repeat(2))
-        disagreement = F.kl_div(student, teacher, reduction="batchmean", log_target=True)
+        disagreement = F.kl_div(student, teacher, reduction="sum", log_target=True) / len(x)
         loss = nll + options.fact_weight * ramp(index / self.steps) * disagreement
         self.descend((self.optimizer, loss))
         with torch.no_grad():  # At first a plain mean, or a short run's teacher would stay untrained.
