@@ -21,6 +21,7 @@ from cgu_domainbed.shortcuts.cut import Cut
 COLUMN_STEPS = 30  # Columns have only their noise to learn.
 MEMORISING_EPOCHS = 20
 FROZEN_BATCH = 128
+WARM_UP_DROPOUT = 0.5  # Layers that fit the frozen features closely would fail as soon as those move.
 
 Losses = tuple[Tensor, dict[str, Tensor]]
 
@@ -80,7 +81,7 @@ class FirstStage(nn.Module):
             coder.feature_scaler.to(device)
         layers = [part for name, part in self.named_parameters() if ".backbone." not in name]
         optimiser = torch.optim.Adam(layers, fused=True)
-        drop = partial(noise.drop, rate=self.settings.feature_dropout)
+        drop = partial(noise.drop, rate=WARM_UP_DROPOUT if cut else self.settings.feature_dropout)
         for step in range(steps := self.settings.frozen_steps):
             some = there[noise.integers(len(rows), FROZEN_BATCH).to(device)]
             batch = Batch(some.features, some.y, some.domain, some.ids, some.subject)
