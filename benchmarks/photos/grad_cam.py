@@ -1,6 +1,6 @@
-"""Does Grad-CAM of a model point at the object? For `model.pkl` files of our methods' jobs on PACS.
+"""Does Grad-CAM point at the object? For the models of sweeps/pacs-finetuned.toml, in a linked DomainBed.
 
-    python -m benchmarks.photos.grad_cam data runs/pacs-grad-cam/*/model.pkl
+    python -m benchmarks.photos.grad_cam data runs/pacs-finetuned/*/model.pkl
 
 PACS has no masks, so this is a pointing game. Four held-out pictures of different classes make a 2×2 mosaic.
 The figure is the share of a class's heat that lies on its picture, where chance is 25%.
@@ -12,38 +12,46 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from domainbed import algorithms
 from torch import Tensor
 from torch.nn import functional as F
 
-from cgu_domainbed import load
 from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.photos.images import read_images
+from cgu_domainbed.encoders.pretrained import BackboneEncoder
 from cgu_domainbed.reports.explanation.saliency import saliency
 
-MOSAICS = 100
+MOSAICS = 50
+ALGORITHMS = ("ERM", "CGUBayes", "CGUBayesPlusPlus")
 
 
-def shares_on_the_object(path: Path, data_dir: Path) -> dict:
-    model, folders, rng = load(path), scan_folders(data_dir / "PACS"), np.random.default_rng(0)
-    learner, args = model.learner_, model.metadata_["args"]
-    trunk, side, env = learner.ivae.coder.trunk, learner.problem.input_shape[1], args["test_envs"][0]
-    shares = []
+def share_on_the_object(saved: dict, pacs: Path) -> float:
+    sizes = (saved[f"model_{part}"] for part in ("input_shape", "num_classes", "num_domains", "hparams"))
+    model = getattr(algorithms, saved["args"]["algorithm"])(*sizes)
+    model.load_state_dict(saved["model_dict"])
+    trunk = next(part for part in model.eval().modules() if isinstance(part, BackboneEncoder))
+    folders, rng, env = scan_folders(pacs), np.random.default_rng(0), saved["args"]["test_envs"][0]
+    side, shares = saved["model_input_shape"][1], []
+
+    def logits(x: Tensor) -> Tensor:
+        """Ours are those of the graphs' heads, which read the blankets."""
+        if learner := getattr(model, "learner", None):
+            return learner.mixture.members[0](learner.encoded(x)).mean(1)
+        return model.predict(x)
+
     for _ in range(MOSAICS):
         classes = rng.choice(len(folders.classes), 4, replace=False).tolist()
-        files = [
-            folders.paths[env][rng.choice(np.flatnonzero(folders.labels[env] == each))] for each in classes
-        ]
-        tiles = torch.from_numpy(read_images(files, side // 2)).unflatten(0, (2, 2))
-        mosaic = tiles.permute(2, 0, 3, 1, 4).reshape(1, 3, side, side)
+        rows = [rng.choice(np.flatnonzero(folders.labels[env] == each)) for each in classes]
+        tiles = torch.from_numpy(read_images([folders.paths[env][row] for row in rows], side))
+        mosaic = tiles.unflatten(0, (2, 2)).permute(2, 0, 3, 1, 4).reshape(1, 3, 2 * side, 2 * side)
 
         def evidence(x: Tensor, classes: list[int] = classes) -> list[Tensor]:
-            fits = learner.mixture.fits(learner.encoded(x)).mean(1)
+            fits = logits(x)
             return [fits[:, each] - fits.mean(1) for each in classes]
 
         heat = F.adaptive_avg_pool2d(saliency(evidence, trunk.as_floats(mosaic), trunk)[1], 2).reshape(4, 4)
         shares += (heat.diagonal() / heat.sum(1).clamp_min(1e-30)).tolist()  # A blank map counts as a miss.
-    found = {"algorithm": args["algorithm"], "held_out": folders.domains[env], "trial": args["trial_seed"]}
-    return found | {"share": float(np.mean(shares))}
+    return float(100 * np.mean(shares))
 
 
 def main() -> None:
@@ -52,7 +60,12 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+")
     args = parser.parse_args()
     for path in args.models:
-        print(json.dumps(shares_on_the_object(path, args.data_dir)), flush=True)
+        saved = torch.load(path, map_location="cpu")
+        if (job := saved["args"])["algorithm"] in ALGORITHMS:
+            record = {"algorithm": job["algorithm"], "env": job["test_envs"][0], "trial": job["trial_seed"]}
+            print(
+                json.dumps(record | {"share": share_on_the_object(saved, args.data_dir / "PACS")}), flush=True
+            )
 
 
 if __name__ == "__main__":

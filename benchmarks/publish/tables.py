@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.publish import adaptation, claims, demo, headline, suite
+from benchmarks.publish import adaptation, claims, demo, headline, photos, suite
 from benchmarks.publish.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
@@ -42,6 +42,10 @@ def table(name: str) -> Table:
         rows = _both_selections(name)
     else:
         rows = _leaderboard(name) if (RECORDS / f"{name}.jsonl.gz").exists() else _study(name)
+    if name in photos.SWEEPS:
+        gaps = photos.from_erm(board(name)) | {"Algorithm": "Less ERM, with its 95% interval"}
+        rows = [[*row, gaps.get(row[0], "")] for row in rows]
+        rows += [photos.extra_trees(RECORDS)] if name == "yale-b" else []
     if name in PUBLISHED:
         heading, cells = PUBLISHED[name]
         rows = [[*rows[0], heading], *([*row, cells.get(row[0], "")] for row in rows[1:])]

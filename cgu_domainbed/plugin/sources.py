@@ -131,6 +131,7 @@ def _of_description(dataset: type[DescribedDataset]) -> Sources:
     name, description, data = dataset.__name__, dataset.DESCRIPTION, dataset.data()
     choices = {key: value for key, value in vars(description.source).items() if key not in _PLACES}
     settings = {key: _content(value) for key, value in description.settings.items()}
+    settings |= {"augment": "true"} if description.augment else {}
     place = description.source.data
     files = {*(path for path in [place, *place.rglob("*")] if path.is_file()), *(data.paths or ())}
     files = {path for path in files if CACHE_FOLDER not in path.parts}

@@ -14,8 +14,11 @@ from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cut import cut_from
+from cgu_domainbed.shortcuts.directions import direction_views
+from cgu_domainbed.shortcuts.factors import factor_views
 from cgu_domainbed.shortcuts.invariance import ChiSquare, Shift
 from cgu_domainbed.shortcuts.passing import Candidate, passing
+from cgu_domainbed.shortcuts.sample import Sample
 from cgu_domainbed.shortcuts.search import Knowledge, search
 from cgu_domainbed.shortcuts.views import View
 
@@ -117,7 +120,32 @@ def test_classes_that_each_domain_draws_in_its_own_style_are_not_cut(seed):
     z = 0.8 * rng.normal(size=(4, 24))[y] + 0.2 * rng.normal(size=(3, 24))[domain]
     z += 0.1 * rng.normal(size=(4, 3, 24))[y, domain] + rng.normal(size=z.shape)
     decision = decide(z, y, domain, columns=())
-    assert decision.judgement.n_views >= 6 and not decision.cuts
+    (proposed,) = direction_views(Sample(z, np.eye(4)[y], domain, True))
+    assert len(proposed[-1].patterns) == 6 and decision.judgement.n_views >= len(proposed)
+    assert not decision.cuts
+
+
+@pytest.mark.parametrize("planted", [0, 2])
+def test_directions_are_proposed_only_up_to_a_gap_in_their_shifts(planted):
+    rng = np.random.default_rng(0)
+    y, domain = rng.integers(20, size=4000), rng.integers(2, size=4000)
+    styles = 0.3 * rng.normal(size=(20, 2, 40)) * np.where(np.arange(40) < planted, 8, 1)
+    z = rng.normal(size=(20, 40))[y] + styles[y, domain] + rng.normal(size=(4000, 40))
+    (proposed,) = direction_views(Sample(z, np.eye(20)[y], domain, True))
+    assert [len(view.patterns) for view in proposed][-1:] == [planted] * bool(planted)
+
+
+@pytest.mark.parametrize("is_a_palette", [False, True])
+def test_tight_classes_are_not_taken_for_a_factor_with_a_value_for_each(is_a_palette):
+    """In both cases the rows lie in ten clumps. They are a factor only if the domains deal them otherwise."""
+    rng = np.random.default_rng(0)
+    y, domain = rng.integers(10, size=3000), rng.integers(2, size=3000)
+    strays = rng.random(3000) < 0.03 + 0.3 * domain * is_a_palette
+    clump = np.where(strays, rng.integers(10, size=3000), y)
+    z = 2 * rng.normal(size=(10, 24))[clump] + rng.normal(size=(3000, 24))
+    z += 0.3 * rng.normal(size=(10, 2, 24))[y, domain] * (not is_a_palette)
+    paths = factor_views(Sample(z, np.eye(10)[y], domain, True), [], None)
+    assert any(paths) == is_a_palette
 
 
 def test_a_mix_beats_leaving_out_most_of_the_columns():

@@ -44,7 +44,7 @@ def test_the_loss_has_the_gradient_of_the_closed_form_kl():
     )
     torch.nn.init.zeros_(model.coder.decoder[2].weight)  # Leaves only the KL term to move the encoder.
     x, bias = torch.randn(1, 4).expand(100_000, 4), model.coder.posterior.bias
-    (estimated,) = torch.autograd.grad(model.loss(x, x[:, :1], Noise(0))[0], bias)
+    (estimated,) = torch.autograd.grad(model.loss(model.coder(x), x[:, :1], Noise(0))[0], bias)
     mean, spread, _ = model.encode(x[:1])
     (exact,) = torch.autograd.grad(kl_divergence(Normal(mean, spread), Normal(0, 1)).sum() / 4, bias)
     torch.testing.assert_close(estimated, exact, atol=0.005, rtol=0)

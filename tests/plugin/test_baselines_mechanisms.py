@@ -268,18 +268,21 @@ def test_fourier_mixing_teaches_the_phase_where_erm_takes_the_amplitude(domainbe
         layers.n_outputs = 16
         return layers
 
-    def draw(strong_class):
-        y, wave = torch.randint(2, (64, 1, 1, 1)), (torch.arange(8) * torch.pi / 2).cos()
-        x = 0.1 * (2 * y - 1) * wave + (1 + 2 * (y == strong_class)) * wave[:, None]
-        return x + 0.05 * torch.randn(64, 1, 8, 8), y.flatten()
+    def pictures(place, strength):
+        wave = (torch.arange(8) * torch.pi / 2).cos()
+        place, strength = (each.view(-1, 1, 1, 1) for each in (place, strength))
+        return 0.2 * (2 * place - 1) * wave + (0.1 + strength) * wave[:, None]
+
+    def reliance_on_amplitude(algorithm):
+        torch.manual_seed(0)
+        model = getattr(domainbed.algorithms, algorithm)((1, 8, 8), 2, 1, HPARAMS | {"steps": 200})
+        for _ in range(200):
+            y = torch.randint(2, (64,))
+            model.update([(pictures(y, y) + 0.5 * torch.randn(64, 1, 8, 8), y)])
+        odds = (
+            model.predict(pictures(torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1]))).diff().view(2, 2)
+        )
+        return odds.diff(dim=1).mean() / odds.diff(dim=0).mean()
 
     monkeypatch.setattr(importlib.import_module("domainbed.networks"), "Featurizer", trunk)
-    scores = {}
-    for each in (name, "ERM"):
-        torch.manual_seed(0)
-        model = getattr(domainbed.algorithms, each)((1, 8, 8), 2, 1, HPARAMS | {"steps": 200})
-        for _ in range(200):
-            model.update([draw(1)])
-        x, y = draw(0)
-        scores[each] = (model.predict(x).argmax(1) == y).float().mean()
-    assert scores[name] > 0.9 and scores["ERM"] < 0.6
+    assert abs(reliance_on_amplitude(name)) < 0.7 * reliance_on_amplitude("ERM")

@@ -28,7 +28,7 @@ def weights():
 
 def pictures():
     y = np.arange(200) % 2
-    x = np.random.default_rng(0).integers(150, size=(200, 3, 16, 16)) + 100 * y[:, None, None, None]
+    x = np.random.default_rng(0).integers(200, size=(200, 3, 16, 16)) + 20 * y[:, None, None, None]
     return x.astype(np.uint8), y, np.arange(200) // 100
 
 
@@ -39,6 +39,7 @@ if __name__ == "__main__":
             torch.save(weights(), file.name)
             options = {"steps": 60, "n_latents": 4, "encoder_width": 4, "head_width": 4, "n_graphs": 2}
             options |= {"encoder": "backbone", "backbone": "test_resnet", "backbone_weights": file.name}
+            options |= {"method": "CGUBayesPlusPlus", "cut": "none"}
             model = CGUBayesClassifier(**options, backbone_lr=0, reconstruct=reconstruct, random_state=0)
             model.fit(*pictures()).save(path := FOLDER / f"{reconstruct}.cgu")
         saved = torch.load(path)

@@ -1,0 +1,24 @@
+"""The fine-tuned sweeps as tables, each with its paired differences from ERM."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from cgu_domainbed.reports.leaderboard.board import Board
+from cgu_domainbed.reports.leaderboard.differences import differences
+
+SWEEPS = ("style-shortcut", "pacs-finetuned", "office31", "yale-b")
+
+
+def from_erm(board: Board) -> dict[str, str]:
+    """On average over the domains, with Student's interval over the trials."""
+    found = {label: each[-1] for label, each in differences(board, "ERM").items()}
+    return {label: "{:+.1f} ({:+.1f} to {:+.1f})".format(d.mean, *d.interval) for label, d in found.items()}
+
+
+def extra_trees(records: Path) -> list[str]:
+    """A row for the table of Yale B."""
+    lines = (records / "yale-b-trees.jsonl").read_text("utf-8").splitlines()
+    errors = np.array([json.loads(line)["relative_mse"] for line in lines])
+    return ["Extra trees", *(f"{x:.1f}" for x in (*errors.mean(0), errors.mean())), str(len(errors)), ""]
