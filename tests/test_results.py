@@ -11,7 +11,8 @@ from benchmarks.studies.identifiability import mean_correlation
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.sweeps.experiment import read_experiment
 
-SWEEPS = {file.stem: file for file in sorted((ROOT / "sweeps").glob("*.toml"))} | {
+PUBLISHED = ROOT / "sweeps" / "published.toml"
+SWEEPS = {file.stem: file for file in sorted(set((ROOT / "sweeps").glob("*.toml")) - {PUBLISHED})} | {
     f"baselines-{file.stem}": file for file in sorted((ROOT / "sweeps" / "baselines").glob("*.toml"))
 }
 
@@ -39,9 +40,9 @@ def test_the_records_are_those_of_their_sweep_file(name):
 def test_the_sweeps_that_were_not_run_can_be_planned(domainbed):
     from cgu_domainbed.plugin.sweep import plan
 
-    files = (ROOT / "sweeps" / "not-run").glob("*.toml")
+    files = PUBLISHED, *(ROOT / "sweeps" / "not-run" / f"{name}.toml" for name in ("blt", "pacs-small"))
     jobs = {file.stem: len(plan(read_experiment(file))[0]) for file in files}
-    assert jobs == {"blt": 7 * 90, "pacs": 4 * 90, "vlcs": 4 * 90, "officehome": 4 * 90}
+    assert jobs == {"published": 3 * 108, "blt": 7 * 90, "pacs-small": 4 * 8}
 
 
 def test_the_mcc_ignores_order_sign_and_scale_but_not_mixing():

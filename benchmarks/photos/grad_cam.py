@@ -1,6 +1,6 @@
-"""Does Grad-CAM point at the object? For the models of sweeps/pacs-finetuned.toml, in a linked DomainBed.
+"""Does Grad-CAM point at the object? For the models of a sweep on PACS, in a linked DomainBed.
 
-    python -m benchmarks.photos.grad_cam data runs/pacs-finetuned/*/model.pkl
+    python -m benchmarks.photos.grad_cam data runs/pacs-small/*/model.pkl
 
 PACS has no masks, so this is a pointing game. Four held-out pictures of different classes make a 2×2 mosaic.
 The figure is the share of a class's heat that lies on its picture, where chance is 25%.

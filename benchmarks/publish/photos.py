@@ -8,7 +8,7 @@ import numpy as np
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.differences import differences
 
-SWEEPS = ("style-shortcut", "pacs-finetuned", "office31", "yale-b")
+SWEEPS = ("style-shortcut", "yale-b")
 
 
 def from_erm(board: Board) -> dict[str, str]:

@@ -143,3 +143,15 @@ def test_python_refuses_mps_by_name(name):
 def test_a_command_refuses_a_device_before_any_work(command, name, words, photos, capsys):
     assert main([*command, "--device", name]) == 1
     assert f"{name!r} is {words}" in capsys.readouterr().err and not Path("cgu_cache").exists()
+
+
+def test_the_fast_loader_augments_on_the_device(domainbed, device):
+    from cgu_domainbed.plugin.fast_loader import host_augmentation
+
+    augment, images = host_augmentation(40), torch.rand(4, 3, 50, 50)
+    boxes, results = torch.tensor([augment.box(60, 70) for _ in images]), []
+    for place in ("cpu", device):
+        torch.default_generator.manual_seed(0)
+        results.append(augment(images.to(place), boxes))
+    assert results[1].device.type == device
+    torch.testing.assert_close(results[1].cpu(), results[0], atol=1e-3, rtol=0)

@@ -118,3 +118,9 @@ def test_manifest_keeps_earlier_labels_until_they_are_reused(read, tmp_path):
     manifest.write(tmp_path)
     rows = Manifest.read(tmp_path).rows
     assert rows == {"Renamed": {"algorithm": "ERM", "steps": 9}, "IRM": {"algorithm": "IRM"}}
+
+
+def test_the_commands_hparams_and_steps_win_over_a_rows(read):
+    text = BASE + '[[rows]]\nalgorithm = "IRM"\nsteps = 9\nhparams = { lr = 1, irm_lambda = 2 }'
+    rows = read(text, hparams={"lr": 3}, steps=4).rows
+    assert [(row.hparams, row.steps) for row in rows] == [({"lr": 3}, 4), ({"lr": 3, "irm_lambda": 2}, 4)]

@@ -69,3 +69,9 @@ def test_slurm_says_what_is_wrong(tasks, monkeypatch, options, message):
     monkeypatch.setenv("CGU_SLURM", options)
     with pytest.raises(InputError, match=message):
         next(run_on_slurm(tasks("true")))
+
+
+def test_any_job_that_fills_the_gpu_is_told_what_to_lower(tasks, capsys):
+    failing = tasks("echo torch.OutOfMemoryError: CUDA out of memory.; false")
+    assert not follow(run_parallel(failing, [{}]), 1)
+    assert "Lower batch_size" in "".join(capsys.readouterr())
