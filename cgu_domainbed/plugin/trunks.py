@@ -7,11 +7,12 @@ from torch import nn
 
 from cgu_domainbed.encoders.backbone_names import HOST_DINOV2
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE, build_network
+from cgu_domainbed.encoders.mnist_cnn import MNISTEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.settings import BaseSettings
 
 HOSTS_CHOICE = "host"  # As `backbone`: the one that the host's own hparams name.
-DIGITS = "mnist_cnn"
+DIGITS = MNISTEncoder.name
 HOST_SIDES = {(28, 28), (32, 32), (224, 224)}  # The images that the host's featurizer takes.
 FLAT_INPUT_HPARAMS = {"mlp_width": 256, "mlp_depth": 3, "mlp_dropout": 0.0}
 BACKBONE_SETTINGS = ("backbone", "backbone_weights", "freeze_bn", "precision")

@@ -22,6 +22,11 @@ class CellModel:
     target_chi_square: np.ndarray
     """Each latent's dependence on y within the domains."""
 
+    @property
+    def interaction_chi_square(self) -> float:
+        """Over all the latents. Without interaction it has `degrees` for each of them."""
+        return float(np.linalg.solve(self.covariance, self.interaction).trace())
+
 
 def fit_cells(z: np.ndarray, y: np.ndarray, domain: np.ndarray) -> CellModel:
     """`y` holds the likelihood's features. Empty cells only cost degrees of freedom."""

@@ -13,7 +13,7 @@ MOST_DIRECTIONS = 12
 
 
 def direction_views(sample: Sample) -> Iterator[list[View]]:
-    """Paths of views without the first k directions, for each k."""
+    """Paths of views without the first k directions. Those of the interaction must end at a gap."""
     most = min(MOST_DIRECTIONS, sample.z.shape[1] - 1)
     patterns, shifts = _of_interaction(sample)
     stand_out = np.flatnonzero(shifts >= GAP * np.append(shifts[1:], 0))

@@ -115,12 +115,12 @@ def _carries_the_shift(levels: np.ndarray, white: np.ndarray, sample: Sample) ->
     """Whether a class changes clumps between domains. If the clumps are the classes, they themselves move."""
     members = one_hot(levels)
     effects = np.linalg.lstsq(np.hstack([members, sample.y, one_hot(sample.domain)]), white, rcond=1e-8)[0]
-    whole, rest = (
-        np.linalg.solve(cells.covariance, cells.interaction).trace() - cells.degrees * white.shape[1]
-        for z in (white, white - members @ effects[: members.shape[1]])
-        for cells in [fit_cells(z, sample.y, sample.domain)]
-    )
-    return bool(whole >= GAP * rest)
+
+    def excess(z: np.ndarray) -> float:
+        cells = fit_cells(z, sample.y, sample.domain)
+        return cells.interaction_chi_square - cells.degrees * z.shape[1]
+
+    return bool(excess(white) >= GAP * excess(white - members @ effects[: members.shape[1]]))
 
 
 def _shift(side: np.ndarray, sample: Sample) -> float:

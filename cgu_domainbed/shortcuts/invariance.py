@@ -182,8 +182,8 @@ class Evidence:
     def interaction(self) -> Shift:
         """The part of that shift which a shortcut brings: in how far the view's means move with y."""
         cells = fit_cells(self.values, self.sample.y, self.sample.domain)
-        chi_square = float(np.linalg.solve(cells.covariance, cells.interaction).trace())
-        return Shift(ChiSquare(chi_square, cells.degrees * self.values.shape[1]), self.inputs.errors)
+        chi_square = ChiSquare(cells.interaction_chi_square, cells.degrees * self.values.shape[1])
+        return Shift(chi_square, self.inputs.errors)
 
     def _probe(self, strata: np.ndarray) -> Probe:
         values = self.values

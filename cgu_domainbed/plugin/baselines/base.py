@@ -1,6 +1,5 @@
 """What the baselines share."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -10,10 +9,7 @@ from torch import Tensor, nn
 
 from cgu_domainbed.declaration import SettingGroup
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.latent.style import mixed_amplitudes
-from cgu_domainbed.randomness import Noise
 
-RAMP_SHARE = 0.1  # Of the steps: 5 of 50 epochs in FACT and CIRL.
 Minibatches = Sequence[tuple[Tensor, Tensor]]
 
 
@@ -24,7 +20,6 @@ class Baseline(Algorithm):
     """
 
     OPTIONS: ClassVar[type[SettingGroup]]
-    NEEDS_IMAGES: ClassVar[bool] = False
     steps_taken: Tensor
 
     def __init__(
@@ -33,11 +28,6 @@ class Baseline(Algorithm):
         super().__init__(input_shape, num_classes, num_domains, hparams)
         if "steps" not in hparams:
             raise InputError(f"{type(self).__name__} needs hparams['steps'], the number of `update` calls.")
-        if self.NEEDS_IMAGES and len(input_shape) != 3:
-            raise InputError(
-                f"{type(self).__name__} only takes images, and these inputs have shape {tuple(input_shape)}. "
-                "Leave it out."
-            )
         self.input_shape, self.n_classes, self.n_domains = tuple(input_shape), num_classes, num_domains
         self.steps: int = hparams["steps"]
         given = {name: hparams[name] for name in self.OPTIONS.rules() if name in hparams}
@@ -96,16 +86,6 @@ def classmates(y: Tensor, group: Tensor | None = None) -> Tensor:
     allowed = (y[:, None] == y) & (group[:, None] != group)
     chosen = torch.rand(allowed.shape, device=y.device).add_(allowed).argmax(1)
     return torch.where(allowed.any(1), chosen, own)
-
-
-def with_mixed_amplitudes(x: Tensor, most: float) -> Tensor:
-    """The pictures, and after them their Fourier mixes."""
-    return torch.cat([x, mixed_amplitudes(x, Noise(int(torch.randint(2**31, ()))), most)])
-
-
-def ramp(progress: float) -> float:
-    """A weight that rises from near 0 to 1 early in the training, as in Laine and Aila (2017)."""
-    return math.exp(-5 * max(0.0, 1 - progress / RAMP_SHARE) ** 2)
 
 
 def two_layers(n_inputs: int, width: int, n_outputs: int) -> nn.Sequential:

@@ -7,23 +7,16 @@ from domainbed import networks
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cgu_domainbed.declaration import SettingGroup, setting
-from cgu_domainbed.plugin.baselines.base import (
-    RAMP_SHARE,
-    Baseline,
-    Minibatches,
-    pooled,
-    ramp,
-    two_layers,
-    with_mixed_amplitudes,
-)
+from cgu_domainbed.declaration import setting
+from cgu_domainbed.plugin.baselines.base import Baseline, Minibatches, pooled, two_layers
+from cgu_domainbed.plugin.baselines.fourier import RAMP_SHARE, FourierOptions, ramp, with_mixed_amplitudes
+from cgu_domainbed.plugin.refusals import require_images
 
 MASK_TEMPERATURE = 0.5
 
 
 @dataclass(kw_only=True)
-class CIRLOptions(SettingGroup):
-    amplitude_share: float = setting(1.0, "The most that a picture takes of another's.", bounds=(0, 1))
+class CIRLOptions(FourierOptions):
     cirl_weight: float = setting(5.0, "Weight of the factorisation loss.", bounds=(0, 1e3), search=(2, 10))
     cirl_off_diagonal: float = setting(0.005, "Its weight on different features.", bounds=(0, 1e3))
     cirl_superior: float = setting(0.6, "Share of the features that the masker picks.", bounds=(0.01, 0.99))
@@ -33,9 +26,9 @@ class CIRL(Baseline):
     """Features should survive a Fourier mix, be uncorrelated, and all tell something of the class."""
 
     OPTIONS = CIRLOptions
-    NEEDS_IMAGES = True
 
     def build(self) -> None:
+        require_images(type(self).__name__, self.input_shape)
         self.featurizer = networks.Featurizer(self.input_shape, self.hparams)
         width, is_nonlinear = self.featurizer.n_outputs, self.hparams["nonlinear_classifier"]
         self.superior = networks.Classifier(width, self.n_classes, is_nonlinear)

@@ -8,13 +8,14 @@ from domainbed import networks
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cgu_domainbed.declaration import SettingGroup, setting
-from cgu_domainbed.plugin.baselines.base import Baseline, Minibatches, pooled, ramp, with_mixed_amplitudes
+from cgu_domainbed.declaration import setting
+from cgu_domainbed.plugin.baselines.base import Baseline, Minibatches, pooled
+from cgu_domainbed.plugin.baselines.fourier import FourierOptions, ramp, with_mixed_amplitudes
+from cgu_domainbed.plugin.refusals import require_images
 
 
 @dataclass(kw_only=True)
-class FACTOptions(SettingGroup):
-    amplitude_share: float = setting(1.0, "The most that a picture takes of another's.", bounds=(0, 1))
+class FACTOptions(FourierOptions):
     fact_weight: float = setting(2.0, "Weight of agreeing with the teacher.", bounds=(0, 1e3), search=(1, 4))
     fact_temperature: float = setting(10.0, "Softens both sides of that agreement.", bounds=(0.1, 1e3))
     fact_momentum: float = setting(0.9995, "Of the teacher's moving average.", bounds=(0, 1))
@@ -24,9 +25,9 @@ class FACT(Baseline):
     """Classifies a picture and its Fourier mix. Each must agree with a mean teacher's view of the other."""
 
     OPTIONS = FACTOptions
-    NEEDS_IMAGES = True
 
     def build(self) -> None:
+        require_images(type(self).__name__, self.input_shape)
         featurizer = networks.Featurizer(self.input_shape, self.hparams)
         classifier = networks.Classifier(
             featurizer.n_outputs, self.n_classes, self.hparams["nonlinear_classifier"]
