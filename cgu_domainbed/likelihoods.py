@@ -175,8 +175,10 @@ class Gaussian(Likelihood):
         return torch.cat([y.mean(0), y.var(0, correction=0).clamp_min(1e-6).log()])
 
     def combine(self, parameters: Tensor, other: Tensor, marginal: Tensor) -> Tensor:
-        own, prior = 1 / self.variance(parameters), 1 / self.variance(marginal)
-        given = torch.maximum(1 / self.variance(other), prior)  # Keeps the product a proper density.
+        """Neither may know less than the marginal, or a head could opt out by raising its variance."""
+        own, given, prior = (each[..., self.size :] for each in (parameters, other, marginal))
+        own = own - (own - prior).relu().detach()  # Its gradient still leads back from beyond the bound.
+        own, given, prior = (-own).exp(), (-torch.minimum(given, prior)).exp(), (-prior).exp()
         precision = own + given - prior
         mean = (
             own * self.mean(parameters) + given * self.mean(other) - prior * self.mean(marginal)

@@ -135,6 +135,17 @@ def test_directions_are_proposed_only_up_to_a_gap_in_their_shifts(planted):
     assert [len(view.patterns) for view in proposed][-1:] == [planted] * bool(planted)
 
 
+@pytest.mark.parametrize("planted", [False, True])
+def test_slopes_that_all_shift_alike_are_not_proposed(planted):
+    """Each of twenty domains has its own slopes, as each group of people has its own faces."""
+    rng, domain = np.random.default_rng(0), np.arange(4000) % 20
+    z, slopes = rng.normal(size=(4000, 40)), 1 + 0.2 * rng.normal(size=(20, 40))
+    slopes[:, 0] += 3 * planted * (-1) ** np.arange(20)
+    y = (slopes[domain] * z).sum(1) + rng.normal(size=4000)
+    _, of_slopes = direction_views(Sample(z, stats.zscore(y)[:, None], domain, False))
+    assert [np.abs(view.patterns).argmax(1).tolist() for view in of_slopes[:1]] == [[0]] * planted
+
+
 @pytest.mark.parametrize("is_a_palette", [False, True])
 def test_tight_classes_are_not_taken_for_a_factor_with_a_value_for_each(is_a_palette):
     """In both cases the rows lie in ten clumps. They are a factor only if the domains deal them otherwise."""

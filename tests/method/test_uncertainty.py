@@ -65,6 +65,16 @@ def test_combining_gaussians_is_bayes_rule():
     assert combined.tolist() == pytest.approx([5 / 4, np.log(1 / 4)])
 
 
+@pytest.mark.parametrize("given_log_variance", [-2.0, 1.0])
+def test_a_head_cannot_opt_out_of_a_combination_by_a_huge_variance(given_log_variance):
+    head = torch.tensor([2.0, 200.0], requires_grad=True)
+    combined = Gaussian(1).combine(head, torch.tensor([0.0, given_log_variance]), torch.zeros(2))
+    combined[0].backward()
+    share = min(np.exp(given_log_variance), 1)  # That of a head with the marginal's variance.
+    assert combined.tolist() == pytest.approx([2 * share, np.log(share)])
+    assert head.grad[0] == pytest.approx(share)
+
+
 def test_gaussian_density_and_interval_match_scipy():
     parameters, truth = torch.tensor([3.0, np.log(4.0)]), stats.norm(3, 2)
     assert Gaussian(1).nll(parameters, torch.tensor([0.5])) == pytest.approx(-truth.logpdf(0.5))
