@@ -40,9 +40,9 @@ def test_the_records_are_those_of_their_sweep_file(name):
 def test_the_sweeps_that_were_not_run_can_be_planned(domainbed):
     from cgu_domainbed.plugin.sweep import plan
 
-    files = PUBLISHED, *(ROOT / "sweeps" / "not-run" / f"{name}.toml" for name in ("blt", "pacs-small"))
+    files = PUBLISHED, ROOT / "sweeps" / "not-run" / "blt.toml"
     jobs = {file.stem: len(plan(read_experiment(file))[0]) for file in files}
-    assert jobs == {"published": 3 * 108, "blt": 7 * 90, "pacs-small": 4 * 8}
+    assert jobs == {"published": 3 * 108, "blt": 7 * 90}
 
 
 def test_the_mcc_ignores_order_sign_and_scale_but_not_mixing():

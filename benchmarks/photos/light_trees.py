@@ -31,7 +31,7 @@ def relative_errors(groups: list[tuple[np.ndarray, np.ndarray]], trial: int) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dir", type=Path)
-    parser.add_argument("--trials", type=int, nargs="+", default=[501, 502])
+    parser.add_argument("--trials", type=int, nargs="+", default=[503, 504])
     args = parser.parse_args()
     groups = read_faces(args.data_dir / "CroppedYale", 64)
     for trial in args.trials:

@@ -21,12 +21,8 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
         return [cell(study, row, "Held-out") for row in rows]
 
     def on_pacs(algorithm: str) -> str:
-        today = " against ERM's ".join(cell("suite-photos", "Mean", model) for model in (algorithm, "ERM"))
-        tuned, frozen = (averages(sweep, algorithm) for sweep in ("pacs-finetuned", "pacs-frozen"))
-        return (
-            f"Frozen ResNet-18: {today}. With 0.1.0, fine-tuned ResNet-18: {tuned}, "
-            f"and frozen ResNet-50: {frozen}."
-        )
+        frozen = " against ERM's ".join(cell("suite-photos", "Mean", model) for model in (algorithm, "ERM"))
+        return f"ResNet-18, fine-tuned at 64 pixels: {averages('pacs-small', algorithm)}. Frozen: {frozen}."
 
     gflownet, mc3 = held_out("samplers", "`dag_gflownet`", "`mc3`")
     few, some, many = held_out("latents", "5", "16", "64")
@@ -96,14 +92,13 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
             "It beats ERM on PACS (Table 5).",
             "89.0 against ERM's 83.5",
             on_pacs("CGUBayes"),
-            "With frozen features. Fine-tuned, one small trial **shows no clear gain**. "
-            "We did not run the published size.",
+            "By less, at a small size and with our departures. We did not run the published size.",
         ],
         [
             "CGU-Bayes++ does better still on PACS (Table 5).",
             "90.5",
             on_pacs("CGUBayesPlusPlus"),
-            "Slightly with frozen features, but **not when fine-tuned**.",
+            "Slightly, and within the noise.",
         ],
         ["It beats ERM on VLCS and OfficeHome (Tables 5 and 6).", "82.5 and 69.5", "Not run", "Unknown"],
         [
@@ -162,5 +157,11 @@ def cmbrl(cell: Lookup) -> list[list[str]]:
             "**No**",
         ],
         ["It beats ERM on PACS (Table 2).", "87.5 against 85.5", "Not run", "Unknown"],
-        ["Its latents attend to the object (Figure 3).", "Grad-CAM pictures", "Not run", "Unknown"],
+        [
+            "Its latents attend to the object (Figure 3).",
+            "Grad-CAM pictures",
+            f"For the blankets of `CGUBayes`, {cell('grad-cam', 'CGUBayes', 'Avg')}% of the heat lies on "
+            f"the right one of four PACS pictures, against ERM's {cell('grad-cam', 'ERM', 'Avg')}%",
+            "About as much as ERM's features do. We did not fine-tune `CMBRLJoint`.",
+        ],
     ]

@@ -41,7 +41,7 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
         },
     ),
     **dict.fromkeys(
-        ("pacs-dinov2", "pacs-finetuned"),
+        ("pacs-dinov2", "pacs-small"),
         ("Published, fine-tuned ResNet-50", {"ERM": "85.5", "CGUBayes": "89.0", "CGUBayesPlusPlus": "90.5"}),
     ),
     "blt-synthetic": ("Published, real BLT", {"ERM": "76.4", "CMBRL": "62.9", "CGUBayes": "54.2"}),

@@ -36,7 +36,7 @@ def filled(page: Path) -> str:
 def table(name: str) -> Table:
     if name in SUMMARIES:
         return SUMMARIES[name](look_up)
-    if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES):
+    if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES | photos.TABLES):
         return own[name](RECORDS)
     if name.startswith("baselines-") or name in ("cmnist", "cmnist-mao"):
         rows = _both_selections(name)
