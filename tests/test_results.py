@@ -37,12 +37,12 @@ def test_the_records_are_those_of_their_sweep_file(name):
     assert not re.search(rb'"/\w', gzip.decompress(records.read_bytes())), "an absolute path"
 
 
-def test_the_sweeps_that_were_not_run_can_be_planned(domainbed):
+def test_the_longest_sweeps_can_be_planned(domainbed):
     from cgu_domainbed.plugin.sweep import plan
 
-    files = PUBLISHED, ROOT / "sweeps" / "not-run" / "blt.toml"
+    files = PUBLISHED, ROOT / "sweeps" / "not-run" / "blt.toml", SWEEPS["pacs-small"]
     jobs = {file.stem: len(plan(read_experiment(file))[0]) for file in files}
-    assert jobs == {"published": 3 * 108, "blt": 7 * 90}
+    assert jobs == {"published": 3 * 108, "blt": 7 * 90, "pacs-small": 4 * 12}
 
 
 def test_the_mcc_ignores_order_sign_and_scale_but_not_mixing():
