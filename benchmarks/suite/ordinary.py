@@ -47,6 +47,30 @@ def seoul(folder: Path) -> Table:
     return pd.get_dummies(table, drop_first=True, dtype=float), y, season
 
 
+def sites(name: str, folder: Path) -> Table:
+    table = pd.read_csv(folder / "sites" / f"{name}.csv.gz")
+    y, site = table.pop("target"), table.pop("site").astype(str)
+    return pd.get_dummies(table, drop_first=True, dtype=float), y, site
+
+
+TABLES: dict[str, Callable[[Path], Table]] = {
+    "Beijing": beijing,
+    "Sachs Erk": partial(sachs, "Erk"),
+    "Sachs Mek": partial(sachs, "Mek"),
+    "Gas": partial(sites, "gas"),
+    "Wages": partial(sites, "wages"),
+    "Dental trial": partial(sites, "dental_trial"),
+    "Heart": heart,
+    "Parkinson's": parkinsons,
+    "Seoul bikes": seoul,
+    "Occupancy": partial(sites, "occupancy"),
+    "Brain age": partial(sites, "brain_age"),
+    "Chamber": partial(sites, "chamber"),
+}
+DEVELOPMENT = list(TABLES)[:6]
+"""The judge's thresholds were set on these."""
+
+
 def holding_out(read: Callable[[Path], Table], held_out: list, folder: Path, seed: int) -> Split:
     x, labels, domain = read(folder)
     x, y, test = x.reset_index(drop=True), labels.to_numpy(), domain.isin(held_out).to_numpy()

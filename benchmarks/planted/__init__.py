@@ -1,0 +1,1 @@
+"""A shortcut planted in real tables, among their own shifts."""
