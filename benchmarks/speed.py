@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from cgu_domainbed.cuts.cut import Cut
 from cgu_domainbed.heads import training
 from cgu_domainbed.heads.mixture import Latents
 from cgu_domainbed.heads.network import Networks
@@ -16,7 +17,6 @@ from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.settings import Settings
-from cgu_domainbed.shortcuts.cut import Cut
 
 
 @mock.patch.object(training, "PATIENCE", 100)

@@ -7,6 +7,7 @@ class Findings(TypedDict, total=False):
     outcome: str
     verdict: str
     views: list[dict[str, Any]]
+    suspects: list[dict[str, Any]]
     axes: list[dict[str, Any]]
     evidence: dict[str, Any]
     offset: bool

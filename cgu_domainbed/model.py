@@ -1,13 +1,14 @@
 """A staged method's fitted model: the mixture, and what wraps it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cgu_domainbed.adaptation.fitting import Adaptation
-from cgu_domainbed.adaptation.shortcuts import Links
-from cgu_domainbed.adaptation.updates import Update
+from cgu_domainbed.adaptation.updates import Site
+from cgu_domainbed.adaptation.views import View, weighed_at, weights_at
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.fitted import Fitted
 from cgu_domainbed.heads.coverage import Coverage
@@ -26,25 +27,58 @@ class Model(Fitted):
     familiarity: Familiarity
     coverage: Coverage
     class_offsets: Tensor
-    links: Links
-    update: Update | None
-    """What the cut latents say of y in the domain that it was adapted to."""
+    views: nn.ModuleList
+    """The best cut's, and then each rival's."""
+    site: Site | None
+    """The domain that it was adapted to."""
+
+    @property
+    def all_views(self) -> list[View]:
+        return list(self.views)  # type: ignore[arg-type]
 
     def forward(self, rows: Encoded, weighting: Weighting | None, quickly: bool) -> Prediction:
         def updated(fits: Tensor) -> Tensor:
-            return (self.update(fits, rows.z) if self.update else fits) + self.class_offsets
+            site = self.site
+            return (
+                site.update(fits, rows.z, site.updated) if site and site.update else fits
+            ) + self.class_offsets
 
-        return self.familiarity(self.mixture(rows, weighting, updated, quickly), rows.z, self.mixture.range)
+        prediction = self.mixture(rows, weighting, updated, quickly, self.site.prior if self.site else None)
+        return self.familiarity(prediction, rows.z, self.mixture.range)
 
     def adaptation(
-        self, batches: Iterable[Encoded], weighting: Weighting | None, frequencies: Tensor | None
+        self,
+        batches: Iterable[Encoded],
+        weighting: Weighting | None,
+        frequencies: Tensor | None,
+        columns: Sequence[str],
     ) -> Adaptation:
-        """Given the classes' `frequencies` in training, it estimates the new ones too."""
+        """The site's rows weight the views, and the likeliest learns its cut links again.
+
+        Given the classes' `frequencies` in training, it estimates the new ones too.
+        """
         if frequencies is not None and self.class_offsets.any():
             raise InputError(
                 "This model has class_balanced set, so it treats all classes as equally frequent. "
                 "Adapt it without learning the class frequencies."
             )
-        parts = [(rows.z, self.mixture(rows, weighting).parameters) for rows in batches]
+        views, weights, weighed = self.all_views, weights_at(self.all_views), dict[str, Any]()
+        if len(views) > 1:  # Only a table has rivals, so its rows are small enough to keep.
+            batches = list(batches)
+            weights, weighed = weighed_at(views, torch.cat([rows.z for rows in batches]), columns)
+        best, shares = views[int(weights.argmax())], torch.stack([view.heads for view in views])
+        weights = weights.to(shares.device)
+        are_blind = torch.stack([(view.is_cut >= best.is_cut).all() for view in views])
+        anchor = (weights * are_blind) @ shares
+        parts = [(rows.z, self.mixture(rows, weighting, prior=anchor).parameters) for rows in batches]
         z, stable = map(torch.cat, zip(*parts, strict=True))
-        return self.links.adaptation(z, stable, self.mixture.likelihood.discrete, frequencies)
+        relinked = best.relinked(z, stable, self.mixture.likelihood.discrete, frequencies)
+        findings = relinked.findings | weighed
+        if "weights" in weighed:
+            findings = {key: value for key, value in findings.items() if key != "reason"} | {
+                "outcome": "adapted"
+            }
+        is_changed = relinked.update or "weights" in weighed
+        return Adaptation(
+            findings, site=Site(weights @ shares, relinked.update, anchor > 0) if is_changed else None
+        )

@@ -151,7 +151,7 @@ class Settings(CausalSettings):
     align: bool | None = setting(True, "Give each shifting direction a latent of its own.", paper=False)
     cut: str | None = setting(
         "evidence",
-        "`evidence` cuts the mechanisms that held-out training rows show to be shortcuts; "
+        "`evidence` cuts the links that shift far more than the rest; "
         "`domain_children` leaves the children of U out of each blanket.",
         paper="none",
         choices=("evidence", "domain_children", "none"),

@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from benchmarks.planted.problems import FORMS, HELD_OUT_GAINS, PROBLEMS, USUAL_GAIN, Sites
 from benchmarks.suite.command import SEEDS, jobs, parser_for
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
+from cgu_domainbed.adaptation.updates import Site
 
 FITS = ("boosting", "uncut", "plain", "hidden", *FORMS)
 FEW_ROWS = 100
@@ -24,7 +26,22 @@ def scores(model: Any, sites: Sites) -> dict[str, Any]:
     """The held-out sites' rows are given to `adapt` together, and without their labels."""
     x = sites.new_rows
     models = {"alone": model, "adapted": model.adapt(x), "few_rows": model.adapt(x[:FEW_ROWS])}
-    return {name: sites.error(each.predict(x)) for name, each in models.items()} | {"cut": model.cut_columns_}
+    figures = {name: sites.error(each.predict(x)) for name, each in models.items()}
+    found = {"cut": model.cut_columns_, "outcome": model.findings_["outcome"]}
+    adapted, fit = models["adapted"], models["adapted"].learner_.model
+    equal, everyone = torch.stack([view.heads for view in fit.views]).mean(0), fit.mixture.prior > 0
+    for name, prior in {
+        "weights_only": fit.site.prior if fit.site else fit.mixture.prior,
+        "equal": equal,
+    }.items():
+        fit.site = Site(prior, None, everyone)
+        figures[name] = sites.error(adapted.predict(x))
+    suspects = [each["column"] for each in model.findings_["suspects"]]
+    return (
+        figures
+        | found
+        | {"suspect": suspects[:1], "failed": adapted.findings_["adaptation"].get("failed", [])}
+    )
 
 
 def conditions(fit: str, sites: Sites, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:

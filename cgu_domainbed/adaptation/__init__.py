@@ -1,1 +1,1 @@
-"""Learning the cut mechanisms again in a new domain, from rows with no labels."""
+"""Weighting the graphs for a new domain, and learning their cut links again, from its rows with no labels."""

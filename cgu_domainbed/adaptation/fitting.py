@@ -7,15 +7,25 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cgu_domainbed.adaptation.link import DECIMALS, SIGNIFICANCE, Link, link_without_labels, sharpened
+from cgu_domainbed.adaptation.link import (
+    DECIMALS,
+    SIGNIFICANCE,
+    Link,
+    link_without_labels,
+    sharpened,
+    whitening,
+)
 from cgu_domainbed.adaptation.updates import (
     ClassUpdate,
     QuantityUpdate,
+    Site,
     Update,
     class_frequencies,
     class_reading,
     quantity_reading,
 )
+from cgu_domainbed.errors import abridged
+from cgu_domainbed.shortcuts.thresholds import USUAL
 
 FEWEST_ROWS = 30
 MOST_ROWS = 20_000  # More would not make the link any better known.
@@ -25,7 +35,7 @@ EM_STEPS = 2  # They refine C. The anchor alone still decides what the shortcuts
 FENCE = 3.0  # Standard deviations beyond the middle 90% of the rows, or that range's width if it is more.
 
 REASONS = {
-    "nothing_cut": "No input is cut from all of the model's heads, so there is no shortcut to learn again.",
+    "nothing_cut": "Nothing is cut and no link is seen to fail, so there is nothing to learn again.",
     "too_few_rows": "The rows are too few to estimate a link from. Give at least {needed:,} ordinary ones.",
     "weak_anchor": (
         "The stable prediction is too weak to anchor the fit: on these rows it says too little of the target "
@@ -33,6 +43,12 @@ REASONS = {
     ),
     "no_link": "These rows show no clear link between the shortcuts and the target, so they stay cut.",
 }
+LEARNT = {
+    "weights": "the graphs' weights",
+    "relinked": "the shortcuts' link to the target",
+    "class_frequencies": "the class frequencies",
+}
+CHANGES = {"failed": "The likeliest graph there does without", "restored": "It reads again"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +73,7 @@ class Adaptation:
 
     findings: dict[str, Any]
     update: Update | None = None
+    site: Site | None = None
 
 
 def unadapted(outcome: str, n_rows: int, needed: int = FEWEST_ROWS) -> Adaptation:
@@ -67,22 +84,24 @@ def summary(findings: Mapping[str, Any]) -> str:
     """What an adaptation did, in a sentence or two."""
     rows = f"{findings['rows']:,} unlabelled rows"
     if findings["outcome"] == "adapted":
-        also = " and the class frequencies" * ("class_frequencies" in findings)
-        return (
-            f"The shortcuts' link to the target{also} {'were' if also else 'was'} learnt again from {rows}."
-        )
+        learnt = [name for key, name in LEARNT.items() if findings.get(key)] or [LEARNT["relinked"]]
+        what, verb = " and ".join(learnt), "was" if learnt == [LEARNT["relinked"]] else "were"
+        changes = [f" {said}: {_named(findings[key])}." for key, said in CHANGES.items() if findings.get(key)]
+        return f"{what[0].upper()}{what[1:]} {verb} learnt again from {rows}.{''.join(changes)}"
     if "class_frequencies" in findings:
         return f"{findings['reason']} Only the class frequencies were learnt again, from {rows}."
     return f"{findings['reason']} No prediction changes from the model as it was fitted."
+
+
+def _named(columns: list[str]) -> str:
+    return abridged(map(repr, columns))
 
 
 def fit_adaptation(rows: Anchored, trained_frequencies: np.ndarray | None = None) -> Adaptation:
     """Given the `trained_frequencies` of the classes, it estimates the new ones too."""
     n_rows, n_latents = rows.z.shape
     if n_rows < FEWEST_ROWS:
-        return unadapted(
-            "too_few_rows" if rows.is_cut.any() or trained_frequencies is not None else "nothing_cut", n_rows
-        )
+        return unadapted("too_few_rows", n_rows)
     chosen = np.random.default_rng(0).permutation(n_rows)[:MOST_ROWS] if n_rows > MOST_ROWS else slice(None)
     z, parameters = rows.z[chosen], rows.parameters[chosen]
     if not rows.discrete:
@@ -126,7 +145,7 @@ def _relinked(
         "latents": np.flatnonzero(rows.is_cut).tolist(),
         "slopes": link.slopes.T.round(DECIMALS).tolist(),
     }
-    if link.p_value > SIGNIFICANCE:
+    if link.p_value > SIGNIFICANCE or _is_impossible(rows, z, mean, variance, link):
         return unadapted("no_link", n_rows).findings | found, {}
     tensors = _reading(rows, z, mean, variance, link)
     for _ in range(EM_STEPS if rows.discrete and link.direct.any() else 0):
@@ -134,7 +153,18 @@ def _relinked(
         link = sharpened(link, z[:, rows.is_cut], chances, z[:, rows.is_stable])
         tensors = _reading(rows, z, mean, variance, link)
     found["slopes"] = link.slopes.T.round(DECIMALS).tolist()
-    return {"outcome": "adapted", "rows": n_rows, **found}, tensors | {"fences": fences}
+    return {"outcome": "adapted", "rows": n_rows, "relinked": True, **found}, tensors | {"fences": fences}
+
+
+def _is_impossible(rows: Anchored, z: np.ndarray, mean: np.ndarray, variance: np.ndarray, link: Link) -> bool:
+    """Whether the shortcuts vary too little around the anchor for such a link, and only follow it."""
+    surprise = z[:, rows.is_cut] - z[:, rows.is_stable] @ link.direct - mean @ link.slopes
+    doubt = np.diag(variance.mean(0))
+    if rows.discrete:
+        doubt = np.diag(mean.mean(0)) - mean.T @ mean / len(mean)
+    loading = link.slopes @ whitening(surprise)
+    correlation = np.linalg.eigvalsh(loading.T @ doubt @ loading).max(initial=0) ** 0.5
+    return bool(correlation > 1 + USUAL**0.5 + 2 / link.chi_square**0.5)
 
 
 def _reading(

@@ -28,10 +28,10 @@ class Update(Fitted):
     def of(cls, arrays: Mapping[str, Tensor | np.ndarray]) -> Self:
         return cls(**{name: torch.as_tensor(values).float().contiguous() for name, values in arrays.items()})
 
-    def read(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The reading (rows, 1, values), and which rows (rows, 1, 1) it holds for."""
+    def read(self, z: Tensor, among: Tensor | bool) -> tuple[Tensor, Tensor]:
+        """The reading (rows, 1, values), and where (rows, heads, 1) it holds `among` the heads."""
         is_inside = ((z >= self.fences[0]) & (z <= self.fences[1])).all(1, keepdim=True)
-        return (z.where(is_inside, 0.0) @ self.weight + self.bias)[:, None], is_inside[:, None]
+        return (z.where(is_inside, 0.0) @ self.weight + self.bias)[:, None], (is_inside & among)[..., None]
 
 
 class ClassUpdate(Update):
@@ -40,8 +40,8 @@ class ClassUpdate(Update):
     frequencies: Tensor
     """The log ratio of each class's frequency to that in training."""
 
-    def forward(self, heads: Tensor, z: Tensor) -> Tensor:
-        reading, is_inside = self.read(z)
+    def forward(self, heads: Tensor, z: Tensor, among: Tensor | bool = True) -> Tensor:
+        reading, is_inside = self.read(z, among)
         return heads + self.frequencies + reading * is_inside
 
 
@@ -51,8 +51,8 @@ class QuantityUpdate(Update):
     slopes: Tensor
     loading: Tensor
 
-    def forward(self, heads: Tensor, z: Tensor) -> Tensor:
-        reading, is_inside = self.read(z)
+    def forward(self, heads: Tensor, z: Tensor, among: Tensor | bool = True) -> Tensor:
+        reading, is_inside = self.read(z, among)
         mean, log_variance = heads.double().chunk(2, -1)
         loading, variance = self.loading.double(), log_variance.clamp(-30, 20).exp()
         covariance = variance[..., None] * loading
@@ -61,6 +61,16 @@ class QuantityUpdate(Update):
         moved = mean + (gain * (reading - mean @ self.slopes.double())[..., None, :]).sum(-1)
         left = (1 - (gain * loading).sum(-1)).clamp_min(1e-12)
         return torch.cat([moved, log_variance + left.log()], -1).float().where(is_inside, heads)
+
+
+class Site(Fitted):
+    """What a model has learnt of one domain."""
+
+    prior: Tensor
+    """Each head's weight there."""
+    update: Update | None
+    updated: Tensor
+    """The heads that read none of the latents that the update does."""
 
 
 def class_frequencies(chances: np.ndarray, trained: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ def on_the_cut(sites: pd.DataFrame, standings: Standings, best: str | None) -> I
     if not (cutting := folds["cut"].sum()):
         undecided = (folds["outcome"] == "undecided").sum()
         why = f" In {undecided} of {len(folds)} folds the data were too few to tell." * bool(undecided)
-        yield f"{s.method} made no cut of its own, so it is the same model with and without the cut.{why}"
+        yield f"{s.method} made no cut of its own, so one model stands for it with and without the cut.{why}"
     else:
         counts = Counter(
             name for names in folds.loc[folds["cut"].astype(bool), "cut_columns"] for name in names

@@ -66,7 +66,8 @@ def class_sets(learner: Learner, prediction: Prediction, level: float, new_domai
     """(rows, classes) bool."""
     # The errors on record are those of the model before it was adapted.
     doubt = (prediction.doubt > 0) | (
-        isinstance(learner, StagedLearner) and bool(learner.model and learner.model.update)
+        isinstance(learner, StagedLearner)
+        and bool(learner.model and learner.model.site and learner.model.site.update)
     )
     return _coverage(learner).sets(prediction.parameters, level, new_domain, doubt).numpy()
 

@@ -206,9 +206,10 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         return self
 
     def adapt(self, X: Any, *, class_frequencies: bool = False) -> Self:
-        """Learn from unlabelled rows how the cut shortcuts behave in a new domain. See docs/adaptation.md.
+        """Weight the graphs by a new domain's unlabelled rows, and learn their cut links again there.
 
-        Each call starts from the model as it was fitted, and leaves this estimator unchanged.
+        Each call starts from the model as it was fitted, and leaves this estimator unchanged. See
+        docs/adaptation.md.
 
         Args:
             X: Inputs from one new domain.
@@ -218,7 +219,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             A copy that predicts for that domain. Its `findings_["adaptation"]` holds the outcome.
 
         Warns:
-            AdaptationWarning: No link was learnt, or `X` has columns that are not inputs.
+            AdaptationWarning: Nothing was learnt, or `X` has columns that are not inputs.
         """
         check_is_fitted(self)
         if class_frequencies and not self.learner_.likelihood.discrete:
@@ -237,7 +238,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     @property
     def findings_(self) -> Findings:
-        """A dict of the invariance tests' outcome and evidence. See docs/estimators.md#findings."""
+        """A dict of the judge's outcome, its ranked suspects and more. See docs/estimators.md#findings."""
         return self.learner_.findings
 
     @property
@@ -258,7 +259,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
     def blankets_(self) -> pd.DataFrame:
         """A boolean DataFrame (heads, latents) of what each head predicts from.
 
-        These are the heads on the graphs. Declared `causes` are added to each graph's own blanket.
+        These are the heads on the graphs. On a table the last few are rivals, which each lack a strong link
+        or doubt the cut. Declared `causes` are added to each graph's own blanket.
         """
         structure = self._structure()
         return structure.by_head(structure.blankets)
@@ -411,7 +413,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
 
     def _structure(self) -> Structure:
         check_is_fitted(self)
-        return Structure(self.learner_, self.encoder_.feature_names if self.encoder_ else ())
+        return Structure(self.learner_, self.encoder_.feature_names if self.encoder_ else (), reserves=True)
 
     def _batches(self, inputs: Any, padded: bool = True) -> Iterator[torch.Tensor]:
         """The last batch may be `padded` with repeated rows."""

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cgu_domainbed.adaptation.views import weights_at
 from cgu_domainbed.graphs import Roles, blanket_roles
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.staged import StagedLearner
@@ -16,9 +17,12 @@ ROUNDING = 1e-6  # Of a latent's largest weight.
 
 
 class Structure:
-    """`features` names the flat inputs, for an encoder whose latents are columns."""
+    """`features` names the flat inputs, for an encoder whose latents are columns.
 
-    def __init__(self, learner: Learner, features: Sequence[str] = ()) -> None:
+    Without `reserves` it leaves out the rival graphs that have no weight until the model is adapted.
+    """
+
+    def __init__(self, learner: Learner, features: Sequence[str] = (), reserves: bool = False) -> None:
         if not isinstance(learner, StagedLearner):
             raise AttributeError(
                 f"{learner.name} has no aligned latents, graphs, blankets or cuts. "
@@ -29,10 +33,12 @@ class Structure:
         self.learner, self.mixture = learner, learner.mixture
         self.columns = learner.known.columns
         """The source column of each latent; empty if the latents are learnt."""
-        self.transform, self.cuts = (
-            self.mixture.basis.transform.cpu().numpy(),
-            self.mixture.cuts.cpu().numpy(),
-        )
+        has_weight = weights_at(learner.model.all_views).numpy() > 0
+        self.heads = np.ones(len(self.mixture.cuts), bool)
+        self.heads[len(self.heads) + 1 - len(has_weight) :] = has_weight[1:] | reserves
+        self.n_reserves = int(np.sum(~self.heads))
+        self.transform = self.mixture.basis.transform.cpu().numpy()
+        self.cuts = self.mixture.cuts.cpu().numpy()[self.heads]
         self.names = _distinct(self._names(features or self.columns))
 
     @property
@@ -53,14 +59,14 @@ class Structure:
     @property
     def blankets(self) -> np.ndarray:
         """(heads, latents): what each head predicts from."""
-        return self.mixture.blankets.cpu().numpy() & ~self.cuts
+        return self.mixture.blankets.cpu().numpy()[self.heads] & ~self.cuts
 
     def roles(self) -> Roles | None:
         """Of each node in each graph, if the method draws graphs."""
         if (graphs := self.mixture.graphs) is None:
             return None
         return blanket_roles(
-            graphs.cpu().numpy(), range(len(self.names), graphs.shape[1] - 1), graphs.shape[1] - 1
+            graphs.cpu().numpy()[self.heads], range(len(self.names), graphs.shape[1] - 1), graphs.shape[1] - 1
         )
 
     @property

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cgu_domainbed.adaptation.shortcuts import Links
-from cgu_domainbed.adaptation.updates import ClassUpdate, QuantityUpdate
+from cgu_domainbed.adaptation.updates import ClassUpdate, QuantityUpdate, Site
+from cgu_domainbed.adaptation.views import View
 from cgu_domainbed.heads.blend import blended
 from cgu_domainbed.heads.coverage import Coverage, ErrorTable
 from cgu_domainbed.heads.extrapolation import TrainingRange
@@ -124,17 +124,16 @@ def model_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> Mod
         for path in ("coverage.in_domain", "coverage.new_domain")
     )
     update = ClassUpdate if likelihood.discrete else QuantityUpdate
+    is_stable = basis.active & ~is_cut & (not findings["offset"])
     return Model(
         mixture,
         _part(Familiarity, state, "familiarity", likelihood=likelihood, hedges=True),
         Coverage(likelihood, next(tables), next(tables), findings.get("new_domain_is_optimistic", False)),
         class_offsets(state["totals"].float(), settings["class_balanced"]),
-        Links(
-            is_cut,
-            basis.active & ~is_cut & (not findings["offset"]),
-            links.get("dependence"),
-        ),
-        _part(update, state, "update") if "update.bias" in state else None,
+        nn.ModuleList([View(is_cut, is_stable, links.get("dependence"), mixture.prior, 1.0, None)]),
+        Site(mixture.prior, _part(update, state, "update"), mixture.prior > 0)
+        if "update.bias" in state
+        else None,
     )
 
 

@@ -49,8 +49,8 @@ class MixtureFit:
 
     def __call__(
         self, training: Training, offsets: Tensor, noise: Noise
-    ) -> tuple[Mixture, Coverage, Findings]:
-        """The `offsets` will be added to every prediction."""
+    ) -> tuple[Mixture, Coverage, Tensor, Findings]:
+        """The `offsets` will be added to every prediction. The tensor is each head's share of each view."""
         trained = [self._train(predictor, training, noise) for predictor in self.predictors]
         validation, counts = (
             trained[0].validation,
@@ -60,7 +60,8 @@ class MixtureFit:
             validation.by_fold: torch.stack([each.by_fold for each in trained], 1),
             validation.by_domain: torch.stack([each.by_domain for each in trained], 1),
         }
-        likelihood, shares = training.likelihood, counts / counts.sum()
+        likelihood, leading = training.likelihood, counts - training.cut.n_rivals
+        shares = leading / leading.sum()
         if self.refines:
             prior = torch.tensor([predictor.prior for predictor in self.predictors])
             shares = validation.deciding.best_shares(
@@ -69,10 +70,20 @@ class MixtureFit:
         in_domain, new_domain = (
             ErrorTable.of(likelihood, likelihood.mix(fits[each], shares) + offsets, each) for each in fits
         )
-        mixture = self._mixture(
-            training, [each.member for each in trained], (shares / counts).repeat_interleave(counts)
+        views = torch.cat(
+            [
+                share * torch.block_diag(torch.ones(count) / count, torch.eye(training.cut.n_rivals))
+                for share, count in zip(shares, leading.tolist(), strict=True)
+            ],
+            1,
         )
-        return mixture, Coverage(likelihood, in_domain, new_domain, False), self._findings(trained, shares)
+        mixture = self._mixture(training, [each.member for each in trained], training.cut.weights @ views)
+        return (
+            mixture,
+            Coverage(likelihood, in_domain, new_domain, False),
+            views,
+            self._findings(trained, shares),
+        )
 
     def familiarity(self, training: Training, mixture: Mixture) -> Familiarity:
         # A shortcut that has changed must not make the latents that go with it look unfamiliar.
@@ -87,7 +98,8 @@ class MixtureFit:
         calibration = torch.zeros(likelihood.n_parameters)
         if self.refines and not likelihood.discrete:
             # Heads that stop early have not met enough of a skewed target's rare large values, and run low.
-            means = [likelihood.mean(heads(x)).mean(1) for x in validation.task.inputs.split(ROWS_A_PASS)]
+            leading = heads.select(torch.arange(len(masks) - training.cut.n_rivals))
+            means = [likelihood.mean(leading(x)).mean(1) for x in validation.task.inputs.split(ROWS_A_PASS)]
             calibration[: likelihood.size] = (training.rows.y - torch.cat(means)).mean(0)
             if len(by_fold) >= FEWEST_ROWS:
                 calibration += likelihood.calibration(by_fold + calibration, validation.by_fold.y)
@@ -101,7 +113,7 @@ class MixtureFit:
 
     def _mixture(self, training: Training, members: list[Member], prior: Tensor) -> Mixture:
         rows, readers = training.encoded, {predictor.reads for predictor in self.predictors}
-        reads = blankets(training)[1].any(0) & (blankets in readers)
+        reads = blankets(training)[1][training.cut.in_use].any(0) & (blankets in readers)
         reads |= all_latents(training)[1][0] & (readers != {blankets})
         found = training.basis, training.graphs, training.blankets, training.cut.axes
         limits = TrainingRange.of(rows.z, reads, are_quantities=not rows.features.shape[1])

@@ -98,14 +98,16 @@ class Mixture(Fitted):
         weighting: Weighting | None,
         update: Callable[[Tensor], Tensor] = torch.as_tensor,
         quickly: bool = True,
+        prior: Tensor | None = None,
     ) -> Prediction:
-        """With no `weighting` the prior holds for every row. An `update` changes the heads' fits."""
+        """With no `weighting` the prior holds for every row. A site has its own, and an `update`."""
+        prior = self.prior if prior is None else prior
         fits = self.range.continued(
             lambda z, at: self.fits(replace(rows[at], z=z)), rows.z, self.likelihood.size
         )
         uncertainty = torch.zeros_like(fits[..., 0]) if quickly and not weighting else self.uncertainty(rows)
         evidence = weighting(uncertainty / self.typical_uncertainty) if weighting else 0 * uncertainty
-        return mix_heads(self.likelihood, update(fits), (self.prior.log() + evidence).softmax(1), uncertainty)
+        return mix_heads(self.likelihood, update(fits), (prior.log() + evidence).softmax(1), uncertainty)
 
     def fits(self, rows: Encoded) -> Tensor:
         return torch.cat([member(rows) for member in self.members], 1)

@@ -7,6 +7,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from cgu_domainbed.cuts.cut import Cut
+from cgu_domainbed.cuts.intervention import patterns_of
 from cgu_domainbed.heads.blend import Trainer
 from cgu_domainbed.heads.coverage import ErrorTable
 from cgu_domainbed.heads.mixture import Encoded, Features, Latents
@@ -24,8 +26,6 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.cut import Cut
-from cgu_domainbed.shortcuts.intervention import patterns_of
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Training:
         return self.rows.are_unlabelled | (not self.saw_labels)
 
     def validation(self, reader: Latents, masks: Tensor, noise_scale: float = 1.0) -> Validation:
+        """The last masks are the rivals', which are trained alike but take no part in any choice."""
         rows, inputs = self.rows, reader(self.encoded)
 
         def deviations(at: Tensor, noise: Noise) -> Tensor:
@@ -62,7 +63,8 @@ class Training:
         offsets = self.cut.offsets(rows.ids)
         trained = ~(held_out | left_out)
         task = Task(self.likelihood, inputs, deviations, rows.y, offsets, masks, trained, held_out, twins)
-        by_fold = Holdout(task, held_out & ~left_out.any(0), rows.subject, SUBJECTS_A_DOMAIN)
+        judged = torch.isin(torch.arange(len(masks)), twins[wanted[: len(wanted) - self.cut.n_rivals]])
+        by_fold = Holdout(task, held_out & judged, rows.subject, SUBJECTS_A_DOMAIN)
         return Validation(task, wanted, by_fold, Holdout(task, left_out, rows.domain))
 
 
@@ -71,8 +73,9 @@ def blankets(training: Training) -> tuple[Latents, Tensor]:
 
 
 def all_latents(training: Training) -> tuple[Latents, Tensor]:
-    uncut = training.basis.active & ~training.cut.common
-    return Latents(), uncut.expand_as(training.blankets[:N_FOLDS])
+    cut = training.cut
+    cuts = [cut.common.expand_as(cut.leading[:N_FOLDS]), *([cut.rivals.left_out] if cut.rivals else [])]
+    return Latents(), training.basis.active & ~torch.cat(cuts)
 
 
 def all_features(training: Training, noise: float) -> tuple[Latents, Tensor]:

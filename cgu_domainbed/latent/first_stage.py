@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cgu_domainbed.cuts.cut import Cut
 from cgu_domainbed.latent.frozen import FrozenTargets
 from cgu_domainbed.latent.ivae import IVAE, BackboneCoder, Code
 from cgu_domainbed.latent.style import restyled
@@ -16,7 +17,6 @@ from cgu_domainbed.problem import Problem
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import N_FOLDS, Batch, Rows
 from cgu_domainbed.settings import Settings
-from cgu_domainbed.shortcuts.cut import Cut
 
 COLUMN_STEPS = 30  # Columns have only their noise to learn.
 MEMORISING_EPOCHS = 20

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cgu_domainbed.cuts.cut import Cut
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.rows import Batch
-from cgu_domainbed.shortcuts.cut import Cut
 
 PACE = 20  # Adam moves every weight alike, and the rate of wrong labels has far to go.
 

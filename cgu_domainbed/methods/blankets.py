@@ -1,7 +1,9 @@
 """What the second stage hands to the third, and the staged CMBRL's way to find it (supplement C.7)."""
 
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,6 +38,16 @@ class Blankets:
     domain_children: Tensor
     graphs: Tensor | None = None
     diagnostics: dict[str, float] = field(default_factory=dict)
+
+    def ending_with(self, others: Iterable["Blankets"]) -> "Blankets":
+        """With one head of each of the `others` in place of its last."""
+        parts = [self, *others]
+
+        def joined(name: str) -> Any:
+            own, *rest = (getattr(part, name) for part in parts)
+            return None if own is None else torch.cat([own[: -len(rest)], *(each[:1] for each in rest)])
+
+        return replace(self, **{name: joined(name) for name in ("members", "domain_children", "graphs")})
 
     @property
     def are_settled(self) -> bool:

@@ -1,13 +1,16 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cgu_domainbed.adaptation.fitting import Adaptation
-from cgu_domainbed.adaptation.shortcuts import Links
+from cgu_domainbed.adaptation.views import views_of
+from cgu_domainbed.cuts.cut import Cut, cut_from
+from cgu_domainbed.cuts.rivals import with_rivals
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs.additive import straightened
 from cgu_domainbed.heads.coverage import ErrorTable
@@ -28,7 +31,6 @@ from cgu_domainbed.model import Model, class_offsets
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, Rows
 from cgu_domainbed.settings import Settings
-from cgu_domainbed.shortcuts.cut import Cut, cut_from
 from cgu_domainbed.shortcuts.findings import report
 from cgu_domainbed.shortcuts.search import Decision, Knowledge, search
 
@@ -102,7 +104,12 @@ class StagedLearner(Learner):
             rows = self._rows()
             basis, cut = self.cut.cpu().followed(rows) if self.cut else self._judge(rows)
         for _ in stage([0], "finding blankets", progress):
-            blankets = self._blankets(rows, basis, basis.active & ~cut.axes.all(0), self.noise)
+            blankets = self._blankets(rows, basis, basis.active & ~cut.common, self.noise)
+            if cut.rivals:
+                blankets = blankets.ending_with(
+                    self._rival(rows, basis, *each)
+                    for each in zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True)
+                )
             if self.settings.cut == "domain_children":
                 cut = Cut(cut.axes | blankets.domain_children & ~self.known.causes, cut.shortcut, cut.n_rows)
         for _ in stage([0], "training the heads", progress):
@@ -118,23 +125,21 @@ class StagedLearner(Learner):
     def judge_stability(
         self, rows: Rows, known: Knowledge, blankets_in: Callable[[Basis], Blankets], seed: int
     ) -> Decision:
-        """Between stages 1 and 2: test what to cut. The paper's recipe only standardises the latents.
+        """Between stages 1 and 2: judge what to cut. The paper's recipe only standardises the latents.
 
         Args:
             rows: The encoded training rows.
             known: Which latents the user declared as causes or as shortcuts.
-            blankets_in: A function that runs stage 2 in a given basis of the latents.
+            blankets_in: A function that runs stage 2 in a given basis, for a judge that wants its graphs.
             seed: The seed of the search.
 
         Returns:
-            A `Decision`: the outcome, the aligned basis, and the latents that each stable view leaves out.
+            A `Decision`: the outcome, the aligned basis, and each likely cut with its odds.
         """
         basis, rotate = Basis.standardising(rows, bounded=bool(known.columns)), bool(self.settings.align)
         if not rotate and self.settings.cut != "evidence":
             return Decision("not_examined", basis)
-        return search(
-            rows, basis, self.likelihood, known, seed, rotate, lambda: blankets_in(basis).domain_children
-        )
+        return search(rows, basis, self.likelihood, known, seed, rotate)
 
     def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
         """Stage 2: choose the latents that each head predicts from.
@@ -165,13 +170,12 @@ class StagedLearner(Learner):
             self.likelihood, rows, basis, blankets.graphs, members, cut, saw_labels=bool(self.cut)
         )
         offsets = class_offsets(rows.y.sum(0), self.settings.class_balanced)
-        mixture, coverage, found = self.parts.heads(training, offsets, self.noise)
+        mixture, coverage, shares, found = self.parts.heads(training, offsets, self.noise)
         coverage.new_domain = self.probe or coverage.new_domain
-        links, linked = Links.of(training, self.problem.n_domains)
-        self.model = Model(
-            mixture, self.parts.heads.familiarity(training, mixture), coverage, offsets, links, None
-        )
-        self.findings |= found | linked | report_blankets(blankets, members & ~cut.axes)
+        views, described = views_of(training, shares, known.column, self.problem.n_domains)
+        familiarity = self.parts.heads.familiarity(training, mixture)
+        self.model = Model(mixture, familiarity, coverage, offsets, nn.ModuleList(views), None)
+        self.findings |= found | described | report_blankets(blankets, (members & ~cut.axes)[cut.in_use])
         self.findings |= {"rows": len(rows), "subjects": len(rows.subject.unique())}
 
     @property
@@ -196,16 +200,13 @@ class StagedLearner(Learner):
         if not self.model:
             raise InputError("This checkpoint is from before the last step, so it has no heads to adapt.")
         trained = self.first_stage.base_rate().exp() if class_frequencies else None
-        return self.model.adaptation(
-            (self.encoded(self.shaped(x)) for x in batches), self.parts.weighting, trained
-        )
+        rows = (self.encoded(self.shaped(x)) for x in batches)
+        return self.model.adaptation(rows, self.parts.weighting, trained, self.known.columns)
 
     def use(self, adaptation: Adaptation | None) -> None:
         super().use(adaptation)
         if self.model:
-            self.model.update = (
-                adaptation.update.to(self.device) if adaptation and adaptation.update else None
-            )
+            self.model.site = adaptation.site.to(self.device) if adaptation and adaptation.site else None
 
     @property
     def _averages(self) -> bool:
@@ -251,12 +252,23 @@ class StagedLearner(Learner):
             rows, known, lambda basis: self._blankets(rows, basis, basis.active, Noise(seed)), seed
         )
         cut = cut_from(decision, rows, known, self.likelihood, self.parts.n_heads, follows)
-        self.findings |= report(decision, cut, known)
+        if follows and known.columns:
+            cut = with_rivals(cut, decision, known)
+        self.findings |= report(decision, known, self.problem.n_domains) | {"offset": cut.explains_away}
         return decision.basis, cut
 
-    def _blankets(self, rows: Rows, basis: Basis, candidates: Tensor, noise: Noise) -> Blankets:
+    def _rival(self, rows: Rows, basis: Basis, left_out: Tensor, cut: Tensor) -> Blankets:
+        """Graphs of the rows as they would be if the links that are left out, but not `cut`, had failed."""
+        found = self._blankets(rows, basis, basis.active & ~left_out, self.noise, failed=left_out & ~cut)
+        return replace(found, members=found.members & ~left_out | found.members & cut)
+
+    def _blankets(
+        self, rows: Rows, basis: Basis, candidates: Tensor, noise: Noise, failed: Tensor | None = None
+    ) -> Blankets:
         rows = rows.independent()
         z = basis.draw(rows, noise)
+        if failed is not None:
+            z = z[noise.permutation(len(z))].where(failed, z)
         if self.known.columns:
             z = torch.from_numpy(straightened(z.double().numpy(), rows.y.double().numpy())).float()
         return checked(self.find_blankets(z, rows, candidates, noise), (self.parts.n_heads, len(candidates)))

@@ -1,1 +1,1 @@
-"""Propose views, judge them, cut: our departure from the papers, described in docs/stability.md."""
+"""A link is a shortcut when it shifts far more than the rest. docs/stability.md describes this departure."""

@@ -7,6 +7,7 @@ from scipy import linalg
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.rows import Rows
 from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.sample import Sample
 
 
 def aligned(basis: Basis, rows: Rows, patterns: np.ndarray, free: np.ndarray) -> tuple[Basis, np.ndarray]:
@@ -21,6 +22,12 @@ def aligned(basis: Basis, rows: Rows, patterns: np.ndarray, free: np.ndarray) ->
     return Basis(basis.centre, basis.transform @ torch.from_numpy(transform).float()), np.flatnonzero(free)[
         axes
     ]
+
+
+def extended(patterns: np.ndarray, sample: Sample, seen: np.ndarray) -> np.ndarray:
+    """Patterns over the latents that the judge saw, with how all the others move along them."""
+    covariance = fit_cells(sample.z, sample.y, sample.domain).covariance
+    return np.linalg.solve(covariance[seen][:, seen], patterns.T).T @ covariance[seen]
 
 
 def align(patterns: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import linalg
 
 RIDGE = 1e-3
-GAP = 2  # Real inputs all shift. A shortcut is known by shifting this many times as much as the rest.
 
 
 @dataclass(frozen=True)

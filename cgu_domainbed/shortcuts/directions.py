@@ -1,55 +1,84 @@
-"""Proposing directions along which the latents' link to y differs between the domains."""
+"""Shifts along any direction of the latents: how much there is, and where it lies."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, stats
 
-from cgu_domainbed.shortcuts.cells import GAP, fit_cells
-from cgu_domainbed.shortcuts.sample import Sample, one_hot, orthonormal, whitener, without
-from cgu_domainbed.shortcuts.views import View
-
-MOST_DIRECTIONS = 12
+from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.sample import Sample, orthonormal, within, without
+from cgu_domainbed.shortcuts.thresholds import LEVEL
 
 
-def direction_views(sample: Sample) -> Iterator[list[View]]:
-    """Paths of views without the first k directions, where the k-th shifts far more than the next.
+@dataclass(frozen=True)
+class Shift:
+    """Two χ² statistics, each less what chance could give."""
 
-    A shift that is spread over all directions wanes as they are cut, until some view passes by luck.
-    """
-    most = min(MOST_DIRECTIONS, sample.z.shape[1] - 1)
-    for propose in [_of_interaction] if sample.discrete else [_of_interaction, _of_slopes]:
-        patterns, shifts = propose(sample)
-        stand_out = np.flatnonzero(shifts >= GAP * np.append(shifts[1:], 0))
-        yield [View("fitted", patterns[: last + 1]) for last in stand_out[stand_out < most]]
+    of_latents: float
+    """That the latents' slopes on y differ between the domains."""
+    of_target: float
+    """That y's slopes on the latents do."""
+    degrees: int
+    signal: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        cells, white = (
+            fit_cells(sample.z, sample.y, sample.domain),
+            orthonormal(within(sample.z, sample.domain)),
+        )
+        (pulls, left), (n_rows, n_latents) = _pulls(sample, white), white.shape
+        degrees = max(cells.degrees * n_latents, 1)
+        chance = stats.chi2.isf(LEVEL / max(n_latents, 1), degrees)
+        latents, target = (
+            max(each - chance, 0) for each in (cells.interaction_chi_square, np.square(pulls).sum())
+        )
+        return cls(
+            latents, target, degrees, 1 - left / (1 - stats.chi2.isf(LEVEL, max(n_latents, 1)) / n_rows)
+        )
+
+    @property
+    def size(self) -> float:
+        """Directions that are fitted to one statistic remove it whatever they are, but not the other."""
+        return max(self.of_latents, self.of_target)
+
+    def gap_to(self, rest: Self, drift: float = 0.0) -> float:
+        """Only a shift in p(y | z) counts for a cut: a cause whose spread shifts makes an interaction too."""
+        return max(self.of_target - rest.of_target - drift, 0) / (rest.size + self.degrees**0.5)
 
 
-def _of_interaction(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Where the latents depend on y differently, and how much: the Y×U interaction (Wang et al., 2022)."""
+def of_interaction(sample: Sample, most: int) -> np.ndarray:
+    """(directions, latents): where the latents depend on y most differently (Wang et al., 2022)."""
     cells = fit_cells(sample.z, sample.y, sample.domain)
-    shifts, filters = linalg.eigh(cells.interaction, cells.covariance)
-    return (cells.covariance @ filters).T[::-1][: cells.degrees], shifts[::-1][: cells.degrees]
+    filters = linalg.eigh(cells.interaction, cells.covariance)[1]
+    return (cells.covariance @ filters).T[::-1][: min(most, cells.degrees)]
 
 
-def _of_slopes(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-    """Where y depends on the latents differently: each time, the way and how hard the domains pull a fit.
+def of_pulls(sample: Sample, most: int) -> np.ndarray:
+    """Where y depends on the latents most differently.
 
     An effect of y can have one mechanism everywhere, and still deserve less trust where y is less noisy.
     """
-    domains = one_hot(sample.domain)
-    means = orthonormal(domains)
-    z, y = without(sample.z, means), without(sample.y, means)
-    white = z @ whitener(z)
-    patterns: list[np.ndarray] = []
-    shifts = []
-    while white.shape[1] and len(patterns) <= MOST_DIRECTIONS:
-        residuals = without(y, white)
-        pulls = []
-        for rows in domains.T.astype(bool):
-            noise = np.sqrt(np.square(white[rows] * residuals[rows, :1]).sum())
-            pulls.append(residuals[rows].T @ white[rows] / max(noise, 1e-12))
-        _, strengths, turned = linalg.svd(np.concatenate(pulls))
-        shifts.append(strengths[0] ** 2)
+    z, patterns = within(sample.z, sample.domain), []
+    white = orthonormal(z)
+    for _ in range(min(most, white.shape[1])):
+        turned = linalg.svd(_pulls(sample, white)[0])[2]
         patterns.append(z.T @ white @ turned[0])
         white = white @ turned[1:].T
-    return np.array(patterns).reshape(-1, z.shape[1]), np.array(shifts)
+    return np.array(patterns).reshape(-1, z.shape[1])
+
+
+def target_chi_square(sample: Sample, latent: int) -> tuple[float, int]:
+    """That y's slope on this one latent differs between the domains, and its degrees of freedom."""
+    pulls = _pulls(sample, orthonormal(within(sample.z[:, [latent]], sample.domain)))[0]
+    return float(np.square(pulls).sum()), len(pulls) - len(pulls) // sample.comparable.shape[1]
+
+
+def _pulls(sample: Sample, white: np.ndarray) -> tuple[np.ndarray, float]:
+    """How each domain pulls on a shared linear fit, in standard errors; and the share of y that it leaves."""
+    residuals = without(orthonormal(within(sample.y, sample.domain)), white)
+    noises = np.square(residuals).mean(1) * np.square(white).sum(1) / max(white.shape[1], 1)
+    domains = sample.comparable.T.astype(bool)
+    pulls = [residuals[rows].T @ white[rows] / np.sqrt(noises[rows].sum() + 1e-30) for rows in domains]
+    return np.concatenate(pulls), float(np.square(residuals).sum(0).mean())

@@ -4,121 +4,82 @@ import warnings
 from typing import Any
 
 import numpy as np
-import torch
 
 from cgu_domainbed.findings import Findings
-from cgu_domainbed.shortcuts.bayes_factor import log_bayes_factor
-from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.cut import Cut
-from cgu_domainbed.shortcuts.invariance import ERROR_OF_A_ROW, Evidence, Shift
-from cgu_domainbed.shortcuts.judge import Judgement
-from cgu_domainbed.shortcuts.probe import Probe
-from cgu_domainbed.shortcuts.sample import centred, one_hot, rank_scores
+from cgu_domainbed.shortcuts.directions import target_chi_square
+from cgu_domainbed.shortcuts.links import Links
+from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample, normal_scores
 from cgu_domainbed.shortcuts.search import Decision, Knowledge
+from cgu_domainbed.shortcuts.thresholds import GAP, USUAL
 
 UNDECIDED = (
     "The data are too few to tell whether the target's link to the inputs is the same in all domains: a "
-    "domain is tiny, lacks a class, or is predicted almost without error. No shortcut was cut on evidence. "
+    "domain is tiny or lacks a class, or the inputs do not vary. No shortcut was cut on evidence. "
     "If you know of one in a table, name it in `shortcuts`."
 )
-_VERDICTS = {"stable": "stable_target", "unmended": "no_confined_shift", "undecided": "too_few_rows"}
+_OUTCOMES = {"stable_target": "stable", "target_shifts": "cut", "no_confined_shift": "unmended"}
 
 
 class UndecidedWarning(UserWarning):
     """The training rows cannot tell whether there is a shortcut."""
 
 
-def report(decision: Decision, cut: Cut, known: Knowledge) -> Findings:
-    outcome = "undecided" if decision.outcome in ("one_domain", "too_few_rows") else decision.outcome
-    findings: Findings = {
-        "outcome": outcome,
-        "verdict": _VERDICTS.get(decision.outcome, decision.outcome),
-        "axes": [],
-        "views": [],
-        "offset": cut.explains_away,
-        "evidence": {},
-    }
-    if findings["verdict"] == "too_few_rows":
+def report(decision: Decision, known: Knowledge, n_domains: int) -> Findings:
+    findings: Findings = {"verdict": decision.outcome, "axes": [], "suspects": [], "evidence": {}}
+    if decision.cuts and (sample := decision.sample) is not None:
+        findings |= _evidence(decision, sample, known, n_domains)
+    if (verdict := findings["verdict"]) == "too_few_rows":
         warnings.warn(UNDECIDED, UndecidedWarning, stacklevel=3)
-    if (judgement := decision.judgement) is None:
-        return findings
-    everything = judgement.everything
-    findings["evidence"] = {
-        "rows_tested": len(everything.sample),
-        "latents_tested": everything.values.shape[1],
-        "views_tested": judgement.n_views,
-        "everything": _measures(everything),
+    return findings | {
+        "outcome": _OUTCOMES.get(verdict, verdict if verdict == "not_examined" else "undecided")
     }
-    if judgement.stable:
-        findings["verdict"] = "target_shifts" if judgement.stable[0].test == "target" else "stable_without"
-        findings["views"] = [
-            {
-                "cut": axes.nonzero()[:, 0].tolist(),
-                "kind": stable.view.kind,
-                "passed": stable.test,
-                "support": float(stable.support),
-                "heads": int((cut.axes == axes | known.shortcuts).all(1).sum()),
-                **_measures(stable.evidence),
-            }
-            for stable, axes in zip(judgement.stable, decision.cuts, strict=True)
-        ]
-        assert decision.tested is not None
-        z = decision.tested.double().numpy()
-        chances = (
-            np.array([stable.support for stable in judgement.stable]) @ torch.stack(decision.cuts).numpy()
-        )
-        chosen = np.flatnonzero((chances > 0) & (z.std(0) > 0)).tolist()
-        findings["axes"] = [_axis(judgement, z, latent, chances[latent]) for latent in chosen]
-        findings["evidence"] |= _of_the_cut(judgement, z[:, decision.cuts[0]])
-    return findings
 
 
-def _measures(evidence: Evidence) -> dict[str, Any]:
-    def plain(shift: Shift) -> dict[str, float]:
+def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: int) -> Findings:
+    cuts, odds = map(np.array, zip(*decision.cuts, strict=True))
+    chances, kind = odds @ cuts / odds.sum(), decision.leader.kind if decision.leader else "latent"
+    column = np.where(cuts[0] & (kind != "latent"), len(chances), known.column)
+    seen = sample.strongest((decision.basis.active & ~known.shortcuts).numpy(), MOST_LATENTS)
+    seen = np.union1d(seen, np.flatnonzero(cuts[0] & (kind != "latent")))
+    links = Links(sample.with_latents(normal_scores(sample.z[:, seen])), column[seen])
+    domains = sample.domain[sample.comparable.argmax(0)].tolist()
+
+    def suspect(place: int) -> dict[str, Any]:
+        latents = np.flatnonzero(column == links.columns[place])
+        slopes = dict(zip(domains, links.slopes[:, place].round(3).tolist(), strict=True))
         return {
-            "z": shift.z(),
-            "size": shift.size,
-            "largest_size": shift.largest_size,
-            "errors": shift.errors,
+            "column": known.columns[latents[0]]
+            if known.columns and column[latents[0]] < len(chances)
+            else None,
+            "latents": latents.tolist(),
+            "shift": float(links.shift[place]),
+            "p_value": float(links.p_values[place]),
+            "strength": float(links.share[place]),
+            "chance": float(chances[latents[0]]),
+            "slopes": [slopes.get(domain) for domain in range(n_domains)],
         }
 
-    tests = ("target", "inputs", "interaction")
-    return {"signal": evidence.signal, **{test: plain(getattr(evidence, test)) for test in tests}}
+    def axis(latent: int) -> dict[str, Any]:
+        """Its log Bayes factors are Schwarz's."""
+        shift = links.chi_square[links.columns == column[latent]].sum(), links.degrees
+        tests = {"shift_log_odds": shift, "slope_log_odds": target_chi_square(sample, latent)}
+        odds = {key: float(value - count * np.log(len(sample))) / 2 for key, (value, count) in tests.items()}
+        return {"latent": latent, "kind": kind, "chance": min(float(chances[latent]), 1.0), **odds}
 
-
-def _log_odds(chi_square: float, degrees: int) -> float:
-    return log_bayes_factor(chi_square, degrees) if degrees else 0.0
-
-
-def _axis(judgement: Judgement, z: np.ndarray, latent: int, chance: float) -> dict[str, Any]:
-    sample, values = judgement.everything.sample, z[:, [latent]]
-    cells, link = (
-        fit_cells(values, sample.y, sample.domain),
-        judgement.everything.link_along(rank_scores(values)),
-    )
+    least_seen = ((links.chance - links.degrees) * links.unit)[links.share.argmax()]
+    uncut = "stable_target" if least_seen < GAP * USUAL else "too_few_rows"
     return {
-        "latent": int(latent),
-        "kind": judgement.stable[0].view.kind,
-        "chance": min(float(chance), 1.0),
-        "shift_log_odds": _log_odds(cells.interaction.item() / cells.covariance.item(), cells.degrees),
-        "slope_log_odds": _log_odds(*link.broad),
-    }
-
-
-def _of_the_cut(judgement: Judgement, axes: np.ndarray) -> dict[str, Any]:
-    """What the leading view's cut takes and leaves. Programs read these keys; the decision does not."""
-    everything, rest = judgement.everything, judgement.stable[0].evidence
-    sample, pooled = everything.sample, np.ones((len(axes), 1))
-    gains = (np.square(centred(sample.y)) - np.square(rest.target_fit.residuals)).sum(1)
-    by_axes = Probe(axes, rank_scores(axes), one_hot(sample.domain)).fit(sample.y, sample.discrete)
-    within = fit_cells(axes, sample.y, sample.domain).residuals
-    return {
-        "suspects": axes.shape[1],
-        "slope_log_odds": _log_odds(*everything.link.broad),
-        "target_variance_left_by_axes": float(1 - by_axes.signal),
-        "domain_revealed_by_all": float(everything.domain_fit.signal),
-        "domain_revealed_by_rest": float(rest.domain_fit.signal),
-        "domain_revealed_given_target": rest.inputs.size * ERROR_OF_A_ROW,
-        "rest_predicts_target_z": float(gains.mean() * len(gains) ** 0.5 / (gains.std() + 1e-12)),
-        "leak": float(Probe(rest.values, rest.scores, pooled).fit(within).signal),
+        "verdict": "target_shifts"
+        if decision.leader
+        else "no_confined_shift"
+        if links.sure_shift.any()
+        else uncut,
+        "axes": [axis(latent) for latent in np.flatnonzero(cuts[0]).tolist()],
+        "suspects": [suspect(place) for place in np.lexsort([links.p_values, -links.shift])],
+        "evidence": {"rows_tested": len(sample), "latents_tested": len(seen)}
+        | (
+            {"gap": float(decision.leader.gap), "signal_left": decision.leader.signal}
+            if decision.leader
+            else {}
+        ),
     }

@@ -1,143 +1,113 @@
-"""The judge: is everything stable, and if not, which of the proposed views are?"""
+"""The principle, for columns, factors and directions: how far does a cut shift beyond what it leaves?"""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
-from cgu_domainbed.shortcuts.invariance import DOUBTFUL, Evidence, Shift
-from cgu_domainbed.shortcuts.passing import COARSEST, Candidate, Stable, passing
-from cgu_domainbed.shortcuts.preference import NEARLY_ALL, preferred
-from cgu_domainbed.shortcuts.sample import Sample
-from cgu_domainbed.shortcuts.views import View
+from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.directions import Shift, of_interaction, of_pulls
+from cgu_domainbed.shortcuts.links import Links
+from cgu_domainbed.shortcuts.sample import Sample, codes, one_hot, orthonormal, standardised
+from cgu_domainbed.shortcuts.thresholds import GAP, NEGLIGIBLE, SHARPNESS, USUAL
 
-SLIGHT = 0.25
-"""The size of a shift that a test must rule out, to call the data stable as they are."""
-FAIR_SHARE, FAIR_SHARE_BESIDE_A_FACTOR = 0.1, 0.04
-"""Of the signal in all the latents. A view with less is stable only because it says nothing. Beside a factor
-nothing is hidden from the test, which keeps its power, so less will do."""
-SOME_SIGNAL = 1.4
-"""Standard deviations. Few rows show little, and to keep a proven shortcut is the worse mistake."""
-MANY_DOMAINS = 4
-"""Fewer say little of how far a new one may shift."""
+MOST_CUT = 6  # Columns, factors or directions. It limits the cost.
 
 
-@dataclass(frozen=True)
-class Judgement:
-    outcome: str
-    """`stable`, `cut`, `unmended` or `undecided`."""
-    everything: Evidence
-    stable: tuple[Stable, ...] = ()
-    """For a cut, the views to draw the heads from, the best predictor first."""
-    n_views: int = 0
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    kind: str
+    """`latent` for columns or coordinates, `clumps` for factors, or `fitted` for directions."""
+    patterns: np.ndarray
+    """(axes, latents): how the latents move with what is cut."""
+    gap: float
+    """Its shift over that of the rest."""
+    count: float
+    """The things that were chosen to make it. A larger cut had more ways to look good by luck."""
+    signal: float
+    """The share of the signal that is left. A dearer cut needs a larger gap."""
+    levels: np.ndarray | None = None
+    """For `clumps`, each row's clump."""
+
+    @property
+    def odds(self) -> float:
+        """Against cutting nothing."""
+        return float(self.gap * np.clip(self.signal - NEGLIGIBLE, 0, 1) / self.count / GAP) ** SHARPNESS
 
 
-def judge(
-    sample: Sample,
-    rows: np.ndarray,
-    paths: Iterable[list[View]],
-    neighbours: Callable[[View], list[View]] = lambda view: [],
-    splits: Sequence[np.ndarray] = (),
-) -> Judgement:
-    """Decide on these `rows` of the sample what to cut.
-
-    Each path holds ever narrower views, and `neighbours` gives views that may improve on the best. The
-    `splits` sharpen the test of all the latents: see `Evidence`.
-    """
-    sample = sample[rows]
-    everything = Evidence(sample, sample.z, splits=[each[rows] for each in splits])
-    if not _may_shift(everything):
-        return Judgement(_without_a_cut(everything), everything)
-
-    fair: list[Candidate] = []
-    examined: dict[bytes, bool] = {}
-
-    def examine(view: View) -> bool:
-        """Whether the view keeps a fair share of the signal."""
-        if (key := view.patterns.tobytes()) not in examined:
-            factor = view.levels[rows] if view.explains_away and view.levels is not None else None
-            evidence = Evidence(sample, view.of(sample.z), factor)
-            examined[key] = _keeps_a_fair_share(evidence, everything.signal)
-            fair.extend([Candidate(view, evidence)] if examined[key] else [])
-        return examined[key]
-
-    for path in paths:
-        all(map(examine, path))  # Stops at the first view that keeps too little.
-    stable, best = preferred(_stable(fair, everything)), None
-    while stable and stable[0].view is not best:
-        for view in neighbours(best := stable[0].view):
-            examine(view)
-        stable = preferred(_stable(fair, everything))
-    return Judgement("cut" if stable else _without_a_cut(everything), everything, stable, len(examined))
+def best(proposals: Iterable[Proposal]) -> Proposal | None:
+    """The likeliest, if it is likelier than no cut."""
+    return max((each for each in proposals if each.odds > 1), key=lambda each: each.odds, default=None)
 
 
-def _keeps_a_fair_share(evidence: Evidence, whole: float) -> bool:
-    """Beside a factor the probe has two slopes a latent, and each costs it about one row's signal."""
-    if evidence.factor is None or evidence.signal_z < SOME_SIGNAL:
-        return evidence.signal > FAIR_SHARE * whole > 0
-    within_reach = evidence.signal + 2 * evidence.values.shape[1] / len(evidence.sample)
-    return within_reach > FAIR_SHARE_BESIDE_A_FACTOR * whole > 0
+def columns_to_cut(sample: Sample, column: np.ndarray, causes: np.ndarray) -> Iterator[Proposal]:
+    """Ever larger cuts, each with the column that shifts most among those that were left."""
+    links, kept, steps = Links(sample, column), np.ones(len(column), bool), []
+    whole = links
+    for count in range(1, min(MOST_CUT + 1, len(links.columns))):
+        shifts = links.sure_shift * ~np.isin(links.columns, column[causes])
+        if not shifts[worst := np.argmax(links.shift * (shifts > 0))]:
+            return
+        drift = USUAL * links.share[worst] * (1 - whole.signal) ** 0.5  # The noise bounds any shift.
+        steps.append([shifts[worst], drift, links.unit[worst] * links.degrees**0.5])
+        kept &= column != links.columns[worst]
+        links = Links(sample.with_latents(sample.z[:, kept]), column[kept])
+        # Cutting one of several links that shift alike adds noise, which hides the others' shifts.
+        rest = max(links.sure_shift.max(), whole.sure_shift[np.isin(whole.columns, links.columns)].max())
+        # The fewer links are left to show how far a real one shifts, the more the usual drift stands in.
+        witnesses = links.share.sum() ** 2 / np.square(links.share).sum()
+        sure, drifts, errors = np.transpose(steps)
+        gap = np.min(sure / ((drifts / witnesses).clip(rest) + errors))
+        yield Proposal("latent", np.eye(len(kept))[~kept], gap, count, _share(links.signal, whole.signal))
 
 
-def _is_blind(everything: Evidence) -> bool:
-    """Whether the test of p(y | view) has too few errors to compare, as a near-perfect shortcut leaves it."""
-    return not everything.target.is_detected and everything.target.largest_size >= COARSEST
+def factors_to_cut(sample: Sample, rows: np.ndarray, found: list[np.ndarray]) -> Iterator[Proposal]:
+    """The factors are of the whole sample, and judged on these `rows`. Those that shift most go first."""
+    tested, whole = sample[rows], Shift.of(sample[rows])
+    flags = [one_hot(levels)[:, 1:] for levels in found]
+    links = [Links(tested.with_latents(standardised(each[rows])), np.zeros(len(each.T))) for each in flags]
+    order = np.argsort([-each.chi_square[0] for each in links])[:MOST_CUT]
+    for count, last in enumerate(order, 1):
+        if not links[last].sure_shift[0]:
+            return
+        chosen = np.hstack([flags[each] for each in order[:count]])
+        # Within the cells, so that what merely goes with y is not taken for part of a factor.
+        patterns = orthonormal(fit_cells(chosen, sample.y, sample.domain).residuals).T @ sample.z
+        if 0 < len(patterns) < sample.z.shape[1]:
+            rest, weakest = shift_without(tested, patterns), links[last]
+            gap = (weakest.chi_square[0] - weakest.chance) / (rest.size + weakest.degrees**0.5)
+            levels = codes(chosen @ 2.0 ** np.arange(len(chosen.T)))
+            yield Proposal("clumps", patterns, gap, count, _share(rest.signal, whole.signal), levels)
 
 
-def _looks_like_a_shortcut(everything: Evidence) -> bool:
-    """Whether the inputs' shift is mostly an interaction. Causes that shift bring only a little of one."""
-    return everything.interaction.is_significant and everything.interaction.size > everything.inputs.size / 2
+def directions_to_cut(sample: Sample) -> Iterator[Proposal]:
+    whole, n_latents = Shift.of(sample), sample.z.shape[1]
+    for propose in (of_interaction, of_pulls) if whole.of_target else ():
+        patterns = propose(sample, min(MOST_CUT, n_latents - 1))
+        for count in range(1, len(patterns) + 1):
+            rest, chosen = shift_without(sample, patterns[:count]), count * 2 * n_latents**0.5
+            drift = (
+                USUAL * len(sample) * max(whole.signal - rest.signal, 0) / max(1 - whole.signal, 1e-9) ** 0.5
+            )
+            yield Proposal(
+                "fitted",
+                patterns[:count],
+                whole.gap_to(rest, drift),
+                chosen,
+                _share(rest.signal, whole.signal),
+            )
 
 
-def _may_shift(everything: Evidence) -> bool:
-    is_in_doubt = _is_blind(everything) or everything.target.z() >= DOUBTFUL
-    return (
-        everything.target.is_detected
-        or (is_in_doubt and everything.inputs.is_significant)
-        or _looks_like_a_shortcut(everything)
-    )
+def rejudged(columns: Proposal, sample: Sample, is_cut: np.ndarray) -> Proposal:
+    """With the gap that it has as a direction, if that is the larger."""
+    gap = 0 if is_cut.all() else Shift.of(sample).gap_to(Shift.of(sample.with_latents(sample.z[:, ~is_cut])))
+    return replace(columns, gap=max(gap, columns.gap))
 
 
-def _stable(candidates: list[Candidate], everything: Evidence) -> list[Stable]:
-    """The views that pass, and that cost no more than the shift is worth.
-
-    With enough rows any drift is significant. If many domains show it to be slight, and it has not the shape
-    of a shortcut, a new domain is likely to drift as little, and only a cheap cut is worth making.
-    """
-    is_slight = everything.target.largest_size < SLIGHT and len(set(everything.sample.domain)) >= MANY_DOMAINS
-    passed = _passed(candidates, everything)
-    if is_slight and not _looks_like_a_shortcut(everything):
-        return [each for each in passed if each.signal > NEARLY_ALL * everything.signal]
-    return passed
+def shift_without(sample: Sample, patterns: np.ndarray) -> Shift:
+    return Shift.of(sample.with_latents(sample.z @ linalg.null_space(patterns)))
 
 
-def _passed(candidates: list[Candidate], everything: Evidence) -> list[Stable]:
-    """The views that pass a test which means something, given how all the latents failed."""
-    by = partial(passing, candidates, everything)
-    target, link, nearly_all = everything.target, everything.link, NEARLY_ALL * everything.signal
-    if _is_blind(everything):
-        # A cause that shifts looks the same here, so p(view | y) alone justifies only a cheap cut.
-        return by("target") + [each for each in by("inputs") if each.signal > nearly_all]
-    if (target.is_detected and link.is_detected) or (
-        link.z() >= DOUBTFUL and _looks_like_a_shortcut(everything)
-    ):
-        # Under label shift no view has a stable p(y | view).
-        return by("target") or by("inputs")
-    by_both = [each for each in by("inputs") if each.view.is_sparse and each.evidence.target.z() < DOUBTFUL]
-    if target.z() >= DOUBTFUL:
-        return by_both
-    return [each for each in by_both if each.is_clean and each.view.is_plain and each.signal > nearly_all]
-
-
-def _vouches(shift: Shift) -> bool:
-    return not shift.is_significant and shift.largest_size < SLIGHT
-
-
-def _without_a_cut(everything: Evidence) -> str:
-    if _vouches(everything.target):
-        return "stable"
-    if _vouches(everything.inputs) and not (everything.link.is_detected and everything.sample.discrete):
-        return "stable"  # Label shift, which leaves the odds between classes as they are.
-    can_compare = everything.link.is_detected or everything.link.largest_size < COARSEST
-    return "unmended" if everything.target.is_detected and can_compare else "undecided"
+def _share(signal: float, whole: float) -> float:
+    return float(signal / whole) if whole > 0 else 0.0

@@ -1,4 +1,4 @@
-"""The rows on which views are proposed and judged, and the linear algebra that the tests share."""
+"""The rows on which links are judged, and the linear algebra that the tests share."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,9 +6,12 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
-# Limits on the cost of a test. The cap on rows also keeps a trifling shift from counting as one.
-MOST_ROWS = 12_000
-MOST_CLASSES = 20
+from cgu_domainbed.latent.basis import Basis
+from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.rows import Rows
+
+MOST_ROWS, MOST_CLASSES, MOST_LATENTS = 12_000, 20, 256  # Limits on the cost of a test.
+FEWEST_ROWS = 15  # Of a domain, to have a slope of its own.
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,11 @@ class Sample:
     domain: np.ndarray
     discrete: bool
 
+    @classmethod
+    def of(cls, rows: Rows, basis: Basis, likelihood: Likelihood) -> Self:
+        z, y = (part.double().numpy() for part in (basis.of(rows.mean), rows.y))
+        return cls(z, y, rows.domain.numpy(), likelihood.discrete)
+
     def __len__(self) -> int:
         return len(self.z)
 
@@ -27,11 +35,18 @@ class Sample:
         y = self.y[rows]
         return replace(self, z=self.z[rows], y=y[:, (y != y[:1]).any(0)], domain=self.domain[rows])
 
-    def rows_to_test(self, rng: np.random.Generator) -> np.ndarray:
-        """Rows of the commonest classes, as evenly over the domains as they allow.
+    def with_latents(self, z: np.ndarray) -> Self:
+        return replace(self, z=z)
 
-        Choosing rows by their class or domain leaves a stable view stable.
-        """
+    @property
+    def comparable(self) -> np.ndarray:
+        """(rows, domains), one-hot: the domains that are large enough, and in which y varies."""
+        domains = one_hot(self.domain)
+        varies = np.square(within(self.y, self.domain)).sum(1) @ domains > 1e-6
+        return domains[:, varies & (domains.sum(0) >= FEWEST_ROWS)]
+
+    def rows_to_test(self, rng: np.random.Generator) -> np.ndarray:
+        """Rows of the commonest classes, as evenly over the domains as they allow."""
         rows = rng.permutation(len(self))
         if self.discrete:
             commonest = np.argsort(-self.y.sum(0), kind="stable")[:MOST_CLASSES]
@@ -39,9 +54,11 @@ class Sample:
         place = one_hot(self.domain[rows]).cumsum(0)[np.arange(len(rows)), codes(self.domain[rows])]
         return rows[np.argsort(place, kind="stable")[:MOST_ROWS]]
 
-    def links(self, values: np.ndarray) -> np.ndarray:
-        """The share of each column's variance that y explains linearly, over all domains together."""
-        return np.square(orthonormal(centred(self.y)).T @ standardised(values)).sum(0) / len(values)
+    def strongest(self, among: np.ndarray, most: int) -> np.ndarray:
+        """Of the latents in a mask that vary within the domains, those most correlated with y."""
+        z = within(self.z, self.domain)
+        ranked = np.argsort(-np.square(orthonormal(centred(self.y)).T @ standardised(z)).sum(0))
+        return np.sort(ranked[(among & (z.std(0) > 1e-3))[ranked]][:most])
 
 
 def codes(labels: np.ndarray) -> np.ndarray:
@@ -60,9 +77,20 @@ def standardised(values: np.ndarray) -> np.ndarray:
     return centred(values) / values.std(0).clip(1e-12)
 
 
-def rank_scores(values: np.ndarray) -> np.ndarray:
-    """Standardised ranks, which no wild cell or heavy tail can dominate."""
-    return standardised(stats.rankdata(values, axis=0))
+def within(values: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    """Less each domain's own mean, so that neither an offset nor label shift counts as a shift."""
+    domains = one_hot(domain)
+    return without(values, domains / np.sqrt(domains.sum(0)))
+
+
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """The same for any monotone curve of a column, and no wild cell can dominate them."""
+    return standardised(stats.norm.ppf(stats.rankdata(values, axis=0) / (len(values) + 1)))
+
+
+def tamed(z: np.ndarray) -> np.ndarray:
+    """Within four deviations of the median, where a new site's ranks would not compare with training's."""
+    return z.clip(np.median(z, 0) - 4, np.median(z, 0) + 4)
 
 
 def whitener(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
-"""From encoded rows to a decision: propose views, have them judged, and align to the stable ones."""
+"""From encoded rows to a decision: which latents to cut, in a basis that is aligned to them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,18 +12,20 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.alignment import aligned
-from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.directions import direction_views
-from cgu_domainbed.shortcuts.elimination import column_views, restorations
-from cgu_domainbed.shortcuts.factors import factor_views, two_valued
-from cgu_domainbed.shortcuts.judge import Judgement, judge
-from cgu_domainbed.shortcuts.sample import Sample, codes, one_hot
-from cgu_domainbed.shortcuts.views import View
+from cgu_domainbed.shortcuts.alignment import aligned, extended
+from cgu_domainbed.shortcuts.factors import factors, separations
+from cgu_domainbed.shortcuts.judge import (
+    Proposal,
+    best,
+    columns_to_cut,
+    directions_to_cut,
+    factors_to_cut,
+    rejudged,
+)
+from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample, codes, normal_scores
+from cgu_domainbed.shortcuts.thresholds import NEGLIGIBLE, SEPARATION
 
-FEWEST_ROWS = 40
-# The judge sees the latents most linked to y: few enough to be quick, and to be fitted by least squares.
-MOST_LATENTS, ROWS_A_LATENT = 64, 10
+MOST_MIXED, ROWS_A_LATENT = 64, 10  # Least squares must be able to fit the latents of a mix.
 
 
 @dataclass(frozen=True)
@@ -41,80 +43,65 @@ class Knowledge:
         each = names or [None] * ivae.n_latents
         return cls(names, *(torch.tensor([name in role for name in each]) for role in (causes, shortcuts)))
 
+    @property
+    def column(self) -> np.ndarray:
+        """A number for each latent's column. A category's levels, and a missing flag, are cut together."""
+        return codes(np.array(self.columns or range(len(self.causes))))
+
 
 @dataclass(frozen=True)
 class Decision:
     outcome: str
-    """A `Judgement`'s, or `one_domain`, `too_few_rows` or `not_examined`."""
+    """`judged`, or why nothing was: `one_domain`, `too_few_rows` or `not_examined`."""
     basis: Basis
-    """Aligned, so that each stable view is a set of latents."""
-    judgement: Judgement | None = None
-    cuts: tuple[Tensor, ...] = ()
-    """For each of the judgement's stable views, the aligned latents that it leaves out."""
-    tested: Tensor | None = None
-    """The aligned latents of the rows that the judge saw."""
+    cuts: tuple[tuple[np.ndarray, float], ...] = ()
+    """The aligned latents of each cut that is worth a head, and its odds against the best, which is first."""
+    leader: Proposal | None = None
+    sample: Sample | None = None
+    """The rows that were judged, in the aligned basis."""
 
 
 def search(
-    rows: Rows,
-    basis: Basis,
-    likelihood: Likelihood,
-    known: Knowledge,
-    seed: int,
-    rotate: bool,
-    suggestions: Callable[[], Tensor],
+    rows: Rows, basis: Basis, likelihood: Likelihood, known: Knowledge, seed: int, rotate: bool
 ) -> Decision:
-    """Judge stability on one row of each subject.
-
-    `rotate` allows views that are not sets of latents, and `suggestions` gives more sets of latents to cut.
-    """
-    if len(rows.domain.unique()) < 2:
-        return Decision("one_domain", basis)
-    z, free = basis.of(rows.mean).double().numpy(), (basis.active & ~known.shortcuts).numpy()
-    whole = Sample(z, rows.y.double().numpy(), rows.domain.numpy(), likelihood.discrete)
+    """Judge one row of each subject. `rotate` allows cuts that are not sets of latents."""
+    whole, column = Sample.of(rows, basis, likelihood), known.column
     tested = rows.is_independent.nonzero()[:, 0].numpy()
     tested = tested[whole[tested].rows_to_test(np.random.default_rng(seed))]
-    if len(tested) < FEWEST_ROWS or not (
-        free.any() and whole[tested].y.size and np.ptp(whole.domain[tested])
-    ):
-        return Decision("too_few_rows", basis)
-    ranked = np.argsort(-whole.links(z))
-    seen = np.sort(ranked[free[ranked]][: min(MOST_LATENTS, len(tested) // ROWS_A_LATENT)])
-    sample, causes = replace(whole, z=z[:, seen]), known.causes.numpy()
-    # The levels of a category, and a column's missing flag, are cut together.
-    column_of = codes(np.array(known.columns or range(len(free))))
-    all_columns = one_hot(column_of[seen]).T.astype(bool)
-    columns = all_columns[~(all_columns & causes[seen]).any(1)]
+    free, causes = (basis.active & ~known.shortcuts).numpy(), known.causes.numpy()
+    sample = whole[tested]
+    if sample.comparable.shape[1] < 2 or not len(seen := sample.strongest(free, MOST_LATENTS)):
+        return Decision("too_few_rows" if np.ptp(whole.domain) else "one_domain", basis, sample=sample)
 
-    # The tests look along single columns. Among learnt latents, a factor is what stands for a column.
-    learnt_splits = two_valued(sample, blurred=True) if rotate and not known.columns else []
-
-    def paths() -> Iterator[list[View]]:
-        if (known.columns or not rotate) and len(columns):
-            yield from column_views(sample[tested], columns)
-            for suggested in suggestions().unique(dim=0).numpy()[:, seen]:
-                if (is_cut := columns[(columns & suggested).any(1)].any(0)).any() and not is_cut.all():
-                    yield [View.without_columns(is_cut)]
-        if rotate and len(columns):
-            splits, named = (two_valued(sample), all_columns) if known.columns else (learnt_splits, None)
-            for path in [*factor_views(sample, splits, named), *direction_views(sample)]:
-                spared = (view.sparing(causes[seen]) for view in path)
-                yield [view for view in spared if np.linalg.matrix_rank(view.patterns) == len(view.patterns)]
-
-    judgement = judge(sample, tested, paths(), lambda view: restorations(view, columns), learnt_splits)
-    views = [stable.view for stable in judgement.stable]
-    if not views:
-        return Decision(judgement.outcome, basis, judgement)
-    if views[0].kind == "latent":
-        cuts = [np.isin(column_of, column_of[seen[view.is_cut]]) for view in views]
-    else:
-        patterns = max((view.patterns for view in views), key=len)
-        basis, axes = aligned(basis, rows, _extended(patterns, whole, seen) * ~causes, free)
-        cuts = [np.isin(range(len(free)), axes[: len(view.patterns)]) for view in views]
-    return Decision("cut", basis, judgement, tuple(map(torch.from_numpy, cuts)), basis.of(rows.mean[tested]))
+    plain: list[Proposal] = []
+    if known.columns or not rotate:
+        scores = sample.with_latents(normal_scores(sample.z[:, seen]))
+        plain += columns_to_cut(scores, column[seen], causes[seen])
+    named = [np.isin(column, column[seen][each.patterns.any(0)]) for each in plain]
+    mixed = sample.strongest(free & ~causes, min(MOST_MIXED, len(tested) // ROWS_A_LATENT))
+    mix = (
+        _best_mix(whole.with_latents(whole.z[:, mixed]), tested, known) if rotate and len(mixed) > 1 else None
+    )
+    if mix and mix.kind == "fitted":
+        # Some fitted mix always cancels out in training, so columns that do as well by its test come first.
+        seen_by_mix = sample.with_latents(sample.z[:, mixed])
+        plain = [rejudged(each, seen_by_mix, cut[mixed]) for each, cut in zip(plain, named, strict=True)]
+        mix = mix if best([mix, *plain]) is mix else None
+    if mix:
+        basis, axes = aligned(basis, rows, extended(mix.patterns, whole, mixed) * ~causes, free)
+        cut = np.isin(range(len(free)), axes)
+        return Decision("judged", basis, ((cut, 1.0),), mix, Sample.of(rows, basis, likelihood)[tested])
+    cuts = [(np.zeros(len(free), bool), 1.0), *zip(named, (each.odds for each in plain), strict=True)]
+    cuts.sort(key=lambda each: -each[1])
+    likely = tuple((cut, odds / cuts[0][1]) for cut, odds in cuts if odds > NEGLIGIBLE * cuts[0][1])
+    return Decision("judged", basis, likely, best(plain), sample)
 
 
-def _extended(patterns: np.ndarray, sample: Sample, seen: np.ndarray) -> np.ndarray:
-    """Patterns over the latents that the judge saw, with how all the others move along them."""
-    covariance = fit_cells(sample.z, sample.y, sample.domain).covariance
-    return np.linalg.solve(covariance[seen][:, seen], patterns.T).T @ covariance[seen]
+def _best_mix(sample: Sample, tested: np.ndarray, known: Knowledge) -> Proposal | None:
+    """A factor if there is one, as it is found without the domains. A column is not judged as one."""
+    found = [
+        levels
+        for levels in factors(sample)
+        if not known.columns or max(separations(levels, z[:, None]).max() for z in sample.z.T) <= SEPARATION
+    ]
+    return best(factors_to_cut(sample, tested, found)) or best(directions_to_cut(sample[tested]))

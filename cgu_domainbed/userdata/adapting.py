@@ -52,8 +52,8 @@ class SiteModels:
         self.adaptations: dict[str, Adaptation] = {}
         for name, adapted in _adapted(model, data, format, self.sites, class_frequencies):
             fitted = adapted.learner_.model if isinstance(adapted.learner_, StagedLearner) else None
-            update = fitted.update if fitted else None
-            self.adaptations[name] = Adaptation(adapted.findings_["adaptation"], update)
+            site = fitted.site if fitted else None
+            self.adaptations[name] = Adaptation(adapted.findings_["adaptation"], site=site)
         self._model = copy.deepcopy(model)
 
     def in_turn(self, part: Part) -> Iterator[tuple[Model, np.ndarray]]:
@@ -69,7 +69,7 @@ class SiteModels:
             return [_site_line(self.sites, name, findings) for name, findings in found.items()]
         alike: dict[str, dict[str, int]] = {}
         for name, findings in found.items():
-            what = findings.get("reason", "The shortcuts' link to the target was learnt again at each.")
+            what = findings.get("reason", "The model was adapted to each.")
             what += " The class frequencies were learnt again." * ("class_frequencies" in findings)
             alike.setdefault(what, {})[name] = self.sites.sizes[name]
         return [

@@ -145,7 +145,7 @@ def test_the_page_shows_the_reversal_and_scores_training_rows_as_fitted(tmp_path
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         adapted = model.adapt(unlabelled)
         page = explain(adapted, split_examples(adapted, examples), "title")
-    table = next(block for block in page.sections[ADAPTED] if isinstance(block, Table))
+    *_, table = (block for block in page.sections[ADAPTED] if isinstance(block, Table))
     assert table.headings[2:] == ["0", "1", "New domain"]
     links = {row[0]: np.array(row[2:], float) for row in table.rows}
     for name, strengths in zip("st", SHORTCUTS, strict=True):

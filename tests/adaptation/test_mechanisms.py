@@ -83,7 +83,7 @@ def test_a_shortcut_that_followed_the_one_cause_in_training_is_not_taken_for_a_l
         fit_adaptation(anchored(x, shortcut, np.hstack([x, 0 * x]), False, each)).findings["outcome"]
         for each in (dependence, None, 0.0)
     ]
-    assert outcomes == ["weak_anchor", "weak_anchor", "adapted"]
+    assert outcomes == ["weak_anchor", "weak_anchor", "no_link"]
 
 
 def test_a_link_is_found_beside_a_direct_dependence():

@@ -257,7 +257,7 @@ def test_several_targets_are_one_node(regression):
     learner.mixture.graphs[:, 3, 4] = learner.mixture.graphs[2, 5, 1] = True
     expected = np.zeros((5, 5))
     expected[0, 3], expected[4, 1] = 2 / 3, 1 / 3
-    assert edge_shares(learner) == pytest.approx(expected)
+    assert edge_shares(Structure(learner, reserves=True)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

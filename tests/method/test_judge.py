@@ -1,4 +1,4 @@
-"""The search for a stable view, on problems whose graph is known."""
+"""The judge, on problems whose graph is known."""
 
 from types import SimpleNamespace
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 from cgu_domainbed.data.simulated.linear_unit_tests import linear_unit_test
 from cgu_domainbed.data.simulated.tables import simulate_table
@@ -13,14 +14,15 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.cut import cut_from
-from cgu_domainbed.shortcuts.directions import direction_views
-from cgu_domainbed.shortcuts.factors import factor_views
-from cgu_domainbed.shortcuts.invariance import ChiSquare, Shift
-from cgu_domainbed.shortcuts.passing import Candidate, passing
+from cgu_domainbed.shortcuts.directions import Shift, of_interaction
+from cgu_domainbed.shortcuts.factors import factors
+from cgu_domainbed.shortcuts.findings import report
+from cgu_domainbed.shortcuts.judge import factors_to_cut, shift_without
 from cgu_domainbed.shortcuts.sample import Sample
 from cgu_domainbed.shortcuts.search import Knowledge, search
-from cgu_domainbed.shortcuts.views import View
+from cgu_domainbed.shortcuts.thresholds import GAP
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*too few to tell")
 
 
 def decide(x, y, domain, causes=(), columns=None):
@@ -30,8 +32,8 @@ def decide(x, y, domain, causes=(), columns=None):
     rows = Rows(z, 0 * z + 0.05, z[:, :0], targets, torch.tensor(domain), *torch.arange(len(z)).expand(2, -1))
     is_cause = torch.tensor([column in causes for column in range(x.shape[1])])
     known = Knowledge(tuple(map(str, range(x.shape[1]))) if columns is None else columns, is_cause, nothing)
-    options = {"rotate": True, "suggestions": lambda: nothing[None]}
-    return search(rows, Basis.standardising(rows, True), likelihood, known, Noise(0).seed(), **options)
+    decision = search(rows, Basis.standardising(rows, True), likelihood, known, Noise(0).seed(), rotate=True)
+    return SimpleNamespace(**vars(decision) | report(decision, known, domain.max() + 1))
 
 
 def simulated(shortcuts, seed=1, **options):
@@ -40,7 +42,7 @@ def simulated(shortcuts, seed=1, **options):
 
 
 def leading(decision):
-    return decision.judgement.stable[0].view.kind, decision.cuts[0].nonzero()[:, 0].tolist()
+    return decision.leader.kind, np.flatnonzero(decision.cuts[0][0]).tolist()
 
 
 def environments(problem):
@@ -82,7 +84,6 @@ def test_a_shortcut_is_cut_from_data_that_also_drift_a_little():
     shortcut = y * (1.5 - domain) + np.random.default_rng(0).normal(size=len(y))
     decision = decide(np.column_stack([x, shortcut]), y, domain)
     assert leading(decision) == ("latent", [8])
-    assert decision.judgement.stable[0].evidence.target.is_significant
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -99,7 +100,7 @@ def test_a_slight_drift_at_many_sites_is_not_worth_the_main_input(seed):
     y = 0.6 * weak + main + 0.4 * random.normal(size=len(site))
     gauge = (main + 0.3 * random.normal(size=len(site))) * np.linspace(0.88, 1.12, 8)[site]
     x = np.column_stack([weak, gauge, idle + 0.7 * random.permutation(8)[site] * 0.3])
-    assert decide(x, y, site).judgement.outcome == "unmended"
+    assert decide(x, y, site).outcome == "unmended"
 
 
 def test_a_mixed_shortcut_costs_one_axis_and_spares_a_named_cause():
@@ -120,30 +121,29 @@ def test_classes_that_each_domain_draws_in_its_own_style_are_not_cut(seed):
     z = 0.8 * rng.normal(size=(4, 24))[y] + 0.2 * rng.normal(size=(3, 24))[domain]
     z += 0.1 * rng.normal(size=(4, 3, 24))[y, domain] + rng.normal(size=z.shape)
     decision = decide(z, y, domain, columns=())
-    (proposed,) = direction_views(Sample(z, np.eye(4)[y], domain, True))
-    assert len(proposed[-1].patterns) == 6 and decision.judgement.n_views >= len(proposed)
-    assert not decision.cuts
+    assert not decision.leader
 
 
 @pytest.mark.parametrize("planted", [0, 2])
-def test_directions_are_proposed_only_up_to_a_gap_in_their_shifts(planted):
+def test_directions_have_a_gap_only_where_some_shift_far_more(planted):
     rng = np.random.default_rng(0)
     y, domain = rng.integers(20, size=4000), rng.integers(2, size=4000)
     styles = 0.3 * rng.normal(size=(20, 2, 40)) * np.where(np.arange(40) < planted, 8, 1)
     z = rng.normal(size=(20, 40))[y] + styles[y, domain] + rng.normal(size=(4000, 40))
-    (proposed,) = direction_views(Sample(z, np.eye(20)[y], domain, True))
-    assert [len(view.patterns) for view in proposed][-1:] == [planted] * bool(planted)
+    sample = Sample(z, np.eye(20)[y], domain, True)
+    whole, rest = Shift.of(sample), shift_without(sample, of_interaction(sample, 2))
+    assert (whole.size > 3 * rest.size) == bool(planted)
+    assert decide(z, y, domain, columns=()).cuts[0][0].sum() <= planted
 
 
 @pytest.mark.parametrize("planted", [False, True])
-def test_slopes_that_all_shift_alike_are_not_proposed(planted):
+def test_slopes_that_all_shift_alike_are_not_cut(planted):
     """Each of twenty domains has its own slopes, as each group of people has its own faces."""
     rng, domain = np.random.default_rng(0), np.arange(4000) % 20
     z, slopes = rng.normal(size=(4000, 40)), 1 + 0.2 * rng.normal(size=(20, 40))
     slopes[:, 0] += 3 * planted * (-1) ** np.arange(20)
     y = (slopes[domain] * z).sum(1) + rng.normal(size=4000)
-    _, of_slopes = direction_views(Sample(z, stats.zscore(y)[:, None], domain, False))
-    assert [np.abs(view.patterns).argmax(1).tolist() for view in of_slopes[:1]] == [[0]] * planted
+    assert np.flatnonzero(decide(z, y, domain).cuts[0][0]).tolist() == [0] * planted
 
 
 @pytest.mark.parametrize("is_a_palette", [False, True])
@@ -155,8 +155,9 @@ def test_tight_classes_are_not_taken_for_a_factor_with_a_value_for_each(is_a_pal
     clump = np.where(strays, rng.integers(10, size=3000), y)
     z = 2 * rng.normal(size=(10, 24))[clump] + rng.normal(size=(3000, 24))
     z += 0.3 * rng.normal(size=(10, 2, 24))[y, domain] * (not is_a_palette)
-    paths = factor_views(Sample(z, np.eye(10)[y], domain, True), [], None)
-    assert any(paths) == is_a_palette
+    sample = Sample(z, np.eye(10)[y], domain, True)
+    proposals = factors_to_cut(sample, np.arange(3000), factors(sample))
+    assert any(each.gap > GAP and len(each.patterns) == 9 for each in proposals) == is_a_palette
 
 
 def test_a_mix_beats_leaving_out_most_of_the_columns():
@@ -210,18 +211,19 @@ def test_a_two_valued_column_is_cut_by_name():
     assert leading(decide(*simulated([(1.5, 0.5)], two_valued=True))) == ("latent", [4])
 
 
-def test_a_cause_whose_effect_varies_is_kept_if_the_classes_shift_without_it_too():
+def test_a_cause_whose_effect_varies_alone_is_cut_unless_it_is_named():
     rng, domain = np.random.default_rng(0), np.arange(6000) % 3
     x = rng.normal(size=(6000, 4))
     y = x[:, 0] * (1 + domain) + x[:, 1] + 1.5 * (domain - 1) + rng.logistic(size=6000) > 0
-    assert decide(x, y.astype(int), domain).outcome == "unmended"
+    assert leading(decide(x, y.astype(int), domain))[1] == [0]
+    assert decide(x, y.astype(int), domain, causes=[0]).outcome == "unmended"
 
 
 def test_a_rotated_effect_of_a_target_whose_noise_changes_is_cut():
     problem = linear_unit_test("1s", 0, rows=3000)
     x, y, domain = environments(problem)
     decision = decide(x, y, domain)
-    view = decision.basis.transform[:, ~decision.cuts[0]].numpy() / x.std(0)[:, None]
+    view = decision.basis.transform[:, ~decision.cuts[0][0]].numpy() / x.std(0)[:, None]
     fresh, truth = map(np.concatenate, zip(*problem.shuffled, strict=True))
 
     def error(columns):
@@ -246,41 +248,73 @@ def test_tiny_domains_are_never_called_stable(seed):
     x, y, domain = simulated([(2, 1, 0.5)], seed, rows=8000)
     kept = np.arange(len(y)) % 8000 < np.array([8000, 60, 25])[domain]
     decision = decide(x[kept], y[kept], domain[kept])
-    assert decision.outcome == "undecided" or decision.cuts[0][4]
+    assert decision.outcome == "undecided" or (
+        decision.outcome != "stable" and decision.suspects[0]["latents"] == [4]
+    )
 
 
-@pytest.mark.parametrize(("classes", "outcome"), [(2, "undecided"), (3, "cut")])
-def test_a_class_that_one_of_two_domains_lacks(classes, outcome):
+@pytest.mark.parametrize(("classes", "suspects"), [(2, []), (3, ["4"])])
+def test_a_class_that_one_of_two_domains_lacks(classes, suspects):
     x, y, domain = simulated([(2, 1)], n_classes=classes)
     kept = (domain == 0) | (y < classes - 1)
-    assert decide(x[kept], y[kept], domain[kept]).outcome == outcome
+    decision = decide(x[kept], y[kept], domain[kept])
+    assert [each["column"] for each in decision.suspects if each["p_value"] < 0.005] == suspects
+    assert (decision.outcome == "undecided") == (classes == 2) and decision.outcome != "stable"
 
 
-def test_doubt_shows_as_heads_that_differ():
-    decision = decide(*simulated([(0.6, 0.3), (0.2, 0.6), (0.7, 0.3)], seed=3))
-    known = Knowledge(tuple("abcdefghijk"), *torch.zeros(2, 11, dtype=torch.bool))
-    axes = cut_from(decision, range(4000), known, Categorical(2), 100, follows=True).axes
-    shares = [float((axes == cut).all(1).float().mean()) for cut in decision.cuts]
-    assert shares == pytest.approx([each.support for each in decision.judgement.stable], abs=0.011)
-    assert sum(share > 0.15 for share in shares) == 3
+def planted(seed, n_columns=8, gains=(2, 0.5, 1.25), rows=1500, **options):
+    """Column 4 is the shortcut."""
+    return simulated([gains], seed, n_noise=n_columns - 5, rows=rows, **options)
 
 
-@pytest.mark.parametrize(("link", "interaction", "passes"), [(0.5, 1, True), (4, 1, False), (0.5, 36, False)])
-def test_a_factor_must_leave_no_coarse_shift_and_take_the_interaction_with_it(link, interaction, passes):
-    def evidence(*sizes):
-        shift, crossed = (Shift(ChiSquare(10 + 50 * size, 10), errors=50) for size in sizes)
-        return SimpleNamespace(target=shift, link=shift, interaction=crossed, signal=0.9, noise=0.1)
-
-    view = View("clumps", np.eye(4)[:1], explains_away=True)
-    assert bool(passing([Candidate(view, evidence(link, interaction))], evidence(40, 40), "target")) == passes
+@pytest.mark.parametrize("seed", range(3))
+def test_an_input_that_is_offset_at_each_site_is_kept(seed):
+    x, y, domain = simulated([], seed, rows=3000)
+    x[:, 0] += 0.8 * domain
+    assert decide(x, y, domain).outcome == "stable"
 
 
-@pytest.mark.parametrize(("along_factor", "left", "passes"), [(9, 18, True), (9, 40, False), (1, 18, False)])
-def test_a_factor_whose_own_link_shifts_may_leave_what_chance_would(along_factor, left, passes):
-    def evidence(link):
-        return SimpleNamespace(target=link, link=link, interaction=Shift(ChiSquare(10, 10), errors=100))
+@pytest.mark.parametrize("classes", [2, None])
+def test_one_shortcut_is_found_among_208_columns(classes):
+    assert leading(decide(*planted(0, 208, n_classes=classes))) == ("latent", [4])
 
-    everything = evidence(Shift(ChiSquare(20, 10), 100, (ChiSquare(14, 1),), ChiSquare(along_factor, 1)))
-    view = View("clumps", np.eye(4)[:1], explains_away=True)
-    candidate = Candidate(view, evidence(Shift(ChiSquare(left, 10), errors=100)))
-    assert bool(passing([candidate], everything, "target")) == passes
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shortcut_is_cut_and_ranked_first_where_labels_and_inputs_shift_too(seed):
+    decision = decide(*planted(seed, cause_shift=1, label_shift=1))
+    assert decision.suspects[0]["column"] == "4" and 4 in leading(decision)[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_strong_shortcuts_mixed_into_twelve_columns_are_cut(seed):
+    x, y, domain = simulated([(3, 1.5, 0.5, -2), (1, 3, 2, -2)], seed, n_noise=6, mixed=True)
+    old = domain < 3
+    decision = decide(x[old], y[old], domain[old])
+    z = x / x[old].std(0) @ decision.basis.transform[:, ~decision.cuts[0][0]].numpy()
+    assert leading(decision)[0] == "fitted"
+    assert LogisticRegression().fit(z[old], y[old]).score(z[~old], y[~old]) > 0.75
+
+
+@pytest.mark.parametrize("rows", [1000, 2000])
+def test_a_mixed_shortcut_of_two_small_domains_is_cut_as_a_direction(rows):
+    x, y, domain = simulated([(2, 1, -2)], 0, n_classes=None, rows=4000, mixed=True)
+    kept = (domain < 2) & (np.arange(len(y)) % 4000 < rows)
+    assert leading(decide(x[kept], y[kept], domain[kept]))[0] == "fitted"
+
+
+def test_suspects_are_ranked_with_their_slopes_when_nothing_is_cut():
+    rng, domain = np.random.default_rng(0), np.arange(9000) % 3
+    y, slopes = rng.normal(size=9000), np.array([[1, 1, 1], [1, 1.1, 0.9], [1, 0.95, 1.05]]).T
+    decision = decide(slopes[domain] * y[:, None] + rng.normal(size=(9000, 3)), y, domain)
+    assert not decision.leader
+    assert [each["column"] for each in decision.suspects] == ["1", "2", "0"]
+    assert np.argsort(decision.suspects[0]["slopes"]).tolist() == [2, 0, 1]
+
+
+@pytest.mark.parametrize("fault", ["one domain", "a tiny site", "constant columns", "more columns than rows"])
+def test_it_cuts_nothing_that_it_cannot_support_and_says_why(fault):
+    x, y, domain = simulated([], rows=40 if fault.startswith("more") else 500, n_noise=200)
+    domain = {"one domain": 0 * domain, "a tiny site": 1 * (np.arange(len(y)) < 8)}.get(fault, domain)
+    decision = decide(np.where(fault == "constant columns", domain[:, None], x), y, domain)
+    assert not decision.leader
+    assert decision.verdict == ("one_domain" if fault == "one domain" else "too_few_rows")

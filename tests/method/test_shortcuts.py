@@ -9,7 +9,7 @@ from scipy import stats
 from cgu_domainbed.methods.blankets import p_values
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.factors import factor_views, two_valued
+from cgu_domainbed.shortcuts.factors import factors
 from cgu_domainbed.shortcuts.sample import Sample
 
 
@@ -35,20 +35,17 @@ def test_the_interaction_is_the_textbook_contrast():
     assert model.interaction.item() == pytest.approx(contrast**2 / sum(1 / len(cell) for cell in cells))
 
 
-def factors(z, y):
-    sample = Sample(stats.zscore(z), np.eye(y.max() + 1)[y], np.arange(len(y)) % 2, discrete=True)
-    paths = factor_views(sample, two_valued(sample), np.eye(z.shape[1], dtype=bool))
-    return [view.levels for path in paths for view in path]
+def found_in(z, y):
+    return factors(Sample(stats.zscore(z), np.eye(y.max() + 1)[y], np.arange(len(y)) % 2, discrete=True))
 
 
 def test_a_hidden_two_valued_factor_is_found_and_none_is_invented():
     rng = np.random.default_rng(0)
     side, sources = rng.random(600) < 0.5, rng.normal(size=(600, 12))
     y = (side ^ (rng.random(600) < 0.2)).astype(int)
-    assert factors(sources, y) == []
+    assert found_in(sources, y) == []
     sources[:, 0] = side + 0.05 * sources[:, 0]
-    assert factors(sources, y) == []  # A column is left to those who propose columns.
-    (found,) = factors(sources @ rng.normal(size=(12, 12)), y)
+    (found,) = found_in(sources @ rng.normal(size=(12, 12)), y)
     assert np.mean(found == side) in (0, 1)
 
 
@@ -57,9 +54,9 @@ def test_a_factor_with_a_value_for_each_class_is_found_and_none_is_invented():
     y, sources = rng.integers(5, size=2000), rng.normal(size=(2000, 12))
     colour = np.where(rng.random(2000) < 0.9, y, rng.integers(5, size=2000))
     sources[:, :5] += np.eye(5)[y]
-    assert factors(sources, y) == []
+    assert found_in(sources, y) == []
     sources[:, 5:10] = np.eye(5)[colour] + 0.05 * sources[:, 5:10]
-    assert (factors(sources @ rng.normal(size=(12, 12)), y)[-1] == colour).all()
+    assert (found_in(sources @ rng.normal(size=(12, 12)), y)[-1] == colour).all()
 
 
 def test_cmbrls_test_equals_a_regression_t_test():

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
+from cgu_domainbed.cuts.cut import Cut
+from cgu_domainbed.cuts.intervention import Shortcut, fit_mechanism
 from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.encoders.small_conv import SmallConvEncoder
 from cgu_domainbed.errors import InputError
@@ -20,8 +22,6 @@ from cgu_domainbed.problem import Problem
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, Rows
 from cgu_domainbed.settings import Settings
-from cgu_domainbed.shortcuts.cut import Cut
-from cgu_domainbed.shortcuts.intervention import Shortcut, fit_mechanism
 
 LEARNT = {"encoder": "mlp", "encoder_width": 32, "n_latents": 9, "lr": 0.01, "head_steps": 100}
 QUICK = LEARNT | {

@@ -2,12 +2,12 @@
 
 import torch
 
+from cgu_domainbed.cuts.cut import Cut
+from cgu_domainbed.cuts.intervention import Shortcut
 from cgu_domainbed.heads.mixture import Latents
 from cgu_domainbed.heads.predictors import Training
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.cut import Cut
-from cgu_domainbed.shortcuts.intervention import Shortcut
 
 
 def validation_of(likelihood, x, y, masks, domain=None, offsets=None, saw_labels=False):

@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from cgu_domainbed.adaptation.fitting import summary
 from cgu_domainbed.adaptation.link import SIGNIFICANCE
-from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table
-from cgu_domainbed.reports.explanation.style import GREY, INK, RED, WIDTH, shortened
+from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table, listed
+from cgu_domainbed.reports.explanation.style import shortened
 from cgu_domainbed.reports.explanation.subject import Subject
+from cgu_domainbed.reports.explanation.suspects import by_site, signed, slopes_figure
 
 LINKS_FIGURE = "links"
 MOST_LINKS = 12
-MOST_DOMAINS = 8  # That get a column each.
 
 
 def adaptation_blocks(subject: Subject, latent_names: Sequence[str] = ()) -> Iterator[Block]:
@@ -30,17 +29,39 @@ def adaptation_blocks(subject: Subject, latent_names: Sequence[str] = ()) -> Ite
         )
     if found["outcome"] == "adapted":
         yield (
-            "The model now reads what was cut, as it behaves there, so it may do worse in any other domain. "
+            "The model now suits the links as they are there, so it may do worse in any other domain. "
             "On this page, rows of the training domains are scored by the model as it was fitted, and all "
             "others by the adapted one. The graph and the latents are those of the fitted model."
         )
+    if "gains" in found:
+        yield from _graphs(subject, latent_names)
     if "slopes" in found:
         yield from _links(subject, [latent_names[latent] for latent in found["latents"]])
 
 
+def _graphs(subject: Subject, latent_names: Sequence[str]) -> Iterator[Block]:
+    views, found = subject.model.findings_["views"], subject.model.findings_["adaptation"]
+    yield (
+        "Each graph is weighted by how well the links that it keeps agree with each other in the new rows. "
+        "A link's gain is its slope there as a multiple of the trained one: 1 if it holds, 0 if it has gone, "
+        "and negative if it has reversed. It is measured against the other links, so one that fails lowers "
+        "theirs too."
+    )
+    weights = found.get("weights", [view["support"] for view in views])
+    names = [listed([latent_names[latent] for latent in view["cut"]]) or "Nothing" for view in views]
+    rows = [
+        [name, f"{view['support']:.0%}", f"{weight:.0%}"]
+        for name, view, weight in zip(names, views, weights, strict=True)
+    ]
+    yield Table(["Graphs that leave out", "Weight as fitted", "Weight in the new domain"], rows)
+    yield Table(["Link", "Gain"], [[name, signed(gain)] for name, gain in found["gains"].items()])
+
+
 def _links(subject: Subject, shortcuts: Sequence[str]) -> Iterator[Block]:
     findings, is_discrete = subject.model.findings_, subject.model.learner_.likelihood.discrete
-    training = zip(subject.domains, findings.get("links", {}).get("slopes", []), strict=False)
+    trained = findings.get("links", {})
+    is_known = trained.get("latents") == findings["adaptation"]["latents"]
+    training = zip(subject.domains, trained["slopes"] if is_known else [], strict=False)
     known = {name: slopes for name, slopes in training if slopes}
     links, outputs = np.array([*known.values(), findings["adaptation"]["slopes"]]), subject.outputs
     if is_discrete and len(outputs) == 2:
@@ -57,31 +78,16 @@ def _links(subject: Subject, shortcuts: Sequence[str]) -> Iterator[Block]:
         + (f"{p_value:.4f}." if p_value >= 1e-4 else "under 0.0001.")
         + f" These are the strongest {MOST_LINKS} of {links[0].size:,}." * (links[0].size > MOST_LINKS)
     )
-    names, shown = list(known), values
-    if len(names) > MOST_DOMAINS:
-        names = ["Least in training", "Greatest in training"]
-        shown = np.stack([values[:, :-1].min(1), values[:, :-1].max(1), values[:, -1]], 1)
+    names, shown = by_site(list(known), values[:, :-1])
     labels = [(shortcuts[shortcut], outputs[output]) for shortcut, output in pairs]
     yield Table(
         ["Shortcut", "Class" if is_discrete else "Target", *names, "New domain"],
-        [[*label, *(f"{value:+z.2f}" for value in row)] for label, row in zip(labels, shown, strict=True)],
+        [[*label, *map(signed, row)] for label, row in zip(labels, np.c_[shown, values[:, -1]], strict=True)],
     )
     if not known:
-        why = "The model's file does not hold them, as when its domains were too small to measure them."
+        why = "They were not measured, as when the domains were too small, or these were not cut in training."
         yield LeftOut("the links in training", why)
     caption = "Each shortcut's link to the target. A change of sign means that the shortcut has reversed."
-    yield Picture(LINKS_FIGURE, _figure(labels, values), caption)
-
-
-def _figure(labels: Sequence[tuple[str, str]], values: np.ndarray) -> Figure:
-    """`values` is (links, domains), with the new domain last."""
-    figure = Figure(figsize=(WIDTH, 0.9 + 0.28 * len(labels)))
-    axes, places, trained = figure.subplots(), np.arange(len(labels)), values[:, :-1]
-    axes.axvline(0, color=INK, linewidth=0.6)
-    if trained.size:
-        axes.scatter(trained.ravel(), places.repeat(trained.shape[1]), color=GREY, label="A training domain")
-    axes.scatter(values[:, -1], places, color=RED, marker="D", label="The new domain")
-    axes.set_yticks(places, [f"{shortened(shortcut)}: {shortened(output)}" for shortcut, output in labels])
-    axes.set(xlabel="Link, in standard deviations", ylim=(len(labels) - 0.5, -0.5))
-    figure.legend(loc="outside upper right", ncols=2)
-    return figure
+    drawn = [f"{shortened(shortcut)}: {shortened(output)}" for shortcut, output in labels]
+    figure = slopes_figure(drawn, values[:, :-1], "Link, in standard deviations", values[:, -1])
+    yield Picture(LINKS_FIGURE, figure, caption)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation.latents import Latents
 from cgu_domainbed.reports.explanation.style import BLUE, GREY, INK, RED, shortened
 
@@ -23,17 +23,17 @@ _KINDS = {  # A marker's edge and face.
 }
 
 
-def edge_shares(learner: StagedLearner) -> np.ndarray:
+def edge_shares(structure: Structure) -> np.ndarray:
     """[i, j] is the share of graphs with i → j, over the latents, then all targets as one node, then U."""
-    graphs, first = np.asarray(learner.mixture.graphs), learner.ivae.n_latents
+    graphs, first = np.asarray(structure.mixture.graphs)[structure.heads], len(structure.names)
     starts = [*range(first + 1), graphs.shape[1] - 1]
     merged = np.logical_or.reduceat(np.logical_or.reduceat(graphs, starts, 1), starts, 2).mean(0)
     np.fill_diagonal(merged, 0)
     return merged
 
 
-def draw_graph(axes: Axes, learner: StagedLearner, latents: Latents) -> None:
-    shares = edge_shares(learner)
+def draw_graph(axes: Axes, structure: Structure, latents: Latents) -> None:
+    shares = edge_shares(structure)
     shown = latents.ranked(latents.active)[:MOST_LATENTS]
     places = _places(shown, latents) | {_TARGET: (0.0, -0.1), _DOMAIN: (0.0, 1.22)}
     for start, origin in places.items():

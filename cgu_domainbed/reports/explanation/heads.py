@@ -10,7 +10,7 @@ _LEARNERS = {"network": "its network", "linear": "a linear learner", "trees": "b
 _WEIGHTINGS = {
     "exponential": "For each row, a head counts for more the surer it is.",
     "inverse": "For each row, a head's weight is in inverse proportion to its epistemic uncertainty.",
-    "uniform": "Each head has the same weight in every row.",
+    "uniform": "A head's weight is the same in every row.",
 }
 
 
@@ -45,4 +45,4 @@ def bypass_sentences(learner: StagedLearner) -> Iterator[str]:
 
 def weighting_sentence(learner: StagedLearner) -> str:
     rule = _WEIGHTINGS.get(learner.settings.resolved("weighting"), "Your own function weights the heads.")
-    return rule + " A head that predicts too little gets no weight." * (not learner.mixture.prior.all())
+    return rule + " Some heads have no weight." * (not learner.mixture.prior.all())

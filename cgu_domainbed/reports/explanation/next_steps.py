@@ -19,10 +19,11 @@ def next_steps(
     only_there = f"Use this model only at {subject.adapted_site}. For any other, adapt it anew."
     steps = [Step(only_there)] * subject.is_adapted + [*_for_verdict(subject, structure)]
     steps += _for_scores(subject, groups, f"cgu explain {model} --data {new_rows}")
-    if structure and structure.cuts.any() and not subject.is_adapted and subject.reads_files:
+    can_adapt = structure and (structure.cuts.any() or structure.n_reserves)
+    if can_adapt and not subject.is_adapted and subject.reads_files:
         text = (
-            "If you have unlabelled rows of the site where the model will be used, adapt it. It then learns "
-            "how what was cut behaves there, and uses that again if it can."
+            "If you have unlabelled rows of the site where the model will be used, adapt it. It then does "
+            "without a link that has failed there, and uses what was cut again if it can."
         )
         steps.append(Step(text, f"cgu adapt {model} NEW_SITE --out adapted.cgu"))
     if len(subject.domains) > 1:

@@ -1,8 +1,7 @@
-"""The outcome of the invariance tests in plain words, for both `cgu fit` and the page."""
+"""The judge's outcome in plain words, for both `cgu fit` and the page."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ import pandas as pd
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation.blocks import listed
 from cgu_domainbed.reports.explanation.latents import feature_shares
-from cgu_domainbed.shortcuts.invariance import FEWEST_ERRORS, SIGNIFICANT
 
 MOST_NAMED = 30
 LEAST_SHARE = 0.05
@@ -18,29 +16,30 @@ NOT_EXAMINED = "No shortcut was looked for."
 
 _HEADLINES = {
     "stable": "Stable as it is: no shortcut was found.",
-    "cut": "Stable after this cut. A shortcut was found and cut.",
-    "unmended": "The link to the target shifts, but no cut mends it.",
+    "cut": "A shortcut was found and cut.",
+    "unmended": "The links to the target shift, but none stands out as a shortcut.",
     "undecided": "The data are too few to tell whether there is a shortcut.",
     "not_examined": NOT_EXAMINED,
 }
 _FINDINGS = {
     "stable": (
-        "The tests find no difference between the training sites in how the inputs relate to the target. "
-        "That is no guarantee: a shortcut that works equally well at all of them cannot be seen."
+        "No input's link to the target differs between the training sites beyond chance. That is no "
+        "guarantee: a shortcut that works equally well at all of them cannot be seen, and the target's level "
+        "may still differ."
     ),
     "cut": (
-        "How the inputs relate to the target differs between the training sites. After a cut, the inputs "
-        "that are left pass a test of stability, and still predict the target. That is evidence, not proof, "
-        "that they will hold at a new site."
+        "One part of the inputs relates to the target differently from site to site, far more than the rest "
+        "does, and the rest still predicts the target. That is evidence, not proof, that the rest will hold "
+        "at a new site."
     ),
     "unmended": (
-        "How the inputs relate to the target differs between the training sites, and no cut that was tried "
-        "leaves inputs that are both stable and useful. A cause may be unrecorded, or act differently at "
-        "each site."
+        "How the inputs relate to the target differs between the training sites, but no link stands out from "
+        "the rest enough to be worth cutting. That is usual in real data. A cause may be unrecorded, or act "
+        "differently at each site."
     ),
     "undecided": (
-        "The tests can neither show a difference between the sites nor rule one out: a site is small, lacks "
-        "a class, or is predicted almost without error. So the model may be using a shortcut."
+        "The tests can neither show a difference between the sites nor rule one out: a site is small or "
+        "lacks a class, or the inputs do not vary. So the model may be using a shortcut."
     ),
     "not_examined": "The settings turned off the tests for shortcuts.",
     "untested": (
@@ -53,21 +52,13 @@ _ADVICE = {
     "undecided": " Add rows or sites, or name a table's known shortcuts in `shortcuts`.",
 }
 _ONE_DOMAIN = "There is one training site, and a shortcut shows only as a difference between sites."
-_LABEL_SHIFT = (
-    "Rows with the same target look alike at all training sites, so there is nothing to cut. But the target "
-    "itself is distributed differently (label shift), so predictions may run high or low at a new site."
-)
-_UNPLACED_SHIFT = (
-    "How the inputs relate to the target does differ between the training sites, but the tests cannot say "
-    "whether any cut would mend that. So the model may be using a shortcut."
-)
 
 
 def headline(structure: Structure) -> str:
     findings, follows = structure.learner.findings, structure.learner.settings.cut == "evidence"
     outcome = findings["outcome"]
     if outcome == "cut" and not follows:
-        return "Stable only after a cut, which the heads do not follow."
+        return "A shortcut was found, but the heads do not follow the cut."
     if outcome != "untested":
         return _HEADLINES[outcome]
     if not findings["axes"]:
@@ -86,20 +77,12 @@ def reason(structure: Structure) -> str:
 def finding(structure: Structure) -> str:
     """What the headline rests on."""
     findings = structure.learner.findings
-    if findings["verdict"] == "one_domain":
-        return _ONE_DOMAIN
-    outcome = findings["outcome"]
-    if outcome == "stable" and _is_significant(findings["evidence"]["everything"]["target"]):
-        return _LABEL_SHIFT
-    tests = findings["evidence"].get("everything")
-    if outcome == "undecided" and tests and _is_significant(tests["target"]):
-        return _UNPLACED_SHIFT
-    return _FINDINGS[outcome]
+    return _ONE_DOMAIN if findings["verdict"] == "one_domain" else _FINDINGS[findings["outcome"]]
 
 
 def consequences(structure: Structure) -> Iterator[str]:
     """What the heads are cut off from, and on what grounds."""
-    learner, views = structure.learner, views_in_use(structure)
+    learner = structure.learner
     if learner.settings.cut == "none":
         yield "With cut='none', nothing is cut on evidence."
     elif learner.settings.cut == "domain_children":
@@ -107,14 +90,10 @@ def consequences(structure: Structure) -> Iterator[str]:
             "With cut='domain_children', each head leaves out the children of the domain, whatever the tests "
             "say, so causes that merely shift go too."
         )
-    if views and learner.settings.cut != "evidence":
-        yield f"The best stable set leaves out {left_out(structure, views[0])}."
+    if (axes := learner.findings["axes"]) and learner.settings.cut != "evidence":
+        found = np.isin(range(len(structure.names)), [axis["latent"] for axis in axes])
+        yield f"The best cut would leave out {_quoted(_cut_names(structure, found))}."
     yield from _cuts(structure)
-    if remnants := [view[view["passed"]]["z"] for view in views if _is_significant(view[view["passed"]])]:
-        yield (
-            f"Some difference between the sites remains after the cut (z = {max(remnants):.1f}, where "
-            f"{SIGNIFICANT:g} is beyond chance). The cut was accepted because it removes most of it."
-        )
     if shortcuts := learner.problem.shortcuts:
         yield f"Cut on your word, not on evidence, and left out of the tests: {_quoted(list(shortcuts))}."
     if causes := learner.problem.causes:
@@ -147,28 +126,6 @@ def carriers(structure: Structure, source_columns: Sequence[str]) -> Iterator[st
         yield "These shares are estimates, only as good as the model's own reconstruction of the columns."
 
 
-def views_in_use(structure: Structure) -> list[dict[str, Any]]:
-    """The stable sets that have heads; the best one, if the heads do not follow the tests."""
-    views = structure.learner.findings.get("views", [])
-    return (
-        [view for view in views if view["heads"]]
-        if structure.learner.settings.cut == "evidence"
-        else views[:1]
-    )
-
-
-def left_out(structure: Structure, view: Mapping[str, Any], most: int = MOST_NAMED) -> str:
-    return _quoted(_cut_names(structure, np.isin(range(len(structure.names)), view["cut"])), most)
-
-
-def is_informative(test: Mapping[str, float]) -> bool:
-    return test["errors"] >= FEWEST_ERRORS
-
-
-def _is_significant(test: Mapping[str, float]) -> bool:
-    return is_informative(test) and test["z"] >= SIGNIFICANT
-
-
 def _cuts(structure: Structure) -> Iterator[str]:
     cuts = structure.cuts & ~structure.declared_cuts
     counts = Counter(name for cut in cuts for name in _cut_names(structure, cut))
@@ -187,5 +144,5 @@ def _cut_names(structure: Structure, cut: np.ndarray) -> list[str]:
     return [*columns, *(structure.names[j] for j in others)]
 
 
-def _quoted(names: list[str], most: int = MOST_NAMED) -> str:
-    return listed([f"“{name}”" for name in names], most)
+def _quoted(names: list[str]) -> str:
+    return listed([f"“{name}”" for name in names], MOST_NAMED)

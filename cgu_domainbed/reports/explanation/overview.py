@@ -19,7 +19,7 @@ from cgu_domainbed.reports.explanation.traversals import chosen_latents, draw_tr
 @torch.no_grad()
 def write_overview(learner: StagedLearner, images: Tensor, path: Path) -> None:
     learner, images = on_cpu(learner), images.cpu()
-    latents = describe_latents(Structure(learner))
+    latents = describe_latents(structure := Structure(learner))
     z = learner.encoded(images).z
     swept = chosen_latents(latents, 2)
     with drawing():
@@ -27,7 +27,7 @@ def write_overview(learner: StagedLearner, images: Tensor, path: Path) -> None:
         left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1.15, 1))[0]
         n_active = int(latents.active.sum())
         left.suptitle(f"Label Y, domain U and {min(MOST_LATENTS, n_active)} of {n_active} latents")
-        draw_graph(left.subplots(), learner, latents)
+        draw_graph(left.subplots(), structure, latents)
         right.suptitle("One latent swept through the decoder")
         for axes, latent in zip(right.subplots(2), swept, strict=False):
             draw_traversal(axes, learner, latents, latent, z, n_rows=3)

@@ -33,9 +33,9 @@ from cgu_domainbed.reports.explanation.splits import Split, natural
 from cgu_domainbed.reports.explanation.structure import structure_blocks
 from cgu_domainbed.reports.explanation.style import drawing, rendered
 from cgu_domainbed.reports.explanation.subject import Subject, on_cpu
+from cgu_domainbed.reports.explanation.suspects import SUSPECTS_FIGURE, suspect_blocks
 from cgu_domainbed.reports.explanation.unfamiliar import unfamiliar_blocks
 from cgu_domainbed.reports.explanation.verdict import (
-    evidence_blocks,
     technical_terms,
     verdict_sentences,
     verdict_terms,
@@ -43,6 +43,7 @@ from cgu_domainbed.reports.explanation.verdict import (
 
 COLUMNS, SCORES, NEXT = "Your columns", "Scores at each site", "What to do next"
 LINKS, ADAPTED, TECHNICAL = "The cut columns, site by site", "Adapted to a new domain", "Technical details"
+SUSPECTS = "The suspects"
 FIGURES = (
     "graph",
     "roles",
@@ -129,8 +130,8 @@ def _technical_sections(
     opening: list[Block] = ["The rest is for checking the method's own work.", technical_terms(structure)]
     no_graphs = LeftOut("the graph and the latents", f"{subject.model.learner_.name} has no such stages.")
     yield TECHNICAL, opening if structure else [*opening, no_graphs]
-    if structure and (evidence := list(evidence_blocks(structure))):
-        yield "The evidence for the verdict", evidence
+    if structure and (suspects := list(suspect_blocks(subject, structure))):
+        yield SUSPECTS, suspects
     if "adaptation" in subject.model.findings_:
         yield ADAPTED, list(adaptation_blocks(subject, structure.names if structure else ()))
     if structure and latents:
@@ -173,7 +174,7 @@ def write_page(page: Page, path: Path) -> None:
     with replacing(path) as scratch:
         scratch.write_text(html, encoding="utf-8", errors="replace")
     # An earlier model's figure must not pass for this one's.
-    for name in {*FIGURES, LINKS_FIGURE, SITES_FIGURE, *CUT_FIGURES} - pdfs.keys():
+    for name in {*FIGURES, LINKS_FIGURE, SITES_FIGURE, SUSPECTS_FIGURE, *CUT_FIGURES} - pdfs.keys():
         if (stale := folder / f"{name}.pdf").is_file() and FIGURE.describes(stale):
             stale.unlink()
 

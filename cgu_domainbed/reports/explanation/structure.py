@@ -25,11 +25,16 @@ def structure_blocks(structure: Structure, latents: Latents) -> Iterator[Block]:
         f"predicts from a blanket, less any cut. Of the {counted(len(order), noun)} in use, "
         f"at least half of the heads predict from {latents.in_blanket.sum()}."
     )
+    if structure.n_reserves:
+        yield (
+            f"This page leaves out {counted(structure.n_reserves, 'graph')} that the model keeps in reserve. "
+            "Each lacks a strong link, and has no weight unless a new site's rows show that link to fail."
+        )
     yield from _additions(structure, latents, noun)
     if not structure.is_plain.all() and any(latents.names[latent].endswith("*") for latent in order):
         yield "A star marks a column from which the shortcut has been taken out."
     if structure.mixture.graphs is not None:
-        yield from _posterior(learner, structure.blankets, latents, noun)
+        yield from _posterior(structure, latents, noun)
     else:
         yield LeftOut(
             "the graph and its uncertainty", f"{learner.name} finds one blanket, and draws no graphs."
@@ -80,7 +85,8 @@ def _additions(structure: Structure, latents: Latents, noun: str) -> Iterator[st
         )
 
 
-def _posterior(learner: StagedLearner, read: np.ndarray, latents: Latents, noun: str) -> Iterator[Block]:
+def _posterior(structure: Structure, latents: Latents, noun: str) -> Iterator[Block]:
+    learner, read = structure.learner, structure.blankets
     findings, n_active = learner.findings, int(latents.active.sum())
     yield (
         f"The graph uncertainty is {graph_uncertainty(read):.2f}: two of the {len(read)} heads differ "
@@ -96,7 +102,7 @@ def _posterior(learner: StagedLearner, read: np.ndarray, latents: Latents, noun:
             "candidates, not as frequencies, or train again with a higher sampler_effort."
         )
     figure = Figure(figsize=(WIDTH, 4))
-    graph.draw_graph(figure.subplots(), learner, latents)
+    graph.draw_graph(figure.subplots(), structure, latents)
     caption = (
         "The posterior graph over the target Y, the domain U and the latents. The more graphs have an edge, "
         "the heavier it is; between latents, only edges in at least half are drawn. Data often cannot tell "

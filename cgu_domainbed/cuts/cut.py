@@ -1,18 +1,34 @@
 """Which latents each head is cut off from."""
 
+from dataclasses import field
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cgu_domainbed.cuts.intervention import Shortcut, fit_mechanism
 from cgu_domainbed.fitted import Fitted
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.intervention import Shortcut, fit_mechanism
 from cgu_domainbed.shortcuts.search import Decision, Knowledge
+from cgu_domainbed.shortcuts.thresholds import NEGLIGIBLE
+
+
+def windowed(log_odds: Tensor) -> Tensor:
+    """Weights in these proportions, but none for what is negligible beside the best."""
+    odds = (log_odds - log_odds.max()).exp()
+    return F.normalize(odds * (odds > NEGLIGIBLE), 1, dim=0)
+
+
+class Rivals(Fitted):
+    """Graphs that doubt the best cut, each with one head."""
+
+    left_out: Tensor
+    """(rivals, latents)."""
+    odds: Tensor
+    """Against the best cut. A reserve's are too low for any weight, until a site's rows raise them."""
 
 
 class Cut(Fitted):
@@ -21,11 +37,32 @@ class Cut(Fitted):
     shortcut: Shortcut | None
     """What the judge found among learnt latents."""
     n_rows: int
+    rivals: Rivals | None = field(default_factory=lambda: None)  # A class attribute would hide a module.
+    """What the last heads leave out, in place of the others' cut."""
 
     @property
     def common(self) -> Tensor:
         """The middle head's, for whatever cannot differ by head."""
         return self.axes[len(self.axes) // 2]
+
+    @property
+    def n_rivals(self) -> int:
+        return len(self.rivals.odds) if self.rivals else 0
+
+    @property
+    def leading(self) -> Tensor:
+        """The axes of the heads that are no rivals."""
+        return self.axes[: len(self.axes) - self.n_rivals]
+
+    @property
+    def weights(self) -> Tensor:
+        """Of the best cut, and then of each rival."""
+        return windowed(F.pad(self.rivals.odds.log(), (1, 0))) if self.rivals else torch.ones(1)
+
+    @property
+    def in_use(self) -> Tensor:
+        """(heads,): those that have a weight."""
+        return F.pad(self.weights[1:] > 0, (len(self.leading), 0), value=True)
 
     @property
     def explains_away(self) -> bool:
@@ -46,22 +83,17 @@ class Cut(Fitted):
 def cut_from(
     decision: Decision, rows: Rows, known: Knowledge, likelihood: Likelihood, n_heads: int, follows: bool
 ) -> Cut:
-    """If it `follows` the judge, each stable view gets the share of the heads that its support says."""
+    """The judge's best cut, if the heads `follow` it, and what the user named."""
     axes = known.shortcuts.repeat(n_heads, 1)
-    if not decision.judgement or not decision.cuts:
+    if not decision.leader:
         return Cut(axes, None, len(rows))
-    stable, cuts = decision.judgement.stable, torch.stack(decision.cuts)
-    views = np.searchsorted(
-        np.cumsum([each.support for each in stable]), (np.arange(n_heads) + 0.5) / n_heads
-    )
-    axes |= cuts[views] & ~known.causes & follows
+    latents = torch.from_numpy(decision.cuts[0][0])
+    axes |= latents & follows
     if known.columns:
         return Cut(axes, None, len(rows))
     ids, order = rows.ids.sort()
-    middle, latents = views[n_heads // 2], cuts.any(0)
-    z = decision.basis.of(rows.mean)[order]
-    design, values = z[:, cuts[middle]], z[:, latents]
-    if (clumps := stable[middle].view.levels) is not None:
+    design = values = decision.basis.of(rows.mean)[order][:, latents]
+    if (clumps := decision.leader.levels) is not None:
         # Within a clump its latents vary with other things, which are not the shortcut.
         design = F.one_hot(torch.from_numpy(clumps)[order]).float()
         values = design @ (F.normalize(design, 1, dim=0).T @ values)

@@ -1,0 +1,101 @@
+"""How well a graph fits a site's unlabelled rows: the paper's p(x | G), for a site in place of a row."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cgu_domainbed.fitted import Fitted
+from cgu_domainbed.shortcuts.links import Links, by_column
+from cgu_domainbed.shortcuts.sample import MOST_CLASSES, Sample, tamed
+from cgu_domainbed.shortcuts.thresholds import SHARPNESS, USUAL
+
+MOST_LINKS = 16  # The strongest. The others' changes are lost in their usual drift.
+TAILS = 4  # Student's degrees of freedom: real sites often lie far from those of training.
+
+
+class Gauge(Fitted):
+    """A graph's links. With no labels, each shows in how its column moves with what the others predict."""
+
+    maps: Tensor
+    """(2, latents, variates): the `own` and the `others` of `Links`."""
+    of_variate: Tensor
+    """Each variate's column, in order."""
+    links: Tensor
+    """(4, links): the `slope`, `share` and `anchor` of `Links`; and 1 if the graph leaves the link out."""
+    usual: Tensor
+    """(2, 2, links): the mean and the variance of each of the `readings`, between the training domains."""
+
+    @classmethod
+    def of(cls, sample: Sample, column: np.ndarray, kept: np.ndarray, freed: np.ndarray) -> Self:
+        """Each column of the `freed` latents is measured as if it alone joined those that are `kept`."""
+        sample = replace(sample, y=sample.y[:, np.argsort(-sample.y.sum(0))[:MOST_CLASSES]])
+        groups = [kept] * bool(kept.any()) + [freed & (column == each) for each in np.unique(column[freed])]
+        parts = (_measured(sample, column, kept | group, group, group is not kept) for group in groups)
+        maps, of_variate, links, columns = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+        order = np.argsort(of_variate, kind="stable")
+        gauge = cls(
+            torch.tensor(maps[..., order]).float(),
+            torch.tensor(of_variate[order]),
+            torch.tensor(links[:, np.argsort(columns)]).float(),
+            torch.zeros(0),
+        )
+        domains = np.stack([gauge.readings(sample.z[rows])[0] for rows in sample.comparable.T.astype(bool)])
+        centre = np.average(domains, 0, sample.comparable.sum(0))
+        gauge.usual = torch.tensor(np.stack([centre, np.square(domains - centre).mean(0)])).float()
+        return gauge
+
+    def readings(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each link's change as a multiple of itself, and its column's offset; and the change's variance."""
+        z, of_variate, slope = tamed(z), self.of_variate.cpu().numpy(), _array(self.links)[0] + 1e-12
+        offset, (own, others) = z.mean(0) @ _array(self.maps)[0], (z - z.mean(0)) @ _array(self.maps)
+        products, squares = by_column(of_variate, own * others), by_column(of_variate, others * others)
+        change = products.sum(0) / (size := squares.sum(0) + 1e-12)
+        variance = np.square(products - change * squares).sum(0) / np.square(size * slope)
+        return np.stack([change / slope, by_column(of_variate, offset)]), variance
+
+    def gains(self, z: np.ndarray) -> dict[int, float]:
+        """Each column's link as a multiple of the trained one."""
+        gains = 1 + self.readings(z)[0][0] - _array(self.usual)[0, 0]
+        return dict(zip(self.of_variate.unique().tolist(), gains.round(3).tolist(), strict=True))
+
+    def log_fit(self, z: np.ndarray) -> float:
+        """Up to a constant that all graphs share."""
+        (values, sampling), (centre, between) = self.readings(z), _array(self.usual)
+        (change, offset), (_, share, anchor, is_freed) = values - centre, _array(self.links)
+        change, doubt = change.clip(max=0), between[0] + sampling  # A link that has grown does no harm.
+        spread = doubt + USUAL / anchor.clip(1e-9) + USUAL / share.clip(1e-9)
+        holds = _student(change, spread) - _student(change + 1, spread + 1)
+        # Two links that disagree may not show which has failed. Then the smaller change is the likelier.
+        fails = -np.log1p(change.clip(-3) ** 2 / (1 + doubt) * share / (1 - share).clip(1e-3))
+        # An offset counts whether or not its column is read, so only what it does to the others decides.
+        agrees = _student(offset / np.sqrt(1 + between[1]), np.ones(1))
+        return SHARPNESS * float(np.sum(np.where(is_freed, fails, holds) + agrees))
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return values.cpu().double().numpy()
+
+
+def _student(value: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    return -np.log(variance) / 2 - (TAILS + 1) / 2 * np.log1p(value**2 / variance / TAILS)
+
+
+def _measured(
+    sample: Sample, column: np.ndarray, latents: np.ndarray, wanted: np.ndarray, is_freed: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A gauge's first three fields and its columns, for the strongest `wanted` links among the `latents`."""
+    links = Links(sample.with_latents(sample.z[:, latents]), column[latents])
+    ranked = np.argsort(-links.share)
+    chosen = ranked[np.isin(links.columns[ranked], column[wanted])][:MOST_LINKS]
+    variates, maps = np.isin(links.of_variate, chosen), np.zeros((2, len(latents), len(links.of_variate)))
+    maps[:, latents] = links.own, links.others
+    figures = np.stack([links.slope, links.share, links.anchor, np.full(len(ranked), is_freed)])
+    return (
+        maps[..., variates],
+        links.columns[links.of_variate[variates]],
+        figures[:, chosen],
+        links.columns[chosen],
+    )
