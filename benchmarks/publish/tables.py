@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.publish import adaptation, claims, demo, headline, photos, suite
+from benchmarks.publish import adaptation, claims, demo, headline, photos, planted, suite
 from benchmarks.publish.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
@@ -36,7 +36,7 @@ def filled(page: Path) -> str:
 def table(name: str) -> Table:
     if name in SUMMARIES:
         return SUMMARIES[name](look_up)
-    if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES | photos.TABLES):
+    if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES | photos.TABLES | planted.TABLES):
         return own[name](RECORDS)
     if name.startswith("baselines-") or name in ("cmnist", "cmnist-mao"):
         rows = _both_selections(name)

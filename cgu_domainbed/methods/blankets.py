@@ -29,7 +29,7 @@ class Blankets:
     Args:
         members: A boolean tensor (heads, latents) of the target's parents, children and spouses.
         domain_children: A boolean tensor (heads, latents) of what the domain acts on. `cut="domain_children"`
-            cuts these, and the invariance tests take them as suggestions.
+            cuts these.
         graphs: A boolean tensor (heads, nodes, nodes), for a method that draws graphs.
         diagnostics: The sampler's diagnostics.
     """

@@ -10,6 +10,8 @@ from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.sample import Sample, orthonormal, within, without
 from cgu_domainbed.shortcuts.thresholds import LEVEL
 
+WILD = 8  # Standard deviations of the residuals.
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -46,6 +48,12 @@ class Shift:
     def gap_to(self, rest: Self, drift: float = 0.0) -> float:
         """Only a shift in p(y | z) counts for a cut: a cause whose spread shifts makes an interaction too."""
         return max(self.of_target - rest.of_target - drift, 0) / (rest.size + self.degrees**0.5)
+
+
+def without_wild_rows(sample: Sample) -> Sample:
+    """A wrong cell drags the shared fit of a quantity, which every other domain would then pull back."""
+    residuals = without(within(sample.y, sample.domain), orthonormal(within(sample.z, sample.domain)))
+    return sample if sample.discrete else sample[(np.abs(residuals) <= WILD * residuals.std(0)).all(1)]
 
 
 def of_interaction(sample: Sample, most: int) -> np.ndarray:

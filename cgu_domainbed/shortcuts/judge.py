@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.directions import Shift, of_interaction, of_pulls
+from cgu_domainbed.shortcuts.directions import Shift, of_interaction, of_pulls, without_wild_rows
 from cgu_domainbed.shortcuts.links import Links
 from cgu_domainbed.shortcuts.sample import Sample, codes, one_hot, orthonormal, standardised
 from cgu_domainbed.shortcuts.thresholds import GAP, NEGLIGIBLE, SHARPNESS, USUAL
@@ -82,6 +82,7 @@ def factors_to_cut(sample: Sample, rows: np.ndarray, found: list[np.ndarray]) ->
 
 
 def directions_to_cut(sample: Sample) -> Iterator[Proposal]:
+    sample = without_wild_rows(sample)
     whole, n_latents = Shift.of(sample), sample.z.shape[1]
     for propose in (of_interaction, of_pulls) if whole.of_target else ():
         patterns = propose(sample, min(MOST_CUT, n_latents - 1))

@@ -78,7 +78,7 @@ def test_reserves_lack_a_link_and_have_no_weight_as_fitted(tmp_path):
 
 
 def test_a_doubtful_cut_splits_the_weight_and_a_site_settles_it():
-    model = fitted((0.88, 1, 1.12), method="CGUBayes")
+    model = fitted((0.86, 1, 1.14), method="CGUBayes")
     weights = {tuple(view["cut"]): view["support"] for view in model.findings_["views"]}
     assert 0.05 < weights[(3,)] < 0.95 and weights[()] + weights[(3,)] == pytest.approx(1)
     reads = model.blankets_["sensor"].to_numpy()

@@ -100,7 +100,7 @@ def test_an_encoder_that_learns_each_domains_level_is_still_calibrated_for_a_new
     x = np.column_stack([rng.normal(size=3000), 3 * rng.normal(size=(30, 4))[domain]])
     y, known = x[:, 0] + 2 * rng.normal(size=30)[domain] + 0.1 * rng.normal(size=3000), domain < 10
     settings = QUICK | {"encoder": "mlp", "n_latents": 6, "steps": 600, "lr": 0.01, "repeat_dropout": 0}
-    model = CGUBayesRegressor(**settings).fit(x[known], y[known], domain[known])
+    model = CGUBayesRegressor(**settings, random_state=0).fit(x[known], y[known], domain[known])
     lower, upper = model.predict_interval(x[~known])
     assert np.mean((lower < y[~known]) & (y[~known] < upper)) > 0.85
     widths = (

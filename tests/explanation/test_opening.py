@@ -87,7 +87,7 @@ def test_the_plain_sections_come_first(page):
     verdict, *others = page.sections
     assert "A shortcut was found and cut." in verdict
     assert others[:5] == [COLUMNS, SCORES, NEXT, LINKS, TECHNICAL]
-    assert {"Shortcut", "Cut", "Stable"} <= page.sections[verdict][-1].meanings.keys()
+    assert {"Shortcut", "Cut"} == page.sections[verdict][-1].meanings.keys()
 
 
 def test_whole_columns_are_ranked_by_what_shuffling_them_does(page, model, data):

@@ -84,7 +84,7 @@ def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys
     assert "A shortcut was found and cut." in capsys.readouterr().out
     page = (fitted / "page.html").read_text(encoding="utf-8")
     assert f"Cut: “{html.escape(SHORTCUT)}”." in page
-    assert f"<td>Without “{html.escape(SHORTCUT)}”</td>" in page
+    assert f"<td>{html.escape(SHORTCUT)}</td>" in page
     assert not re.search("chance|odds", re.sub('src="[^"]*"', "", page), re.IGNORECASE)
     assert "<script" not in page
     assert "made without data. There is no file" in page
@@ -119,7 +119,7 @@ def test_other_files_may_have_been_trained_on_or_have_no_labels(fitted, tmp_path
     frame.drop(columns=["y", "site"]).to_csv(tmp_path / "bare.csv", index=False)
     page = explain(model, model_splits(model, tmp_path / "bare.csv"), "")
     assert "The data have no labels" in words(page)
-    assert pictures(page).keys() == {"graph", "roles", "responses", "weights"}
+    assert pictures(page).keys() == {"suspects", "graph", "roles", "responses", "weights"}
     assert "Importance" in page.sections[COLUMNS][1].headings
 
 
@@ -165,14 +165,17 @@ def test_what_is_read_beyond_the_graphs_is_marked_and_gets_no_edge(fitted):
 
 def test_the_evidence_is_what_was_measured(fitted):
     model = load(fitted / "m.pt")
-    view, everything = model.findings_["views"][0], model.findings_["evidence"]["everything"]
-    everything["target"] |= {"z": 77.7, "errors": 9.0}
-    view |= {"passed": "target", "signal": 0.25, "target": {"z": 4.2, "size": 0.01, "errors": 50.0}}
+    model.findings_["suspects"][0] |= {
+        "shift": 0.777,
+        "p_value": 0.04,
+        "chance": 0.25,
+        "slopes": [-0.5, None],
+    }
+    model.findings_["evidence"]["gap"] = 4.2
     page = explain(model, [], "")
-    whole, cut, *_ = page.sections["The evidence for the verdict"][0].rows
-    assert (whole[0], whole[2:4], whole[-1]) == ("All inputs", ["—", "—"], "0")
-    assert (cut[1:4], cut[-2:]) == (["25%", "4.2", "0.010"], ["p(y | set)", str(view["heads"])])
-    assert "remains after the cut (z = 4.2," in words(page)
+    table = next(block for block in page.sections["The suspects"] if isinstance(block, Table))
+    assert table.rows[0] == [SHORTCUT, "0.777", "0.040", "25%", "-0.50", "—"]
+    assert "shifts 4.2 times as much" in words(page)
 
 
 def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
@@ -186,7 +189,7 @@ def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
     assert "the heads do not follow" in outcome.headline(structure)
     assert list(outcome.consequences(structure))[:2] == [
         "With cut='none', nothing is cut on evidence.",
-        f"The best stable set leaves out “{SHORTCUT}”.",
+        f"The best cut would leave out “{SHORTCUT}”.",
     ]
 
 

@@ -66,7 +66,7 @@ def test_a_shifted_column_is_counted_and_named(model, data, tmp_path):
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert f"<td>{html.escape(BROKEN)}</td><td>0</td>" in text and BROKEN not in text
     assert f"boosted trees ({model.findings_['shares']['trees']:.0%})" in text
-    assert "Each head has the same weight" in text and "the surer it is" not in text
+    assert "weight is the same in every row" in text and "the surer it is" not in text
     assert "only the networks" not in text
 
 

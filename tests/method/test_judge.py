@@ -262,6 +262,15 @@ def test_a_class_that_one_of_two_domains_lacks(classes, suspects):
     assert (decision.outcome == "undecided") == (classes == 2) and decision.outcome != "stable"
 
 
+@pytest.mark.parametrize("wrong", ["input", "target"])
+def test_one_wrong_cell_of_a_precise_relation_cuts_no_direction(wrong):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 3))
+    y = x[:, 0] + x[:, 1] + 0.02 * rng.normal(size=1000)
+    x[0, 0], y[0] = (-7, y[0]) if wrong == "input" else (x[0, 0], 30)
+    assert not decide(x, y, np.arange(1000) % 2).leader
+
+
 def planted(seed, n_columns=8, gains=(2, 0.5, 1.25), rows=1500, **options):
     """Column 4 is the shortcut."""
     return simulated([gains], seed, n_noise=n_columns - 5, rows=rows, **options)

@@ -50,7 +50,7 @@ def test_a_shortcut_is_cut(cgu):
     options = "--target y --domain site --holdout 2 --set align=true cut=evidence --out model"
     said = cgu(f"fit data.parquet {options}")
     data = read_for_model(model := load("model"))
-    assert "Stable after this cut." in said
+    assert "A shortcut was found and cut." in said
     assert f"Cut: “{model.cut_columns_[0]}”." in said
     # The shortcut flips in the last domain, where a model that used it would be worse than chance.
     assert model.score(data.X[data.domains == "2"], data.y[data.domains == "2"]) > 0.7

@@ -23,7 +23,7 @@ _HEADLINES = {
 }
 _FINDINGS = {
     "stable": (
-        "No input's link to the target differs between the training sites beyond chance. That is no "
+        "No input's link to the target differs between the training sites beyond noise. That is no "
         "guarantee: a shortcut that works equally well at all of them cannot be seen, and the target's level "
         "may still differ."
     ),

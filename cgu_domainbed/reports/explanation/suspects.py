@@ -18,7 +18,7 @@ MOST_SITES = 8  # That get a column each.
 _TERMS = {
     "Slope": "How closely an input goes with the target at one site, given the other inputs. It is scaled "
     "like a correlation, and signed so that the link of all the sites together is positive.",
-    "Shift": "The variance of that slope between the sites, less what chance would give.",
+    "Shift": "The variance of that slope between the sites, less what sampling noise would give.",
     "p-value": "Of there being no shift. On real data it is often tiny, so it alone is no ground for a cut.",
     "Weight of its cut": "The share of the model's weight that lies on graphs that cut it.",
 }
@@ -37,7 +37,7 @@ def suspect_blocks(subject: Subject, structure: Structure) -> Iterator[Block]:
     )
     if "gap" in evidence:
         yield (
-            f"What was cut shifts {evidence['gap']:,.1f} times as much as the rest or as chance, and "
+            f"What was cut shifts {evidence['gap']:,.1f} times as much as the rest, or as sampling noise, and "
             f"{min(evidence['signal_left'], 1):.0%} of the signal is left without it."
         )
     slopes = np.array([each["slopes"] for each in suspects], float)
