@@ -1,6 +1,6 @@
 """Graphs that differ where the evidence is in doubt, so that a new site's rows have some to choose from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -21,9 +21,7 @@ def with_rivals(cut: Cut, decision: Decision, known: Knowledge) -> Cut:
     if sample is None or not sample.comparable.size:
         return cut
     (best, _), *others = likely = decision.cuts or ((nothing, 1.0),)
-    # The judge may have cut an honest column beside a shortcut that never varied, so start from no cut too.
-    starts = [(nothing, 1.0), *(each for each in likely if each[0].any())]
-    reserves = _reserves(sample, (decision.basis.active & ~known.shortcuts).numpy(), known, starts)
+    reserves = _reserves(sample, (decision.basis.active & ~known.shortcuts).numpy(), known, likely)
     rivals: dict[bytes, Candidate] = {}
     for each in [(np.inf, best, 1.0), *((odds / 2, mask, odds) for mask, odds in others), *reserves]:
         rivals.setdefault(each[1].tobytes(), each)
@@ -37,11 +35,11 @@ def with_rivals(cut: Cut, decision: Decision, known: Knowledge) -> Cut:
 
 
 def _reserves(
-    sample: Sample, free: np.ndarray, known: Knowledge, starts: list[tuple[np.ndarray, float]]
+    sample: Sample, free: np.ndarray, known: Knowledge, cuts: Sequence[tuple[np.ndarray, float]]
 ) -> Iterator[Candidate]:
-    """Each start without one more link. A strong one that fails does most harm, if the rest can stand in."""
+    """Each cut with one more link. A strong one that fails does most harm, if the rest can stand in."""
     column, whole = known.column, 0.0
-    for mask, odds in starts:
+    for mask, odds in cuts:
         if len(set(column[seen := sample.strongest(free & ~mask, MOST_LATENTS)])) < 2:
             continue
         links = Links(sample.with_latents(tamed(sample.z[:, seen])), column[seen])

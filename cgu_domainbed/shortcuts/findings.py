@@ -8,7 +8,7 @@ import numpy as np
 from cgu_domainbed.findings import Findings
 from cgu_domainbed.shortcuts.directions import target_chi_square
 from cgu_domainbed.shortcuts.links import Links
-from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample, normal_scores
+from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample
 from cgu_domainbed.shortcuts.search import Decision, Knowledge
 from cgu_domainbed.shortcuts.thresholds import GAP, USUAL
 
@@ -41,7 +41,7 @@ def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: i
     column = np.where(cuts[0] & (kind != "latent"), len(chances), known.column)
     seen = sample.strongest((decision.basis.active & ~known.shortcuts).numpy(), MOST_LATENTS)
     seen = np.union1d(seen, np.flatnonzero(cuts[0] & (kind != "latent")))
-    links = Links(sample.with_latents(normal_scores(sample.z[:, seen])), column[seen])
+    links = Links(sample.straightened(seen), column[seen])
     domains = sample.domain[sample.comparable.argmax(0)].tolist()
 
     def suspect(place: int) -> dict[str, Any]:

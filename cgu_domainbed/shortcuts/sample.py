@@ -45,6 +45,15 @@ class Sample:
         varies = np.square(within(self.y, self.domain)).sum(1) @ domains > 1e-6
         return domains[:, varies & (domains.sum(0) >= FEWEST_ROWS)]
 
+    def straightened(self, latents: np.ndarray) -> Self:
+        """These latents, each as the normal scores of its ranks if y explains more of those."""
+        z = self.z[:, latents]
+        forms = np.stack(
+            [standardised(tamed(z)), standardised(stats.norm.ppf(stats.rankdata(z, axis=0) / (len(z) + 1)))]
+        )
+        told = np.square(orthonormal(within(self.y, self.domain)).T @ forms).sum(1)
+        return self.with_latents(np.where(told[1] > told[0], forms[1], forms[0]))
+
     def rows_to_test(self, rng: np.random.Generator) -> np.ndarray:
         """Rows of the commonest classes, as evenly over the domains as they allow."""
         rows = rng.permutation(len(self))
@@ -81,11 +90,6 @@ def within(values: np.ndarray, domain: np.ndarray) -> np.ndarray:
     """Less each domain's own mean, so that neither an offset nor label shift counts as a shift."""
     domains = one_hot(domain)
     return without(values, domains / np.sqrt(domains.sum(0)))
-
-
-def normal_scores(values: np.ndarray) -> np.ndarray:
-    """The same for any monotone curve of a column, and no wild cell can dominate them."""
-    return standardised(stats.norm.ppf(stats.rankdata(values, axis=0) / (len(values) + 1)))
 
 
 def tamed(z: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from cgu_domainbed.shortcuts.judge import (
     factors_to_cut,
     rejudged,
 )
-from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample, codes, normal_scores
+from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample, codes
 from cgu_domainbed.shortcuts.thresholds import NEGLIGIBLE, SEPARATION
 
 MOST_MIXED, ROWS_A_LATENT = 64, 10  # Least squares must be able to fit the latents of a mix.
@@ -75,8 +75,7 @@ def search(
 
     plain: list[Proposal] = []
     if known.columns or not rotate:
-        scores = sample.with_latents(normal_scores(sample.z[:, seen]))
-        plain += columns_to_cut(scores, column[seen], causes[seen])
+        plain += columns_to_cut(sample.straightened(seen), column[seen], causes[seen])
     named = [np.isin(column, column[seen][each.patterns.any(0)]) for each in plain]
     mixed = sample.strongest(free & ~causes, min(MOST_MIXED, len(tested) // ROWS_A_LATENT))
     mix = (

@@ -37,7 +37,7 @@ def suspect_blocks(subject: Subject, structure: Structure) -> Iterator[Block]:
     )
     if "gap" in evidence:
         yield (
-            f"What was cut shifts {evidence['gap']:,.1f} times as much as the rest, or as sampling noise, and "
+            f"What was cut shifts {evidence['gap']:,.1f} times as much as the rest, or as noise, and "
             f"{min(evidence['signal_left'], 1):.0%} of the signal is left without it."
         )
     slopes = np.array([each["slopes"] for each in suspects], float)
