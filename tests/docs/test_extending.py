@@ -90,7 +90,7 @@ def test_the_sampler():
     made = run_python("A sampler")
     model = made["model"]
     assert model.learner_.settings.sampler is made["bootstrap_sampler"]
-    assert model.blankets_[["x0", "x1"]].all(axis=None)
+    assert model.blankets_[["x0", "x1"]][:2].all(axis=None)  # The third graph is in reserve.
     assert all(graph["target"].any() or graph.loc["target"].any() for graph in model.graphs_)
 
 

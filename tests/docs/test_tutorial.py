@@ -17,7 +17,7 @@ PAGE = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text("utf-8")
 BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", PAGE, re.MULTILINE | re.DOTALL)
 NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 # What one head or one row does can differ between CPUs.
-BY_CHANCE = ("Cut for under half of the heads", "Columns at fault")
+BY_CHANCE = ("Columns at fault",)
 POINTS = 4  # How far a figure on the page may lie from this machine's.
 PLAIN = ["linear", "boosting"]
 
@@ -115,12 +115,10 @@ def test_the_model_relies_on_the_causes_alone(run):
 
 
 def test_the_evidence_is_against_scan(run):
-    shown, written = shown_table("Set |"), written_table(run, "variance explained")
-    for name in ("All inputs", "Without “scan”"):
-        assert figures(" ".join(written[name][:2])) == pytest.approx(
-            figures(" ".join(shown[name][:2])), abs=POINTS
-        )
-    assert float(written["All inputs"][1]) > 3 > float(written["Without “scan”"][1])
+    shown, written = shown_table("Suspect |"), written_table(run, "Weight of its cut")
+    assert shown.keys() == written.keys() and next(iter(written)) == "scan"
+    for name, (shift, _, _, *slopes) in written.items():
+        assert list(map(float, [shift, *slopes])) == pytest.approx(list(map(float, shown[name])), abs=0.02)
     assert re.search(r"“scan”.* runs from -0\.\d+ at site “A” to \+0\.\d+ at site “D”", run.explanation)
 
 
