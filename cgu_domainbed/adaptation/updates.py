@@ -102,8 +102,14 @@ def class_reading(own: np.ndarray, chances: np.ndarray, link: Link) -> dict[str,
         weights = flat.reshape(len(ratios), -1)
         alone = special.softmax(weights @ design + log_frequencies, 0)
         evidence = (joint := alone * ratios).sum(0)
+        # A weak anchor says little of the classes' frequencies, so they are held to its own.
+        level = alone.mean(1) + 1e-30
+        pull = alone * (frequencies / level)[:, None]
         value = np.square(flat).sum() / 2 / LOGIT_PRIOR**2 - np.log(evidence).sum()
-        return value, flat / LOGIT_PRIOR**2 + ((alone - joint / evidence) @ design.T).ravel()
+        gradient = alone - joint / evidence - pull + alone * pull.sum(0)
+        return value - len(own) * frequencies @ np.log(level), flat / LOGIT_PRIOR**2 + (
+            gradient @ design.T
+        ).ravel()
 
     start, options = np.zeros(len(ratios) * len(design)), {"maxiter": MOST_ITERATIONS, "ftol": 1e-6}
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x

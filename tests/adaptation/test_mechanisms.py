@@ -47,6 +47,19 @@ def test_a_two_valued_shortcut_gets_its_true_log_odds():
     assert np.abs(found - (logits[:, 1] - np.log(9) * colour)).mean() < 0.2
 
 
+def test_a_weak_anchor_does_not_tilt_a_two_valued_shortcuts_reading():
+    tilts = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.choice([-1.0, 1.0], (1000, 1))
+        y = rng.random(1000) < 0.5 + 0.25 * x[:, 0]
+        colour = 2.0 * (y ^ (rng.random(1000) < 0.9)) - 1
+        rows = anchored(x[:, :0], colour[:, None], np.log(3) * np.hstack([0 * x, x]) - [0, 0.05], True)
+        read = special.expit(np.diff(updated(fit_adaptation(rows), rows) - rows.parameters)[:, 0])
+        tilts.append(read.mean() - 0.5)
+    assert np.abs(tilts).max() < 0.01
+
+
 def test_two_quantities_get_their_true_posterior():
     rng = np.random.default_rng(2)
     mean, variance = rng.normal(size=(20_000, 2)), np.array([1.0, 0.5])
