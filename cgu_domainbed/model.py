@@ -38,10 +38,9 @@ class Model(Fitted):
 
     def forward(self, rows: Encoded, weighting: Weighting | None, quickly: bool) -> Prediction:
         def updated(fits: Tensor) -> Tensor:
-            site = self.site
-            return (
-                site.update(fits, rows.z, site.updated) if site and site.update else fits
-            ) + self.class_offsets
+            if self.site and self.site.update:
+                fits = self.site.update(fits, rows.z, self.site.updated)
+            return fits + self.class_offsets
 
         prediction = self.mixture(rows, weighting, updated, quickly, self.site.prior if self.site else None)
         return self.familiarity(prediction, rows.z, self.mixture.range)
@@ -75,10 +74,8 @@ class Model(Fitted):
         relinked = best.relinked(z, stable, self.mixture.likelihood.discrete, frequencies)
         findings = relinked.findings | weighed
         if "weights" in weighed:
-            findings = {key: value for key, value in findings.items() if key != "reason"} | {
-                "outcome": "adapted"
-            }
-        is_changed = relinked.update or "weights" in weighed
-        return Adaptation(
-            findings, site=Site(weights @ shares, relinked.update, anchor > 0) if is_changed else None
-        )
+            findings.pop("reason", None)
+            findings["outcome"] = "adapted"
+        elif not relinked.update:
+            return Adaptation(findings)
+        return Adaptation(findings, site=Site(weights @ shares, relinked.update, anchor > 0))

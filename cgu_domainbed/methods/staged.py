@@ -106,10 +106,8 @@ class StagedLearner(Learner):
         for _ in stage([0], "finding blankets", progress):
             blankets = self._blankets(rows, basis, basis.active & ~cut.common, self.noise)
             if cut.rivals:
-                blankets = blankets.ending_with(
-                    self._rival(rows, basis, *each)
-                    for each in zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True)
-                )
+                rivals = zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True)
+                blankets = blankets.ending_with(self._rival(rows, basis, *each) for each in rivals)
             if self.settings.cut == "domain_children":
                 cut = Cut(cut.axes | blankets.domain_children & ~self.known.causes, cut.shortcut, cut.n_rows)
         for _ in stage([0], "training the heads", progress):
@@ -259,8 +257,9 @@ class StagedLearner(Learner):
 
     def _rival(self, rows: Rows, basis: Basis, left_out: Tensor, cut: Tensor) -> Blankets:
         """Graphs of the rows as they would be if the links that are left out, but not `cut`, had failed."""
-        found = self._blankets(rows, basis, basis.active & ~left_out, self.noise, failed=left_out & ~cut)
-        return replace(found, members=found.members & ~left_out | found.members & cut)
+        failed = left_out & ~cut
+        found = self._blankets(rows, basis, basis.active & ~left_out, self.noise, failed)
+        return replace(found, members=found.members & ~failed)
 
     def _blankets(
         self, rows: Rows, basis: Basis, candidates: Tensor, noise: Noise, failed: Tensor | None = None

@@ -43,8 +43,8 @@ def best(proposals: Iterable[Proposal]) -> Proposal | None:
 
 def columns_to_cut(sample: Sample, column: np.ndarray, causes: np.ndarray) -> Iterator[Proposal]:
     """Ever larger cuts, each with the column that shifts most among those that were left."""
-    links, kept, steps = Links(sample, column), np.ones(len(column), bool), []
-    whole = links
+    whole = links = Links(sample, column)
+    kept, steps = np.ones(len(column), bool), []
     for count in range(1, min(MOST_CUT + 1, len(links.columns))):
         shifts = links.sure_shift * ~np.isin(links.columns, column[causes])
         if not shifts[worst := np.argmax(links.shift * (shifts > 0))]:
@@ -82,22 +82,17 @@ def factors_to_cut(sample: Sample, rows: np.ndarray, found: list[np.ndarray]) ->
 
 
 def directions_to_cut(sample: Sample) -> Iterator[Proposal]:
+    """Each counts as 2√latents things, as it was picked from that many dimensions to fit these domains."""
     sample = without_wild_rows(sample)
     whole, n_latents = Shift.of(sample), sample.z.shape[1]
+    usual = USUAL * len(sample) / max(1 - whole.signal, 1e-9) ** 0.5  # A column's drift, as a χ².
     for propose in (of_interaction, of_pulls) if whole.of_target else ():
         patterns = propose(sample, min(MOST_CUT, n_latents - 1))
         for count in range(1, len(patterns) + 1):
-            rest, chosen = shift_without(sample, patterns[:count]), count * 2 * n_latents**0.5
-            drift = (
-                USUAL * len(sample) * max(whole.signal - rest.signal, 0) / max(1 - whole.signal, 1e-9) ** 0.5
-            )
-            yield Proposal(
-                "fitted",
-                patterns[:count],
-                whole.gap_to(rest, drift),
-                chosen,
-                _share(rest.signal, whole.signal),
-            )
+            rest = shift_without(sample, patterns[:count])
+            gap = whole.gap_to(rest, drift=usual * max(whole.signal - rest.signal, 0))
+            signal = _share(rest.signal, whole.signal)
+            yield Proposal("fitted", patterns[:count], gap, count * 2 * n_latents**0.5, signal)
 
 
 def rejudged(columns: Proposal, sample: Sample, is_cut: np.ndarray) -> Proposal:

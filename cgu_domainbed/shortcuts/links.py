@@ -26,9 +26,8 @@ class Links:
         self.signal = 1 - np.square(residuals).mean() / (1 - min(n_latents / n_rows, 0.5) / 2)
 
         self.columns, members = np.unique(column), one_hot(column)
-        white = np.linalg.inv(
-            np.linalg.cholesky(residuals.T @ residuals / n_rows + 1e-3 * np.eye(len(y.T)))
-        ).T
+        noise = residuals.T @ residuals / n_rows + 1e-3 * np.eye(len(y.T))
+        white = np.linalg.inv(np.linalg.cholesky(noise)).T
         own_covariance, weights = np.linalg.inv(precision * (members @ members.T)), weights @ white
         told = np.einsum("lc,li,lj->cij", members, weights, own_covariance @ weights, optimize=True)
         self.of_variate, rank = np.nonzero(np.arange(len(y.T)) < members.sum(0)[:, None])
@@ -56,7 +55,7 @@ class Links:
         variances = variances.clip(noise / np.bincount(self.of_variate) / sizes / 2) * scale**2
         # A cause whose spread shifts changes this slope too, but not the slope over the noise, which for
         # classes is the log odds ratio. Nor does it change how much of a quantity is left to explain.
-        ratios = 1.05 * noise / (noises + 0.05 * noise)
+        ratios = 1.05 * noise / (noises + 0.05 * noise)  # A domain may have no noise at all.
         as_cause = _cochran(self.slopes * ratios, ratios**2 * (variances + 2 * self.slopes**2 / counts))
         if not sample.discrete:
             rest = domains.T @ (rests := (lefts - products) * scale / lefts.mean(0)) / counts

@@ -78,9 +78,8 @@ def search(
         plain += columns_to_cut(sample.straightened(seen), column[seen], causes[seen])
     named = [np.isin(column, column[seen][each.patterns.any(0)]) for each in plain]
     mixed = sample.strongest(free & ~causes, min(MOST_MIXED, len(tested) // ROWS_A_LATENT))
-    mix = (
-        _best_mix(whole.with_latents(whole.z[:, mixed]), tested, known) if rotate and len(mixed) > 1 else None
-    )
+    can_mix = rotate and len(mixed) > 1
+    mix = _best_mix(whole.with_latents(whole.z[:, mixed]), tested, known) if can_mix else None
     if mix and mix.kind == "fitted":
         # Some fitted mix always cancels out in training, so columns that do as well by its test come first.
         seen_by_mix = sample.with_latents(sample.z[:, mixed])

@@ -47,17 +47,16 @@ def test_a_two_valued_shortcut_gets_its_true_log_odds():
     assert np.abs(found - (logits[:, 1] - np.log(9) * colour)).mean() < 0.2
 
 
-def test_a_weak_anchor_does_not_tilt_a_two_valued_shortcuts_reading():
-    tilts = []
-    for seed in range(20):
-        rng = np.random.default_rng(seed)
-        x = rng.choice([-1.0, 1.0], (1000, 1))
-        y = rng.random(1000) < 0.5 + 0.25 * x[:, 0]
-        colour = 2.0 * (y ^ (rng.random(1000) < 0.9)) - 1
-        rows = anchored(x[:, :0], colour[:, None], np.log(3) * np.hstack([0 * x, x]) - [0, 0.05], True)
-        read = special.expit(np.diff(updated(fit_adaptation(rows), rows) - rows.parameters)[:, 0])
-        tilts.append(read.mean() - 0.5)
-    assert np.abs(tilts).max() < 0.01
+@pytest.mark.parametrize("seed", range(3))
+def test_an_anchor_that_is_surer_of_one_class_does_not_tilt_the_reading(seed):
+    rng = np.random.default_rng(seed)
+    odds = rng.uniform(-1.5, 1.5, 4000)
+    y = rng.random(4000) < special.expit(odds)
+    colour = 2.0 * (y ^ (rng.random(4000) < 0.9)) - 1
+    logits = np.stack([0 * odds, odds * np.where(odds < 0, 1.4, 0.7)], 1)
+    rows = anchored(np.zeros((4000, 0)), colour[:, None], logits, True)
+    read = np.diff(updated(fit_adaptation(rows), rows) - rows.parameters)[:, 0]
+    assert abs(read.max() + read.min()) < 1 < np.abs(read).min()
 
 
 def test_two_quantities_get_their_true_posterior():
