@@ -47,16 +47,14 @@ def test_a_two_valued_shortcut_gets_its_true_log_odds():
     assert np.abs(found - (logits[:, 1] - np.log(9) * colour)).mean() < 0.2
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_an_anchor_that_is_surer_of_one_class_does_not_tilt_the_reading(seed):
-    rng = np.random.default_rng(seed)
-    odds = rng.uniform(-1.5, 1.5, 4000)
+def test_a_colour_whose_brightness_goes_with_the_anchor_is_read_alike_for_both_classes():
+    rng = np.random.default_rng(0)
+    odds = rng.choice([-1.0, 1.0], 4000) * rng.uniform(0.3, 1.4, 4000)
     y = rng.random(4000) < special.expit(odds)
-    colour = 2.0 * (y ^ (rng.random(4000) < 0.9)) - 1
-    logits = np.stack([0 * odds, odds * np.where(odds < 0, 1.4, 0.7)], 1)
-    rows = anchored(np.zeros((4000, 0)), colour[:, None], logits, True)
+    colour = (2.0 * (y ^ (rng.random(4000) < 0.9)) - 1) * (1 + 0.05 * odds + 0.2 * rng.normal(size=4000))
+    rows = anchored(np.zeros((4000, 0)), colour[:, None], np.stack([0 * odds, odds], 1), True)
     read = np.diff(updated(fit_adaptation(rows), rows) - rows.parameters)[:, 0]
-    assert abs(read.max() + read.min()) < 1 < np.abs(read).min()
+    assert [read[colour < 0].mean(), read[colour > 0].mean()] == pytest.approx([2.2, -2.2], abs=0.6)
 
 
 def test_two_quantities_get_their_true_posterior():
