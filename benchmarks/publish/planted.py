@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.planted.problems import FORMS
 from benchmarks.suite.ordinary import DEVELOPMENT
 from benchmarks.suite.ordinary import TABLES as REAL_TABLES
 
@@ -84,18 +83,7 @@ def by_table(records: Path) -> list[list[str]]:
     return rows
 
 
-def forms(records: Path) -> list[list[str]]:
-    lines = _ratios(records / "planted.jsonl")
-    rows = [["Form", "Splits", "Reversed", "Noise", "Holds", "Cut"]]
-    for form in FORMS[1:]:
-        parts = [_of(lines, form, condition) for condition in ("reversed", "noise", "holds")]
-        pairs = (f"{_mean(each['alone'])} / {_mean(each['adapted'])}" for each in parts)
-        rows.append([form.capitalize(), str(len(parts[0])), *pairs, _found(parts[0], "cut")])
-    return rows
-
-
 TABLES = {
     "planted-conditions": conditions,
     "planted-tables": by_table,
-    "planted-forms": forms,
 }

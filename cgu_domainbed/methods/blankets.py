@@ -1,7 +1,6 @@
 """What the second stage hands to the third, and the staged CMBRL's way to find it (supplement C.7)."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,22 +38,22 @@ class Blankets:
     graphs: Tensor | None = None
     diagnostics: dict[str, float] = field(default_factory=dict)
 
-    def ending_with(self, others: Iterable["Blankets"]) -> "Blankets":
-        """With one head of each of the `others` in place of its last."""
-        parts = [self, *others]
-
-        def joined(name: str) -> Any:
-            own, *rest = (getattr(part, name) for part in parts)
-            return None if own is None else torch.cat([own[: -len(rest)], *(each[:1] for each in rest)])
-
-        return replace(self, **{name: joined(name) for name in ("members", "domain_children", "graphs")})
-
     @property
     def are_settled(self) -> bool:
         """Whether the sampler converged on the blankets, or as a whole if it cannot tell them apart."""
         if "blanket_disagreement" in self.diagnostics:
             return self.diagnostics["blanket_disagreement"] <= MAX_DISAGREEMENT
         return bool(self.diagnostics.get("converged", True))
+
+
+def ending_with(blankets: Blankets, others: list[Blankets]) -> Blankets:
+    """With one head of each of the `others` in place of the last."""
+
+    def joined(name: str) -> Any:
+        own, *rest = (getattr(part, name) for part in (blankets, *others))
+        return None if own is None else torch.cat([own[: -len(rest)], *(each[:1] for each in rest)])
+
+    return replace(blankets, **{name: joined(name) for name in ("members", "domain_children", "graphs")})
 
 
 def checked(found: object, shape: tuple[int, int]) -> Blankets:

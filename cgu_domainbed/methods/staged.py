@@ -25,7 +25,7 @@ from cgu_domainbed.latent.ivae import IVAE, BackboneCoder, Coder
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import recipes
 from cgu_domainbed.methods.averaging import WeightAverage
-from cgu_domainbed.methods.blankets import Blankets, checked, report_blankets
+from cgu_domainbed.methods.blankets import Blankets, checked, ending_with, report_blankets
 from cgu_domainbed.methods.learner import AllRows, Learner, stage
 from cgu_domainbed.model import Model, class_offsets
 from cgu_domainbed.randomness import Noise
@@ -107,7 +107,7 @@ class StagedLearner(Learner):
             blankets = self._blankets(rows, basis, basis.active & ~cut.common, self.noise)
             if cut.rivals:
                 rivals = zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True)
-                blankets = blankets.ending_with(self._rival(rows, basis, *each) for each in rivals)
+                blankets = ending_with(blankets, [self._rival(rows, basis, *each) for each in rivals])
             if self.settings.cut == "domain_children":
                 cut = Cut(cut.axes | blankets.domain_children & ~self.known.causes, cut.shortcut, cut.n_rows)
         for _ in stage([0], "training the heads", progress):
