@@ -66,7 +66,7 @@ def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: i
         odds = {key: float(value - count * np.log(len(sample))) / 2 for key, (value, count) in tests.items()}
         return {"latent": latent, "kind": kind, "chance": min(float(chances[latent]), 1.0), **odds}
 
-    least_seen = ((links.chance - links.degrees) * links.unit)[links.share.argmax()]
+    least_seen = (links.chance - links.degrees) * np.median(links.unit)
     uncut = "stable_target" if least_seen < GAP * USUAL else "too_few_rows"
     return {
         "verdict": "target_shifts"

@@ -90,7 +90,7 @@ def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys
     assert "made without data. There is no file" in page
     assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
     pdfs = {path.stem: path.read_bytes() for path in stale.parent.iterdir()}
-    assert pdfs.keys() == {"graph", "roles", "responses"}
+    assert pdfs.keys() == {"suspects", "graph", "roles", "responses"}
     assert all(pdf.startswith(b"%PDF") and b"/Type3" not in pdf for pdf in pdfs.values())
 
 
