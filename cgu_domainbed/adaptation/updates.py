@@ -107,9 +107,8 @@ def class_reading(own: np.ndarray, chances: np.ndarray, link: Link) -> dict[str,
         pull = alone * (frequencies / level)[:, None]
         value = np.square(flat).sum() / 2 / LOGIT_PRIOR**2 - np.log(evidence).sum()
         gradient = alone - joint / evidence - pull + alone * pull.sum(0)
-        return value - len(own) * frequencies @ np.log(level), flat / LOGIT_PRIOR**2 + (
-            gradient @ design.T
-        ).ravel()
+        value -= len(own) * frequencies @ np.log(level)
+        return value, flat / LOGIT_PRIOR**2 + (gradient @ design.T).ravel()
 
     start, options = np.zeros(len(ratios) * len(design)), {"maxiter": MOST_ITERATIONS, "ftol": 1e-6}
     best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x

@@ -26,19 +26,14 @@ class Shift:
 
     @classmethod
     def of(cls, sample: Sample) -> Self:
-        cells, white = (
-            fit_cells(sample.z, sample.y, sample.domain),
-            orthonormal(within(sample.z, sample.domain)),
-        )
-        (pulls, left), (n_rows, n_latents) = _pulls(sample, white), white.shape
-        degrees = max(cells.degrees * n_latents, 1)
-        chance = stats.chi2.isf(LEVEL / max(n_latents, 1), degrees)
-        latents, target = (
-            max(each - chance, 0) for each in (cells.interaction_chi_square, np.square(pulls).sum())
-        )
-        return cls(
-            latents, target, degrees, 1 - left / (1 - stats.chi2.isf(LEVEL, max(n_latents, 1)) / n_rows)
-        )
+        cells = fit_cells(sample.z, sample.y, sample.domain)
+        white = orthonormal(within(sample.z, sample.domain))
+        (pulls, left), n_latents = _pulls(sample, white), max(white.shape[1], 1)
+        degrees = max(cells.degrees * white.shape[1], 1)
+        chance = stats.chi2.isf(LEVEL / n_latents, degrees)
+        latents, target = cells.interaction_chi_square - chance, np.square(pulls).sum() - chance
+        signal = 1 - left / (1 - stats.chi2.isf(LEVEL, n_latents) / len(sample))
+        return cls(max(latents, 0), max(target, 0), degrees, signal)
 
     @property
     def size(self) -> float:
@@ -52,8 +47,10 @@ class Shift:
 
 def without_wild_rows(sample: Sample) -> Sample:
     """A wrong cell drags the shared fit of a quantity, which every other domain would then pull back."""
+    if sample.discrete:
+        return sample
     residuals = without(within(sample.y, sample.domain), orthonormal(within(sample.z, sample.domain)))
-    return sample if sample.discrete else sample[(np.abs(residuals) <= WILD * residuals.std(0)).all(1)]
+    return sample[(np.abs(residuals) <= WILD * residuals.std(0)).all(1)]
 
 
 def of_interaction(sample: Sample, most: int) -> np.ndarray:

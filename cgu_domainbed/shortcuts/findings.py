@@ -17,7 +17,12 @@ UNDECIDED = (
     "domain is tiny or lacks a class, or the inputs do not vary. No shortcut was cut on evidence. "
     "If you know of one in a table, name it in `shortcuts`."
 )
-_OUTCOMES = {"stable_target": "stable", "target_shifts": "cut", "no_confined_shift": "unmended"}
+_OUTCOMES = {
+    "stable_target": "stable",
+    "target_shifts": "cut",
+    "no_confined_shift": "unmended",
+    "not_examined": "not_examined",
+}
 
 
 class UndecidedWarning(UserWarning):
@@ -30,17 +35,16 @@ def report(decision: Decision, known: Knowledge, n_domains: int) -> Findings:
         findings |= _evidence(decision, sample, known, n_domains)
     if (verdict := findings["verdict"]) == "too_few_rows":
         warnings.warn(UNDECIDED, UndecidedWarning, stacklevel=3)
-    return findings | {
-        "outcome": _OUTCOMES.get(verdict, verdict if verdict == "not_examined" else "undecided")
-    }
+    return findings | {"outcome": _OUTCOMES.get(verdict, "undecided")}
 
 
 def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: int) -> Findings:
     cuts, odds = map(np.array, zip(*decision.cuts, strict=True))
     chances, kind = odds @ cuts / odds.sum(), decision.leader.kind if decision.leader else "latent"
-    column = np.where(cuts[0] & (kind != "latent"), len(chances), known.column)
+    is_mix = cuts[0] & (kind != "latent")
+    column = np.where(is_mix, len(chances), known.column)  # A mix's latents make one link.
     seen = sample.strongest((decision.basis.active & ~known.shortcuts).numpy(), MOST_LATENTS)
-    seen = np.union1d(seen, np.flatnonzero(cuts[0] & (kind != "latent")))
+    seen = np.union1d(seen, np.flatnonzero(is_mix))
     links = Links(sample.straightened(seen), column[seen])
     domains = sample.domain[sample.comparable.argmax(0)].tolist()
 
@@ -48,9 +52,7 @@ def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: i
         latents = np.flatnonzero(column == links.columns[place])
         slopes = dict(zip(domains, links.slopes[:, place].round(3).tolist(), strict=True))
         return {
-            "column": known.columns[latents[0]]
-            if known.columns and column[latents[0]] < len(chances)
-            else None,
+            "column": known.columns[latents[0]] if known.columns and not is_mix[latents[0]] else None,
             "latents": latents.tolist(),
             "shift": float(links.shift[place]),
             "p_value": float(links.p_values[place]),
@@ -66,20 +68,19 @@ def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: i
         odds = {key: float(value - count * np.log(len(sample))) / 2 for key, (value, count) in tests.items()}
         return {"latent": latent, "kind": kind, "chance": min(float(chances[latent]), 1.0), **odds}
 
-    least_seen = (links.chance - links.degrees) * np.median(links.unit)
-    uncut = "stable_target" if least_seen < GAP * USUAL else "too_few_rows"
+    evidence: dict[str, Any] = {"rows_tested": len(sample), "latents_tested": len(seen)}
+    if decision.leader:
+        evidence |= {"gap": float(decision.leader.gap), "signal_left": decision.leader.signal}
     return {
-        "verdict": "target_shifts"
-        if decision.leader
-        else "no_confined_shift"
-        if links.sure_shift.any()
-        else uncut,
+        "verdict": "target_shifts" if decision.leader else _without_a_cut(links),
         "axes": [axis(latent) for latent in np.flatnonzero(cuts[0]).tolist()],
         "suspects": [suspect(place) for place in np.lexsort([links.p_values, -links.shift])],
-        "evidence": {"rows_tested": len(sample), "latents_tested": len(seen)}
-        | (
-            {"gap": float(decision.leader.gap), "signal_left": decision.leader.signal}
-            if decision.leader
-            else {}
-        ),
+        "evidence": evidence,
     }
+
+
+def _without_a_cut(links: Links) -> str:
+    if links.sure_shift.any():
+        return "no_confined_shift"
+    least_seen = (links.chance - links.degrees) * np.median(links.unit)
+    return "stable_target" if least_seen < GAP * USUAL else "too_few_rows"
