@@ -13,7 +13,6 @@ from cgu_domainbed.shortcuts.sample import MOST_CLASSES, Sample, tamed
 from cgu_domainbed.shortcuts.thresholds import SHARPNESS, USUAL
 
 MOST_LINKS = 16  # The strongest. The others' changes are lost in their usual drift.
-TAILS = 4  # Student's degrees of freedom: real sites often lie far from those of training.
 
 
 class Gauge(Fitted):
@@ -42,9 +41,12 @@ class Gauge(Fitted):
             torch.tensor(links[:, np.argsort(columns)]).float(),
             torch.zeros(0),
         )
-        domains = np.stack([gauge.readings(sample.z[rows])[0] for rows in sample.comparable.T.astype(bool)])
-        centre = np.average(domains, 0, sample.comparable.sum(0))
-        gauge.usual = torch.tensor(np.stack([centre, np.square(domains - centre).mean(0)])).float()
+        readings = (gauge.readings(sample.z[rows]) for rows in sample.comparable.T.astype(bool))
+        (values, sampling), sizes = map(np.stack, zip(*readings, strict=True)), sample.comparable.sum(0)
+        centre = np.average(values, 0, sizes)
+        between = np.average(np.square(values - centre), 0, sizes)
+        between[0] -= np.average(sampling, 0, sizes)  # Small domains differ by chance as well.
+        gauge.usual = torch.tensor(np.stack([centre, between.clip(0)])).float()
         return gauge
 
     def readings(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -62,25 +64,22 @@ class Gauge(Fitted):
         return dict(zip(self.of_variate.unique().tolist(), gains.round(3).tolist(), strict=True))
 
     def log_fit(self, z: np.ndarray) -> float:
-        """Up to a constant that all graphs share."""
+        """0 where all is as in training. Each term grows as a logarithm, as real sites often lie far out."""
         (values, sampling), (centre, between) = self.readings(z), _array(self.usual)
         (change, offset), (_, share, anchor, is_freed) = values - centre, _array(self.links)
-        change, doubt = change.clip(max=0), between[0] + sampling  # A link that has grown does no harm.
-        spread = doubt + USUAL / anchor.clip(1e-9) + USUAL / share.clip(1e-9)
-        holds = _student(change, spread) - _student(change + 1, spread + 1)
+        change = change.clip(-3, 0)  # A link that has grown does no harm.
+        doubt = between[0] + sampling + USUAL / anchor.clip(1e-9) + USUAL / share.clip(1e-9)
+        # The log odds of a gain of 0 against 1, as far as they speak against the graph.
+        is_wrong = np.arcsinh(np.where(is_freed, 1, -1) * (change + 0.5) / doubt).clip(0)
         # Two links that disagree may not show which has failed. Then the smaller change is the likelier.
-        fails = -np.log1p(change.clip(-3) ** 2 / (1 + doubt) * share / (1 - share).clip(1e-3))
+        has_changed = is_freed * np.log1p(change**2 * share / (1 - share).clip(1e-3))
         # An offset counts whether or not its column is read, so only what it does to the others decides.
-        agrees = _student(offset / np.sqrt(1 + between[1]), np.ones(1))
-        return SHARPNESS * float(np.sum(np.where(is_freed, fails, holds) + agrees))
+        is_off = np.log1p(offset**2 / (1 + between[1]) / 4)
+        return -2 * SHARPNESS * float(np.sum(is_wrong + has_changed + is_off))
 
 
 def _array(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()
-
-
-def _student(value: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    return -np.log(variance) / 2 - (TAILS + 1) / 2 * np.log1p(value**2 / variance / TAILS)
 
 
 def _measured(

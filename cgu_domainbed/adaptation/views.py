@@ -54,9 +54,7 @@ def views_of(
         if is_cut.any():
             stable = sample.z[:, is_stable.numpy()]
             found = links_in_training(sample.z[:, left_out], sample.y, stable, sample.domain, n_domains)
-        # What the judge cut is expected to change, so no graph pays for leaving it out.
-        freed = (is_cut & ~cuts[0]).numpy()
-        gauge = Gauge.of(gauged, column, seen & ~left_out, seen & freed) if cut.rivals else None
+        gauge = Gauge.of(gauged, column, seen & ~left_out, seen & left_out) if cut.rivals else None
         views.append(View(is_cut, is_stable, found.get("dependence"), heads, chance, gauge))
         latents = np.flatnonzero(left_out).tolist()
         findings["views"].append({"cut": latents, "support": weight, "heads": int((heads > 0).sum())})

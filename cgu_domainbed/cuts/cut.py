@@ -42,8 +42,8 @@ class Cut(Fitted):
 
     @property
     def common(self) -> Tensor:
-        """The middle head's, for whatever cannot differ by head."""
-        return self.axes[len(self.axes) // 2]
+        """That of the middle `leading` head, for whatever cannot differ by head."""
+        return self.leading[len(self.leading) // 2]
 
     @property
     def n_rivals(self) -> int:

@@ -120,7 +120,7 @@ def splits(rows: Rows, masks: Tensor, saw_labels: bool) -> tuple[Tensor, Tensor,
     distinct, wanted = torch.cat([fold[:, None], masks], 1).unique(dim=0, return_inverse=True)
     present, rank = rows.domain.unique(return_inverse=True)
     n_groups = 0 if len(present) < 2 else min(len(present), N_FOLDS)
-    heads = torch.cat([distinct, distinct[wanted[len(masks) // 2]].expand(n_groups, -1)])
+    heads = torch.cat([distinct, distinct[wanted[0]].expand(n_groups, -1)])
     left_out = (rank % N_FOLDS)[:, None] == torch.arange(-len(distinct), n_groups)
     held_out = (rows.fold % N_FOLDS)[:, None] == heads[:, 0]
     return wanted, heads[:, 1:].bool(), torch.arange(len(heads)), held_out & ~left_out, left_out

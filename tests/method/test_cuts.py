@@ -42,8 +42,8 @@ def test_the_users_word_overrules_every_rule(method, cut):
 
 def test_with_nothing_to_cut_the_model_is_the_one_without_the_judge():
     frame = FRAME.drop(columns="s")
-    # Two graphs leave no room for one in reserve.
-    judged, plain = fitted(frame, n_graphs=2), fitted(frame, n_graphs=2, cut="none", align=False)
+    # One graph leaves no room for another in reserve.
+    judged, plain = fitted(frame, n_graphs=1), fitted(frame, n_graphs=1, cut="none", align=False)
     assert (judged.findings_["outcome"], plain.findings_["outcome"]) == ("stable", "not_examined")
     np.testing.assert_array_equal(judged.predict_proba(frame), plain.predict_proba(frame))
 
