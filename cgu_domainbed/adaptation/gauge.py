@@ -67,15 +67,16 @@ class Gauge(Fitted):
         """0 where all is as in training. Each term grows as a logarithm, as real sites often lie far out."""
         (values, sampling), (centre, between) = self.readings(z), _array(self.usual)
         (change, offset), (_, share, anchor, is_freed) = values - centre, _array(self.links)
-        change = change.clip(-3, 0)  # A link that has grown does no harm.
+        change, off = change.clip(-3, 0), offset**2 / (1 + between[1])  # A link that has grown does no harm.
         doubt = between[0] + sampling + USUAL / anchor.clip(1e-9) + USUAL / share.clip(1e-9)
-        # The log odds of a gain of 0 against 1, as far as they speak against the graph.
-        is_wrong = np.arcsinh(np.where(is_freed, 1, -1) * (change + 0.5) / doubt).clip(0)
+        # The log odds of a gain of 0 against 1. A slope does not vouch for a column that is far off.
+        is_wrong = np.where(is_freed, (change + 0.5) / (doubt + off), -(change + 0.5) / doubt).clip(0)
         # Two links that disagree may not show which has failed. Then the smaller change is the likelier.
-        has_changed = is_freed * np.log1p(change**2 * share / (1 - share).clip(1e-3))
+        has_changed = is_freed * change**2 * share / (1 - share).clip(1e-3)
         # An offset counts whether or not its column is read, so only what it does to the others decides.
-        is_off = np.log1p(offset**2 / (1 + between[1]) / 4)
-        return -2 * SHARPNESS * float(np.sum(is_wrong + has_changed + is_off))
+        return (
+            -2 * SHARPNESS * float(np.sum(np.arcsinh(is_wrong) + np.log1p(has_changed) + np.log1p(off / 4)))
+        )
 
 
 def _array(values: Tensor) -> np.ndarray:
