@@ -129,8 +129,8 @@ WEIGHTS = {"error": ("Default", ".3f"), "paper_weights": ("The paper's weights",
 def broken(records: Path) -> list[list[str]]:
     shares = {"flagged": "Flagged", "named": "Named first", "flagged_at_home": "Flagged at home"}
     lines = _figures(records, "broken")
-    table = lines.groupby("data", sort=False)[[*WEIGHTS, "without", *shares]].mean()
-    formats = WEIGHTS | {"without": ("Trained without it", ".3f")}
+    table = lines.groupby("data", sort=False)[[*WEIGHTS, "adapted", "without", *shares]].mean()
+    formats = WEIGHTS | {"adapted": ("Adapted", ".3f"), "without": ("Trained without it", ".3f")}
     return _cells(table, formats | {key: (heading, ".1%") for key, heading in shares.items()})
 
 

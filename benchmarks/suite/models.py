@@ -121,6 +121,7 @@ def broken(split: Split, seed: int) -> dict[str, Any]:
     return {
         "error": faulty.error(model.predict),
         **by_weighting(model, faulty),
+        "adapted": faulty.error(model.adapt(shifted).predict),
         "without": split.error(lambda x: without.predict(x.drop(columns=column))),
         "column": column,
         "flagged": float(flags["flagged"].mean()),
