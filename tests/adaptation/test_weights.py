@@ -77,6 +77,16 @@ def test_reserves_lack_a_link_and_have_no_weight_as_fitted(tmp_path):
     assert load(tmp_path / "adapted.cgu").uncertainty(x).weights[:, lacks].min() > 0.9
 
 
+def test_each_link_has_one_reserve_though_a_cut_is_in_doubt():
+    views = fitted((0.86, 1, 1.14), method="CGUBayes").findings_["views"]
+    assert sorted(sorted(set(view["cut"]) - {3}) for view in views) == [[], [], [0], [1], [2]]
+
+
+def test_tiny_training_sites_do_not_excuse_a_failed_link():
+    model = CGUBayesRegressor(**QUICK, method="CGUBayes").fit(*rows([1] * 40, count=16))
+    assert model.adapt(rows([0], seed=1)[0]).findings_["adaptation"]["failed"] == ["sensor"]
+
+
 def test_a_doubtful_cut_splits_the_weight_and_a_site_settles_it():
     model = fitted((0.86, 1, 1.14), method="CGUBayes")
     weights = {tuple(view["cut"]): view["support"] for view in model.findings_["views"]}
