@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import submitit
@@ -29,28 +30,56 @@ def run_on_slurm(tasks: list[Task], jobs: int | None = None) -> Generator[Outcom
         return
     options = sbatch_options()
     executor, cluster = _executor(tasks[0], jobs, _cores(options) | options), _cluster(options)
-    queued: dict[submitit.Job[int | None], Task] = {}
+    queue = _Queue(executor, cluster, list(tasks), one_array=jobs is not None)
     try:
-        for first in range(0, len(tasks), _ARRAY_SIZE):
-            batch = tasks[first : first + _ARRAY_SIZE]
-            try:
-                queued.update(zip(executor.map_array(_run_on_node, batch), batch, strict=True))
-            except FailedJobError as error:
-                raise InputError(
-                    f"Slurm refused the jobs: {str(error).strip()}\nCheck $CGU_SLURM."
-                ) from error
-        pause = 1.0
-        left_queue: dict[submitit.Job[int | None], float] = {}
-        while queued:
-            time.sleep(pause := min(1.2 * pause, _LONGEST_PAUSE))
-            alive, now = _queued_ids(cluster), time.monotonic()
-            for job in [job for job in queued if alive is not None and job.job_id not in alive]:
-                overdue = now - left_queue.setdefault(job, now) > _FILE_SYSTEM_LAG
-                if overdue or job.paths.result_pickle.exists():
-                    yield _outcome(job, queued.pop(job))
+        while queue.waiting or queue.submitted:
+            queue.fill()
+            yield from queue.ended()
     finally:
-        if queued:
-            subprocess.run(["scancel", *cluster, *{job.job_id.split("_")[0] for job in queued}])
+        if queue.submitted:
+            subprocess.run(["scancel", *cluster, *{job.job_id.split("_")[0] for job in queue.submitted}])
+
+
+@dataclass
+class _Queue:
+    """A site may limit an array's size and a user's jobs, in several places. Its refusals tell us how far."""
+
+    executor: submitit.SlurmExecutor
+    cluster: list[str]
+    waiting: list[Task]
+    one_array: bool  # Slurm's limit on running jobs holds for each array apart.
+    size: int = _ARRAY_SIZE
+    submitted: dict[submitit.Job[int | None], Task] = field(default_factory=dict)
+    left_at: dict[submitit.Job[int | None], float] = field(default_factory=dict)
+    pause: float = 1.0
+
+    def fill(self) -> None:
+        """Submit what the site takes. A refusal is an error only if no job of ours can be its cause."""
+        size = self.size
+        while (batch := self.waiting[:size]) and not (self.one_array and self.submitted):
+            try:
+                self.submitted.update(zip(self.executor.map_array(_run_on_node, batch), batch, strict=True))
+            except FailedJobError as error:
+                size = len(batch) // 2
+                if not (size or self.submitted):
+                    raise InputError(
+                        f"Slurm refused the jobs: {str(error).strip()}\nCheck $CGU_SLURM."
+                    ) from error
+                self.size = self.size if self.submitted else size
+            else:
+                del self.waiting[:size]
+
+    def ended(self) -> Iterator[Outcome]:
+        """Wait until at least one job has ended."""
+        before = len(self.submitted)
+        while len(self.submitted) == before:
+            self.pause = min(1.2 * self.pause, _LONGEST_PAUSE)
+            time.sleep(self.pause)
+            alive, now = _queued_ids(self.cluster), time.monotonic()
+            for job in [job for job in self.submitted if alive is not None and job.job_id not in alive]:
+                overdue = now - self.left_at.setdefault(job, now) > _FILE_SYSTEM_LAG
+                if overdue or job.paths.result_pickle.exists():
+                    yield _outcome(job, self.submitted.pop(job))
 
 
 def sbatch_options() -> dict[str, Any]:

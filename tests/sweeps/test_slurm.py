@@ -1,10 +1,12 @@
 """The Slurm launcher, against stand-ins for Slurm's commands."""
 
+import itertools
 import os
 import shlex
 import sys
 
 import pytest
+import submitit
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.sweeps import resources, slurm
@@ -106,3 +108,52 @@ def test_an_unpinned_job_counts_only_the_cores_that_it_was_given(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96), raising=False)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
     assert resources.usable_cores() == 1
+
+
+@pytest.fixture
+def site(cluster, tmp_path, monkeypatch):
+    """A scheduler with limits, on which the oldest job ends at each look at the queue."""
+
+    def run(n_tasks, largest_array=1000, most_queued=1000, jobs=None):
+        queue, arrays, numbers = [], [], itertools.count()
+
+        def submit(executor, function, batch):
+            if len(batch) > largest_array or len(queue) + len(batch) > most_queued:
+                raise slurm.FailedJobError("Job violates accounting/QOS policy")
+            new = [submitit.Job(tmp_path, str(next(numbers))) for _ in batch]
+            arrays.append((len(queue), len(batch)))
+            queue.extend(job.job_id for job in new)
+            return new
+
+        def look(cluster):
+            del queue[:1]
+            return set(queue)
+
+        monkeypatch.setattr(submitit.SlurmExecutor, "map_array", submit)
+        monkeypatch.setattr(slurm, "_queued_ids", look)
+        monkeypatch.setattr(slurm, "_FILE_SYSTEM_LAG", -1)
+        monkeypatch.setattr(slurm, "_LONGEST_PAUSE", 0)
+        tasks = [Task(["true"], tmp_path / str(index)) for index in range(n_tasks)]
+        assert [outcome.task for outcome in slurm.run_on_slurm(tasks, jobs)] == tasks
+        assert not (tmp_path / "cancelled").exists()
+        return arrays
+
+    return run
+
+
+def test_arrays_shrink_to_what_the_site_takes(site):
+    assert site(250, largest_array=100) == [(0, 62), (62, 62), (124, 62), (186, 62), (248, 2)]
+
+
+def test_a_full_queue_is_topped_up_as_jobs_end(site):
+    arrays = site(30, most_queued=8)
+    assert all(queued + size == 8 for queued, size in arrays[1:])
+
+
+def test_a_limit_on_running_jobs_holds_over_all_arrays(site):
+    assert site(20, largest_array=5, jobs=2) == [(0, 5)] * 4
+
+
+def test_a_site_that_takes_no_job_is_an_error(site):
+    with pytest.raises(InputError, match="QOS policy"):
+        site(20, most_queued=0)
