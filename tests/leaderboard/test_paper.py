@@ -43,6 +43,12 @@ def test_oracles_references_and_adapted_rows_do_not_compete(write_job, report):
     assert "do not measure domain generalisation" in report(*FRAGMENT, "--selection", "oracle")
 
 
+def test_a_caption_names_the_row_that_had_more_draws(write_job, report):
+    for algorithm, draw in [("A", 0), ("B", 0), ("Tuned", 0), ("Tuned", 1), ("Tuned", 2)]:
+        write_job(algorithm=algorithm, draw=draw)
+    assert "1 trial, 1 hyperparameter draw (3 for Tuned)." in report(*FRAGMENT, "--brief")
+
+
 def test_a_caption_cannot_hide_the_task(write_job, report):
     write_job(task="domain_adaptation")
     (caption,) = re.findall(r"\\caption.*", report(*FRAGMENT, "--caption", "Up 5%"))

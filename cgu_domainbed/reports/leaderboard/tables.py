@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import mode
 
 from cgu_domainbed.reports.leaderboard.blocks import Block, heading, row_heading
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
@@ -11,7 +12,7 @@ from cgu_domainbed.reports.leaderboard.cautions import cautions
 from cgu_domainbed.reports.leaderboard.differences import CONFIDENCE, Difference, differences
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS, Metric
 from cgu_domainbed.reports.leaderboard.scores import average
-from cgu_domainbed.reports.leaderboard.sweep import counted, span
+from cgu_domainbed.reports.leaderboard.sweep import span
 from cgu_domainbed.sweeps.host_tasks import SHARE
 
 EMPTY, _INCOMPLETE = "X", "†"
@@ -129,14 +130,11 @@ def _difference_text(difference: Difference, decimals: int) -> str:
 
 
 def _extent(board: Board) -> str:
-    def extent(numbers: set[int], noun: str) -> str:
-        return f"{span(numbers)} {noun}s" if len(numbers) > 1 else counted(max(numbers), noun)
-
-    cells = [choices for line in board.lines for choices in line.choices if choices]
-    trials = {len(choices) for choices in cells}
-    draws = extent({choice.n_draws for choices in cells for choice in choices}, "hyperparameter draw")
-    text = f"{extent(trials, 'trial')}, {draws}."
-    if 1 in trials:
+    cells = {line.label: [choices for choices in line.choices if choices] for line in board.lines}
+    trials = {label: [len(choices) for choices in row] for label, row in cells.items() if row}
+    draws = {label: [choice.n_draws for choices in cells[label] for choice in choices] for label in trials}
+    text = f"{_by_row(trials, 'trial')}, {_by_row(draws, 'hyperparameter draw')}."
+    if any(1 in row for row in trials.values()):
         text += " One trial says nothing of the spread."
     if board.sources:
         text += " Each job held out all of these domains at once."
@@ -147,6 +145,14 @@ def _extent(board: Board) -> str:
             f" Each job was given {percent} of the held-out in-split without labels, and scored on the rest."
         )
     return text if board.covers_all_domains else f"{text} The other domains were not held out."
+
+
+def _by_row(numbers: dict[str, list[int]], noun: str) -> str:
+    """The usual number, and each row that has another."""
+    spans = {label: span(row) for label, row in numbers.items()}
+    usual = mode(spans.values())
+    others = "; ".join(f"{text} for {label}" for label, text in spans.items() if text != usual)
+    return f"{usual} {noun}{'s' * (usual != '1')}" + f" ({others})" * bool(others)
 
 
 def _gaps(columns: list[str], rows: dict[str, list[Cell]] | dict[str, list[Difference]]) -> list[str]:
