@@ -2,6 +2,8 @@
 
 import sys
 import threading
+from argparse import Namespace
+from contextlib import redirect_stdout
 from importlib import import_module
 
 import torch
@@ -10,8 +12,9 @@ from domainbed.lib import misc
 
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.plugin.fast_loader import FAST_LOADER
-from cgu_domainbed.plugin.hparams import WORKERS
+from cgu_domainbed.plugin.hparams import WORKERS, host_table, is_ours, plugin_hparams
 from cgu_domainbed.plugin.included import is_included
+from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.plugin.registration import include
 from cgu_domainbed.plugin.sources import classes_of, loaded
 from cgu_domainbed.sweeps.experiment import Experiment, Row
@@ -34,12 +37,15 @@ _UNDECLARED_HPARAMS |= {"dinov2", "vit", "vit_attn_tune", "vit_dropout"}
 
 
 def plan(experiment: Experiment) -> tuple[list[PlannedJob], dict[str, list[str]]]:
-    """Check the experiment's names against the host. Returns its jobs, and each dataset's domains."""
+    """Check the experiment's names and values. Returns its jobs, and each dataset's domains."""
     include(experiment.include)
     environments = {dataset: _domains(dataset) for dataset in experiment.held_out}
     for row in experiment.rows:
         _check_row(row, list(environments))
-    return plan_jobs(experiment, environments, misc.seed_hash), environments
+    jobs = plan_jobs(experiment, environments, misc.seed_hash)
+    for job in {(job.label, job.args["dataset"]): job for job in jobs}.values():
+        _check_settings(job)
+    return jobs, environments
 
 
 def _check_row(row: Row, dataset_names: list[str]) -> None:
@@ -60,11 +66,18 @@ def _check_row(row: Row, dataset_names: list[str]) -> None:
             f"{'its OPTIONS or ' if options else ''}DomainBed's hparams_registry. "
             f"{suggest(unknown[0], sorted(known))}"
         )
-    if options:
-        try:
-            options.from_mapping({name: row.hparams[name] for name in row.hparams.keys() & options.rules()})
-        except InputError as error:
-            raise InputError(f"Row {row.label!r}: {error}") from error
+
+
+def _check_settings(planned: PlannedJob) -> None:
+    """Build the job's settings as it will itself. Its notes can wait until then."""
+    job = Job(Namespace(**{"steps": None, "hparams": None} | planned.args))
+    algorithm, dataset = job.args.algorithm, job.args.dataset
+    try:
+        if is_ours(algorithm, dataset, job.given):
+            with redirect_stdout(None):
+                plugin_hparams(host_table, algorithm, dataset, None, job)
+    except InputError as error:
+        raise InputError(f"Row {planned.label!r} on {dataset}: {error}") from error
 
 
 def _domains(dataset: str) -> list[str]:

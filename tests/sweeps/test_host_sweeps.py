@@ -189,3 +189,20 @@ def test_dry_run_writes_nothing(domainbed, tmp_path, monkeypatch, capsys):
     assert main(["sweep", "x.toml", "--dry-run", "--held-out", "S", "0"]) == 0
     assert "60 jobs" in capsys.readouterr().out
     assert [path.name for path in tmp_path.iterdir()] == ["x.toml"]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "hparam"),
+    [
+        ("CGUBayes", 'sampler = "gflownet"'),
+        ("CGUBayesPlusPlus", "n_graphs = 0"),
+        ("BiteBayes", "bite_samples = 0"),
+        ("ERM", "rows_per_domain = 1"),
+    ],
+)
+def test_dry_run_refuses_a_bad_value(domainbed, tmp_path, capsys, algorithm, hparam):
+    text = f'datasets = ["CMNISTArjovsky"]\nalgorithms = ["{algorithm}"]\nhparams = {{ {hparam} }}'
+    (tmp_path / "x.toml").write_text(text)
+    assert main(["sweep", str(tmp_path / "x.toml"), "--dry-run"]) == 1
+    error = capsys.readouterr().err
+    assert f"Row '{algorithm}' on CMNISTArjovsky" in error and hparam.split()[0] in error
