@@ -58,13 +58,20 @@ class Gauge(Fitted):
         variance = np.square(products - change * squares).sum(0) / np.square(size * slope)
         return np.stack([change / slope, by_column(of_variate, offset)]), variance
 
+    @property
+    def freed_columns(self) -> Tensor:
+        return self.of_variate.unique()[self.links[3] > 0]
+
     def gains(self, z: np.ndarray) -> dict[int, float]:
         """Each column's link as a multiple of the trained one."""
         gains = 1 + self.readings(z)[0][0] - _array(self.usual)[0, 0]
         return dict(zip(self.of_variate.unique().tolist(), gains.round(3).tolist(), strict=True))
 
-    def log_fit(self, z: np.ndarray) -> float:
-        """0 where all is as in training. Each term grows as a logarithm, as real sites often lie far out."""
+    def log_fit(self, z: np.ndarray, shortcuts: Tensor) -> float:
+        """0 where all is as in training. Each term grows as a logarithm, as real sites often lie far out.
+
+        Training showed that the links of the columns in `shortcuts` change, so that is no surprise here.
+        """
         (values, sampling), (centre, between) = self.readings(z), _array(self.usual)
         (change, offset), (_, share, anchor, is_freed) = values - centre, _array(self.links)
         change, off = change.clip(-3, 0), offset**2 / (1 + between[1])  # A link that has grown does no harm.
@@ -72,11 +79,11 @@ class Gauge(Fitted):
         # The log odds of a gain of 0 against 1. A slope does not vouch for a column that is far off.
         is_wrong = np.where(is_freed, (change + 0.5) / (doubt + off), -(change + 0.5) / doubt).clip(0)
         # Two links that disagree may not show which has failed. Then the smaller change is the likelier.
-        has_changed = is_freed * change**2 * share / (1 - share).clip(1e-3)
-        # An offset counts whether or not its column is read, so only what it does to the others decides.
-        return (
-            -2 * SHARPNESS * float(np.sum(np.arcsinh(is_wrong) + np.log1p(has_changed) + np.log1p(off / 4)))
-        )
+        seemed_stable = ~torch.isin(self.of_variate.unique(), shortcuts).cpu().numpy()
+        has_changed = is_freed * seemed_stable * change**2 * share / (1 - share).clip(1e-3)
+        # An offset counts even if its column is left out, and more if it is kept and moves the prediction.
+        is_off = np.where(is_freed, 1, 1.5) * np.log1p(off / 4)
+        return -2 * SHARPNESS * float(np.sum(np.arcsinh(is_wrong) + np.log1p(has_changed) + is_off))
 
 
 def _array(values: Tensor) -> np.ndarray:

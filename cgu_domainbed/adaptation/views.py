@@ -65,7 +65,9 @@ def views_of(
 
 def weights_at(views: Sequence[View], z: np.ndarray | None = None) -> Tensor:
     """Each view's weight: as it was fitted, or at a site with these aligned latents."""
-    fits = [view.gauge.log_fit(z) if view.gauge and z is not None else 0.0 for view in views]
+    gauges, fits = [view.gauge for view in views if view.gauge], [0.0] * len(views)
+    if gauges and z is not None:
+        fits = [gauge.log_fit(z, gauges[0].freed_columns) for gauge in gauges]
     return windowed(torch.tensor([view.odds for view in views]).log() + torch.tensor(fits).float())
 
 

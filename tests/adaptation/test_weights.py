@@ -2,15 +2,19 @@
 
 import warnings
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
+from cgu_domainbed.adaptation.gauge import Gauge
+from cgu_domainbed.adaptation.views import weights_at
 from cgu_domainbed.estimators import AdaptationWarning
 from cgu_domainbed.reports.explanation.blocks import Picture, Table
 from cgu_domainbed.reports.explanation.page import ADAPTED, SUSPECTS, explain
+from cgu_domainbed.shortcuts.sample import Sample
 
 QUICK = {"head_steps": 150, "sampler_effort": 0.05, "verbose": False, "random_state": 0}
 pytestmark = pytest.mark.filterwarnings("ignore:.*converged")
@@ -47,10 +51,27 @@ def test_a_link_that_never_varied_in_training_is_dropped_where_it_fails(fault, m
     assert error(adapted, x, y) < 0.64 < 0.75 < error(model, x, y)
 
 
-def test_a_sensor_that_reads_too_high_is_dropped():
+@pytest.mark.parametrize(("offset", "harm"), [(3, 1.5), (6, 2)])
+def test_a_sensor_that_reads_too_high_is_dropped(offset, harm):
     x, y, _ = rows([1], seed=1)
-    x["sensor"] += 6
-    assert error(fitted().adapt(x), x, y) < 0.64 < 2 < error(fitted(), x, y)
+    x["sensor"] += offset
+    assert error(fitted().adapt(x), x, y) < 0.64 < harm < error(fitted(), x, y)
+
+
+def test_two_cut_sensors_that_reverse_together_are_not_restored():
+    def twins(gains, seed):
+        x, y, site = rows(gains, seed)
+        noise = np.random.default_rng([seed, 1]).normal(0, 0.3, (2, len(y)))
+        return np.c_[x[["a", "b", "c"]], (np.array(gains)[site] * y + noise).T], y, site
+
+    (z, y, site), column = twins([0.8, 1, 1.2], 0), np.arange(5)
+    sample = Sample(z, y[:, None], site, discrete=False)
+    views = [
+        SimpleNamespace(odds=odds, gauge=Gauge.of(sample, column, ~cut, cut))
+        for cut, odds in [(column > 2, 1.0), (column > 4, 0.3)]
+    ]
+    assert weights_at(views, twins([-1], 1)[0])[0] > 0.95
+    assert weights_at(views, twins([1], 1)[0])[1] > 0.95
 
 
 @pytest.mark.parametrize("shift", [0, 3])
