@@ -71,7 +71,7 @@ def conditions(fit: str, sites: Sites, seed: int) -> Iterator[tuple[str, dict[st
 def main() -> None:
     parser = parser_for(__doc__, "runs/planted.jsonl")
     parser.add_argument("--fits", nargs="+", choices=FITS, default=FITS)
-    parser.set_defaults(seeds=SEEDS[:1])
+    parser.set_defaults(seeds=SEEDS[1:2])  # The first one shaped the rivals.
     args = parser.parse_args()
     for seed, problem in jobs(args, PROBLEMS):
         sites = Sites.of(problem, args.data_dir, seed)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.planted.problems import FORMS, HELD_OUT_GAINS
 from benchmarks.suite.ordinary import DEVELOPMENT
 from benchmarks.suite.ordinary import TABLES as REAL_TABLES
 
@@ -33,6 +34,10 @@ def _of(lines: pd.DataFrame, fit: str, condition: str = "") -> pd.DataFrame:
 
 def _mean(ratios: pd.Series) -> str:
     return f"{np.exp(np.log(ratios).mean()):.2f}" if ratios.notna().any() else "–"
+
+
+def _pair(lines: pd.DataFrame) -> str:
+    return f"{_mean(lines['alone'])} / {_mean(lines['adapted'])}"
 
 
 def _found(lines: pd.DataFrame, column: str) -> str:
@@ -77,13 +82,21 @@ def by_table(records: Path) -> list[list[str]]:
         *_, plain, boosting = chosen = [
             each[each["table"].isin(tables)] for each in (*parts, _of(lines, "boosting"))
         ]
-        pairs = (f"{_mean(each['alone'])} / {_mean(each['adapted'])}" for each in chosen[:-1])
         worst = f"{plain['alone'].max():.2f} / {plain['adapted'].max():.2f}"
-        rows.append([name, *pairs, worst, _mean(boosting["alone"])])
+        rows.append([name, *map(_pair, chosen[:-1]), worst, _mean(boosting["alone"])])
+    return rows
+
+
+def by_form(records: Path) -> list[list[str]]:
+    lines, rows = _ratios(records / "planted.jsonl"), [["Form", "Reversed", "Noise", "Holds", "Cut"]]
+    for form in FORMS:
+        parts = [_of(lines, form, condition) for condition in HELD_OUT_GAINS]
+        rows.append([form.capitalize(), *map(_pair, parts), _found(parts[0], "cut")])
     return rows
 
 
 TABLES = {
     "planted-conditions": conditions,
+    "planted-forms": by_form,
     "planted-tables": by_table,
 }
