@@ -54,7 +54,8 @@ def columns_to_cut(sample: Sample, column: np.ndarray, causes: np.ndarray) -> It
         kept &= column != links.columns[worst]
         links = Links(sample.with_latents(sample.z[:, kept]), column[kept])
         # Cutting one of several links that shift alike adds noise, which hides the others' shifts.
-        rest = max(links.sure_shift.max(), whole.sure_shift[np.isin(whole.columns, links.columns)].max())
+        # The burden is on the cut, so no curve excuses a shift of the rest.
+        rest = max(*links.straight_shift, *whole.straight_shift[np.isin(whole.columns, links.columns)])
         # The fewer links are left to show how far a real one shifts, the more the usual drift stands in.
         witnesses = links.share.sum() ** 2 / np.square(links.share).sum()
         sure, drifts, errors = np.transpose(steps)

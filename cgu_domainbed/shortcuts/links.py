@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import stats
 
-from cgu_domainbed.shortcuts.sample import Sample, one_hot, orthonormal, within
+from cgu_domainbed.shortcuts.sample import Sample, one_hot, orthonormal, standardised, within, without
 from cgu_domainbed.shortcuts.thresholds import LEVEL
 
 RIDGE = 0.01
@@ -39,35 +39,42 @@ class Links:
         own, total = z @ self.own, partial(by_column, self.of_variate)
         left = residuals @ white @ axes + own
         self.anchor = total(np.square(z @ self.others)).sum(0) / total(np.square(y @ white @ axes)).sum(0)
-        self._compare(total(own * own) + 1e-30, total(own * left), total(left * left), sample)
+        self.slope, self.share, self.slopes, tests = _compared(own, left, total, sample)
 
-    def _compare(self, owns: np.ndarray, products: np.ndarray, lefts: np.ndarray, sample: Sample) -> None:
-        """From each row's squares and products. Slopes are scaled to partial correlations."""
-        self.slope, scale = products.sum(0) / lefts.sum(0), np.sqrt(lefts.sum(0) / owns.sum(0))
-        self.share = np.square(self.slope * scale)
-        domains = sample.comparable
-        counts, sizes = domains.sum(0)[:, None], domains.T @ lefts + 1e-12
-        slopes = domains.T @ products / sizes
-        noises = (domains.T @ owns - slopes**2 * sizes).clip(0) / counts
-        noise = (counts * noises).sum(0) / max(counts.sum(), 1) + 1e-30
-        variances = domains.T @ np.square(products - domains @ slopes * lefts) / sizes**2
-        self.slopes = slopes * scale
-        variances = variances.clip(noise / np.bincount(self.of_variate) / sizes / 2) * scale**2
-        # A cause whose spread shifts changes this slope too, but not the slope over the noise, which for
-        # classes is the log odds ratio. Nor does it change how much of a quantity is left to explain.
-        ratios = 1.05 * noise / (noises + 0.05 * noise)  # A domain may have no noise at all.
-        as_cause = _cochran(self.slopes * ratios, ratios**2 * (variances + 2 * self.slopes**2 / counts))
-        if not sample.discrete:
-            rest = domains.T @ (rests := (lefts - products) * scale / lefts.mean(0)) / counts
-            spreads = domains.T @ np.square(rests - domains @ rest) / counts**2
-            as_cause = (as_cause + _cochran(rest, spreads.clip(variances / 2))) / 2
-        chi_squares, units = np.stack([_cochran(self.slopes, variances), as_cause], 1)
-        self.degrees = max(len(counts) - 1, 1)
+        # A curve has another slope wherever its input lies elsewhere. So a shift must also outlast a square.
+        inputs = standardised(sample.z @ (self.own * members[:, self.of_variate]))
+        squares = without(within(inputs**2, sample.domain), orthonormal(z))
+        bend = squares * (squares * left).mean(0) / (np.square(squares).mean(0) + RIDGE)
+        chi_squares, units = np.concatenate([tests, _compared(own, left - bend, total, sample)[-1]], 1)
+        self.degrees = max(len(self.slopes) - 1, 1)
         self.chance = stats.chi2.isf(LEVEL / len(self.columns), self.degrees)
         self.chi_square, self.unit = chi_squares.min(0), units[0]
         self.p_values = stats.chi2.sf(self.chi_square, self.degrees)
         self.shift = ((chi_squares - self.degrees).clip(0) * units).min(0)
-        self.sure_shift = ((chi_squares - self.chance).clip(0) * units).min(0)
+        beyond_chance = (chi_squares - self.chance).clip(0) * units
+        self.sure_shift, self.straight_shift = beyond_chance.min(0), beyond_chance[:2].min(0)
+
+
+def _compared(own: np.ndarray, left: np.ndarray, total: partial, sample: Sample) -> tuple[np.ndarray, ...]:
+    """The pooled slope, its share, each domain's slope as a partial correlation, and two tests of those."""
+    owns, products, lefts = total(own * own) + 1e-30, total(own * left), total(left * left)
+    slope, scale = products.sum(0) / lefts.sum(0), np.sqrt(lefts.sum(0) / owns.sum(0))
+    domains, n_variates = sample.comparable, total(np.ones(len(own.T)))
+    counts, sizes = domains.sum(0)[:, None], domains.T @ lefts + 1e-12
+    slopes = domains.T @ products / sizes
+    noises = (domains.T @ owns - slopes**2 * sizes).clip(0) / counts
+    noise = (counts * noises).sum(0) / max(counts.sum(), 1) + 1e-30
+    variances = domains.T @ np.square(products - domains @ slopes * lefts) / sizes**2
+    slopes, variances = slopes * scale, variances.clip(noise / n_variates / sizes / 2) * scale**2
+    # A cause whose spread shifts changes this slope too, but not the slope over the noise, which for
+    # classes is the log odds ratio. Nor does it change how much of a quantity is left to explain.
+    ratios = 1.05 * noise / (noises + 0.05 * noise)  # A domain may have no noise at all.
+    as_cause = _cochran(slopes * ratios, ratios**2 * (variances + 2 * slopes**2 / counts))
+    if not sample.discrete:
+        rest = domains.T @ (rests := (lefts - products) * scale / lefts.mean(0)) / counts
+        spreads = domains.T @ np.square(rests - domains @ rest) / counts**2
+        as_cause = (as_cause + _cochran(rest, spreads.clip(variances / 2))) / 2
+    return slope, np.square(slope * scale), slopes, np.stack([_cochran(slopes, variances), as_cause], 1)
 
 
 def by_column(of_variate: np.ndarray, values: np.ndarray) -> np.ndarray:
