@@ -15,17 +15,21 @@ WILD = 8  # Standard deviations of the residuals.
 
 @dataclass(frozen=True)
 class Shift:
-    """Two χ² statistics, each less what chance could give."""
+    """Three χ² statistics, each less what chance could give."""
 
     of_latents: float
     """That the latents' slopes on y differ between the domains."""
     of_target: float
     """That y's slopes on the latents do."""
+    beyond_curves: float
+    """That they still do, once the latents' squares have explained what they can of y."""
     degrees: int
     signal: float
 
     @classmethod
-    def of(cls, sample: Sample) -> Self:
+    def of(cls, sample: Sample, kept: np.ndarray | None = None) -> Self:
+        """Among the `kept` directions, (latents, directions), or else among all."""
+        squares, sample = sample.z**2, sample if kept is None else sample.with_latents(sample.z @ kept)
         cells = fit_cells(sample.z, sample.y, sample.domain)
         white = orthonormal(within(sample.z, sample.domain))
         (pulls, left), n_latents = _pulls(sample, white), max(white.shape[1], 1)
@@ -33,7 +37,9 @@ class Shift:
         chance = stats.chi2.isf(LEVEL / n_latents, degrees)
         latents, target = cells.interaction_chi_square - chance, np.square(pulls).sum() - chance
         signal = 1 - left / (1 - stats.chi2.isf(LEVEL, n_latents) / len(sample))
-        return cls(max(latents, 0), max(target, 0), degrees, signal)
+        curves = orthonormal(without(within(squares, sample.domain), white))
+        unbent = np.square(_pulls(sample, white, curves)[0]).sum() - chance
+        return cls(max(latents, 0), max(target, 0), max(unbent, 0), degrees, signal)
 
     @property
     def size(self) -> float:
@@ -42,7 +48,8 @@ class Shift:
 
     def gap_to(self, rest: Self, drift: float = 0.0) -> float:
         """Only a shift in p(y | z) counts for a cut: a cause whose spread shifts makes an interaction too."""
-        return max(self.of_target - rest.of_target - drift, 0) / (rest.size + self.degrees**0.5)
+        removed = min(max(self.of_target - rest.of_target - drift, 0), self.beyond_curves)
+        return removed / (rest.size + self.degrees**0.5)
 
 
 def without_wild_rows(sample: Sample) -> Sample:
@@ -80,9 +87,9 @@ def target_chi_square(sample: Sample, latent: int) -> tuple[float, int]:
     return float(np.square(pulls).sum()), len(pulls) - len(pulls) // sample.comparable.shape[1]
 
 
-def _pulls(sample: Sample, white: np.ndarray) -> tuple[np.ndarray, float]:
+def _pulls(sample: Sample, white: np.ndarray, *more: np.ndarray) -> tuple[np.ndarray, float]:
     """How each domain pulls on a shared linear fit, in standard errors; and the share of y that it leaves."""
-    residuals = without(orthonormal(within(sample.y, sample.domain)), white)
+    residuals = without(orthonormal(within(sample.y, sample.domain)), np.hstack([white, *more]))
     noises = np.square(residuals).mean(1) * np.square(white).sum(1) / max(white.shape[1], 1)
     domains = sample.comparable.T.astype(bool)
     pulls = [residuals[rows].T @ white[rows] / np.sqrt(noises[rows].sum() + 1e-30) for rows in domains]

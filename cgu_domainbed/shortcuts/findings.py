@@ -80,7 +80,7 @@ def _evidence(decision: Decision, sample: Sample, known: Knowledge, n_domains: i
 
 
 def _without_a_cut(links: Links) -> str:
-    if links.sure_shift.any():
+    if links.straight_shift.any():
         return "no_confined_shift"
     least_seen = (links.chance - links.degrees) * np.median(links.unit)
     return "stable_target" if least_seen < GAP * USUAL else "too_few_rows"

@@ -54,7 +54,6 @@ def columns_to_cut(sample: Sample, column: np.ndarray, causes: np.ndarray) -> It
         kept &= column != links.columns[worst]
         links = Links(sample.with_latents(sample.z[:, kept]), column[kept])
         # Cutting one of several links that shift alike adds noise, which hides the others' shifts.
-        # The burden is on the cut, so no curve excuses a shift of the rest.
         rest = max(*links.straight_shift, *whole.straight_shift[np.isin(whole.columns, links.columns)])
         # The fewer links are left to show how far a real one shifts, the more the usual drift stands in.
         witnesses = links.share.sum() ** 2 / np.square(links.share).sum()
@@ -85,15 +84,16 @@ def factors_to_cut(sample: Sample, rows: np.ndarray, found: list[np.ndarray]) ->
 def directions_to_cut(sample: Sample) -> Iterator[Proposal]:
     """Each counts as 2√latents things, as it was picked from that many dimensions to fit these domains."""
     sample = without_wild_rows(sample)
-    whole, n_latents = Shift.of(sample), sample.z.shape[1]
+    whole, n_latents, size = Shift.of(sample), len(sample.z.T), 2 * len(sample.z.T) ** 0.5
     usual = USUAL * len(sample) / max(1 - whole.signal, 1e-9) ** 0.5  # A column's drift, as a χ².
     for propose in (of_interaction, of_pulls) if whole.of_target else ():
-        patterns = propose(sample, min(MOST_CUT, n_latents - 1))
+        patterns, rest = propose(sample, min(MOST_CUT, n_latents - 1)), whole
         for count in range(1, len(patterns) + 1):
+            if rest.of_target and not rest.beyond_curves:
+                break
             rest = shift_without(sample, patterns[:count])
             gap = whole.gap_to(rest, drift=usual * max(whole.signal - rest.signal, 0))
-            signal = _share(rest.signal, whole.signal)
-            yield Proposal("fitted", patterns[:count], gap, count * 2 * n_latents**0.5, signal)
+            yield Proposal("fitted", patterns[:count], gap, count * size, _share(rest.signal, whole.signal))
 
 
 def rejudged(columns: Proposal, sample: Sample, is_cut: np.ndarray) -> Proposal:
@@ -103,7 +103,7 @@ def rejudged(columns: Proposal, sample: Sample, is_cut: np.ndarray) -> Proposal:
 
 
 def shift_without(sample: Sample, patterns: np.ndarray) -> Shift:
-    return Shift.of(sample.with_latents(sample.z @ linalg.null_space(patterns)))
+    return Shift.of(sample, linalg.null_space(patterns))
 
 
 def _share(signal: float, whole: float) -> float:

@@ -48,10 +48,11 @@ class Links:
         chi_squares, units = np.concatenate([tests, _compared(own, left - bend, total, sample)[-1]], 1)
         self.degrees = max(len(self.slopes) - 1, 1)
         self.chance = stats.chi2.isf(LEVEL / len(self.columns), self.degrees)
-        self.chi_square, self.unit = chi_squares.min(0), units[0]
+        self.chi_square, self.unit = tests[0].min(0), units[0]
         self.p_values = stats.chi2.sf(self.chi_square, self.degrees)
         self.shift = ((chi_squares - self.degrees).clip(0) * units).min(0)
         beyond_chance = (chi_squares - self.chance).clip(0) * units
+        # The burden is on a cut, so it is compared with the rest's shifts before any square is taken out.
         self.sure_shift, self.straight_shift = beyond_chance.min(0), beyond_chance[:2].min(0)
 
 

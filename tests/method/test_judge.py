@@ -72,6 +72,28 @@ def test_shifting_causes_and_label_shift_are_stable(classes, options):
     assert decide(*simulated([], n_classes=classes, **options)).outcome == "stable"
 
 
+def u_shaped(step, classes):
+    """Column 0 is a cause whose mean moves by `step` from domain to domain, and column 3 is noise."""
+    rng, domain = np.random.default_rng(0), np.arange(3000) % 3
+    x = rng.normal(size=(3000, 4))
+    x[:, 0] += step * (domain - 1)
+    y = stats.zscore(0.4 * x[:, 0] ** 2 + 0.6 * x[:, 1] + 0.5 * x[:, 2] + 0.6 * rng.normal(size=3000))
+    return x, (y > 0).astype(int) if classes else y, domain
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("step", [0.3, 1])
+def test_a_u_shaped_cause_whose_range_moves_is_kept(step, classes):
+    assert decide(*u_shaped(step, classes)).leader is None
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_shortcut_is_cut_without_a_u_shaped_cause_that_moves_a_little(classes):
+    x, y, domain = u_shaped(0.3, classes)
+    x[:, 3] += np.array([2, -1, 0.5])[domain] * stats.zscore(y)
+    assert leading(decide(x, y, domain)) == ("latent", [3])
+
+
 def test_a_mechanism_that_changes_as_a_whole_is_not_mended():
     rng, domain = np.random.default_rng(0), np.arange(3000) % 3
     x = rng.normal(size=(3000, 4))
