@@ -127,7 +127,12 @@ def test_non_finite_data_and_loss_stop_the_run():
 def test_a_member_that_cannot_learn_the_target_gets_no_weight():
     table = simulate_table(0, [], rows=1000, n_noise=0)
     table.y[:] = table.x[:, 0] * table.x[:, 1] > 0.2 * table.x[:, 2]
-    model = fitted(CGUBayesClassifier, table, method="CGUBayesPlusPlus", members="erm,linear", n_graphs=4)
+    settings = {"method": "CGUBayesPlusPlus", "members": "erm,linear"}
+    model = fitted(CGUBayesClassifier, table, **settings, n_graphs=2, cut="none")
+    erm, linear = np.split(model.uncertainty(table.x).weights, 2, axis=1)
+    assert erm.all() and not linear.any()
+
+    model = fitted(CGUBayesClassifier, table, **settings, n_graphs=4)
     erm, linear = np.split(model.uncertainty(table.x).weights, 2, axis=1)
     assert erm[:, :2].all() and not linear.any()
     assert [view["support"] for view in model.findings_["views"]] == [1, 0, 0]  # The other two are reserves.
