@@ -32,6 +32,9 @@ PAPER_VALUES = {"supervision": 0.0, "feature_dropout": 0.0, "kl_weight": 1.0}
 PACS_SETTINGS = {"mixture_size": 3}  # The joint CMBRL's paper sets J = 3 there.
 _OF_MEMBERS = {"members", "member_noise", "restyle"}
 _OF_GRAPHS = {"n_graphs", "sampler", "sampler_effort", "graph_rows", "weighting", "alpha", "scale_alpha"}
+# They act only after the first stage, so that a row can change them and keep the first stage of another.
+LATER_SETTINGS = _OF_GRAPHS | {"significance", "members", "member_noise", "refine_heads", "blend", "n_draws"}
+LATER_SETTINGS |= {"head", "head_width", "head_steps"}
 # By method, the settings of its group that only the others read.
 SIBLINGS_SETTINGS: dict[str, set[str]] = {
     "CGUBayes": {"significance", *_OF_MEMBERS},

@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
@@ -25,6 +27,16 @@ class Table(BaseModel, strict=True, extra="forbid", defer_build=True):
             raise InputError(
                 f"{key} must be {cls.model_fields[key].description}, not {table[key]!r}."
             ) from None
+
+
+def text_of(path: Path) -> str:
+    # The tables' package imports numpy, after which a sweep cannot fork its jobs. UTF-8 does without it.
+    with suppress(UnicodeError):
+        return path.read_text("utf-8-sig")
+    from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
+
+    with open_text(path, detect_encoding(path)) as file:
+        return file.read()
 
 
 def parse_toml(text: str) -> dict[str, Any]:

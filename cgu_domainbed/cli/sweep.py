@@ -7,20 +7,24 @@ import shlex
 import sys
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cgu_domainbed.checkout.doctor import check_setup
 from cgu_domainbed.cli import report
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.outputs import REPORT, check_output
-from cgu_domainbed.sweeps.changes import Changes
+from cgu_domainbed.sweeps.changes import Changes, set_aside
+from cgu_domainbed.sweeps.estimate import estimate
 from cgu_domainbed.sweeps.experiment import read_experiment
 from cgu_domainbed.sweeps.includes import environment_with
 from cgu_domainbed.sweeps.manifest import Manifest
 from cgu_domainbed.sweeps.parallel import run_parallel
+from cgu_domainbed.sweeps.plan import tasks_of
 from cgu_domainbed.sweeps.progress import follow
 from cgu_domainbed.sweeps.resources import job_limit, slots
+from cgu_domainbed.sweeps.schedule import in_waves, to_redo
 from cgu_domainbed.sweeps.task import State
 
 _CHOICES = (
@@ -50,7 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["rerun", "keep"],
         help="what to do with jobs whose code or data have changed since they ran (default: stop and say so)",
     )
-    add("--dry-run", action="store_true", help="count the jobs and write nothing")
+    add(
+        "--rerun",
+        action="append",
+        default=[],
+        metavar="LABEL",
+        help="set this row's jobs aside, and redo them",
+    )
+    add("--dry-run", action="store_true", help="check the rows, and estimate their time and disk")
 
 
 def _domain(text: str) -> int | str:
@@ -67,6 +78,9 @@ def _hparams(text: str) -> dict[str, Any]:
 def run(args: argparse.Namespace) -> int:
     overrides = {name: vars(args)[name] for name in ("datasets", "held_out", "trials", "draws", "steps")}
     experiment = read_experiment(args.file, args.hparams, **overrides)
+    labels = [row.label for row in experiment.rows]
+    for label in set(args.rerun).difference(labels):
+        raise InputError(f"{args.file} has no row {label!r}. {suggest(label, labels)}")
     if args.report:
         check_output(args.report, REPORT)
     output_dir = (args.output_dir or Path("runs", args.file.stem)).expanduser()
@@ -81,15 +95,16 @@ def run(args: argparse.Namespace) -> int:
         os.environ.update(machine[0])
     sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # or wilds goes online, in a thread
     from cgu_domainbed.plugin.sources import Present
-    from cgu_domainbed.plugin.sweep import plan, preload_train
+    from cgu_domainbed.plugin.sweep import may_download, plan, preload_train
 
     jobs, environments = plan(experiment)
     data_dir = args.data_dir.expanduser()
-    tasks = [job.task(data_dir, output_dir, experiment.save_models, env) for job in jobs]
+    tasks = tasks_of(jobs, experiment, data_dir, output_dir, env)
     changes = Changes.find(output_dir, Present(data_dir).sources)
     if not args.changed and any((folder / "done").exists() for folder in changes.outdated):
         raise InputError(f"{changes.summary} {_CHOICES}")
-    redone = {} if args.changed == "keep" else changes.outdated
+    outdated = {} if args.changed == "keep" else changes.outdated
+    redone = to_redo(jobs, output_dir, args.rerun, outdated)
     states = [State.NOT_STARTED if task.folder in redone else task.state() for task in tasks]
     for (dataset, label), count in Counter((job.args["dataset"], job.label) for job in jobs).items():
         print(f"{count:>6}  {dataset}: {label}")
@@ -98,12 +113,20 @@ def run(args: argparse.Namespace) -> int:
     unsaved = [task for task in tasks if task.is_done and not (task.folder / "model.pkl").exists()]
     if experiment.save_models and unsaved:
         print(f"{len(unsaved)} finished jobs saved no model. To get one, delete the job's folder and resume.")
+    here = partial(run_parallel, slots=machine, reuse_imports=forkable and preload_train(jobs))
     if args.dry_run:
-        return 0
+        left = [job for job, state in zip(jobs, states, strict=True) if state != State.DONE]
+        absent = set() if data_dir.is_dir() else set(filter(may_download, environments))
+        all_start = estimate(left, experiment, data_dir, env, absent, here, len(machine))
+        # On another machine, or once the data are there, they may well start.
+        return 0 if all_start or args.launcher == "slurm" or not data_dir.is_dir() else 1
 
     for line in changes.settle(rerun=args.changed != "keep"):
         print(line, flush=True)
-    manifest.update(experiment.title, jobs, environments)
+    if others := [path for path in redone if path.exists()]:
+        reasons = ", ".join(dict.fromkeys(redone[path] for path in others))
+        print(f"{len(others)} job(s) run again: {reasons}. They are now in {set_aside(others, output_dir)}.")
+    manifest.update(experiment.title, jobs, environments, experiment.rows)
     manifest.write(output_dir)
     # Running jobs come first, so that waiting for them takes up the slots that they use.
     order = [State.RUNNING, State.INCOMPLETE, State.NOT_STARTED]
@@ -111,11 +134,14 @@ def run(args: argparse.Namespace) -> int:
     if args.launcher == "slurm":
         from cgu_domainbed.sweeps.slurm import run_on_slurm
 
-        outcomes = run_on_slurm(todo, job_limit(args.jobs))
+        outcomes = in_waves(todo, jobs, partial(run_on_slurm, jobs=job_limit(args.jobs)))
     else:
-        outcomes = run_parallel(todo, machine, reuse_imports=forkable and preload_train(jobs))
+        outcomes = in_waves(todo, jobs, here)
     if not follow(outcomes, len(todo)):
-        print("Run the same command again to retry them.", file=sys.stderr)
+        print(
+            f"Run the same command again{', without --rerun,' * bool(args.rerun)} to retry them.",
+            file=sys.stderr,
+        )
         return 1
     if todo and (changes := Changes.find(output_dir, Present(data_dir).sources)).outdated:
         raise InputError(f"{changes.summary} {_CHOICES}")

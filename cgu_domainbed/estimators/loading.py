@@ -97,6 +97,11 @@ def _open(path: str | Path, own: dict[str, Any]) -> CGUBayesClassifier | CGUBaye
     state = {name.removeprefix("learner."): value for name, value in saved["model_dict"].items()}
     if DESCRIPTION_KEY not in state:
         raise InputError(f"{path} is not a model of {', '.join(METHODS)}. Only those can be opened here.")
+    if any(name.startswith(("base.", "members.")) for name in saved["model_dict"]):
+        raise InputError(
+            f"{path} holds other rows' algorithms, which need DomainBed. Open its folder with "
+            "cgu_domainbed.plugin.borrowing.open_job."
+        )
     try:
         estimator = migrated_estimator(json.loads(saved.get("estimator", "{}")), state)
         columns = TableEncoder.from_dict(table).source_columns if (table := estimator.get("encoder")) else []

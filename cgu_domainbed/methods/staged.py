@@ -1,5 +1,6 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from cgu_domainbed.adaptation.views import views_of
 from cgu_domainbed.cuts.cut import Cut, cut_from
 from cgu_domainbed.cuts.rivals import with_rivals
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.fitted import outline, rebuilt
 from cgu_domainbed.graphs.additive import straightened
 from cgu_domainbed.heads.coverage import ErrorTable
 from cgu_domainbed.heads.mixture import Encoded, Mixture
@@ -90,6 +92,43 @@ class StagedLearner(Learner):
         super().load_training_state(state)
         steps, means = state.get("average", (0, []))
         self.average = WeightAverage(steps, [mean.to(self.device) for mean in means])
+
+    def handover(self) -> dict[str, Any]:
+        """Gather what `finish` starts from, but for the networks' weights. It is asked within `finish`.
+
+        Returns:
+            Tensors and plain values, for `take_over`.
+        """
+        parts = nn.ModuleDict({name: part for name in ("cut", "probe") if (part := getattr(self, name))})
+        shapes = {name: outline(part) for name, part in parts.items()}
+        described = json.dumps({"parts": shapes, "findings": self.findings})
+        return {
+            "described": described,
+            "tensors": parts.state_dict(),
+            "noise": self.noise.generator.get_state(),
+        }
+
+    def take_over(self, state: dict[str, Tensor], handover: dict[str, Any]) -> None:
+        """Take another learner's first stage as this one's, so that only the last step is left.
+
+        Args:
+            state: The `state_dict` of that learner, once finished.
+            handover: What its `handover` gave.
+        """
+        for name in ("first_stage", "targets"):
+            own = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
+            self.get_submodule(name).load_state_dict(own)
+        described = json.loads(handover["described"])
+        for name, shape in described["parts"].items():
+            setattr(self, name, rebuilt(shape, name, handover["tensors"], {"likelihood": self.likelihood}))
+        if self.cut:  # Among learnt latents all heads have one cut.
+            self.cut.axes = self.cut.axes[:1].repeat(self.parts.n_heads, 1)
+        self.noise.generator.set_state(handover["noise"])
+        self.findings, self.steps_taken, self.first_stage.steps = (
+            described["findings"],
+            self.settings.steps - 1,
+            0,
+        )
 
     @torch.no_grad()
     def finish(self, progress: bool = False) -> None:

@@ -8,17 +8,20 @@ from typing import Any, ClassVar
 
 import torch
 from domainbed.algorithms import Algorithm
-from torch import Tensor
+from torch import Tensor, nn
 
 from cgu_domainbed.adaptation.fitting import MOST_ROWS, Adaptation, summary
+from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.learner import AllRows, Learner
 from cgu_domainbed.methods.staged import StagedLearner
+from cgu_domainbed.plugin.building import Lenders
 from cgu_domainbed.plugin.deferred import settle
 from cgu_domainbed.plugin.distinct import DistinctInputs, DistinctRows, fingerprints
 from cgu_domainbed.plugin.feed import each_row_once, inputs_of, latest_ids, latest_subjects
 from cgu_domainbed.plugin.job import Job, note
+from cgu_domainbed.plugin.members import joined
 from cgu_domainbed.plugin.metric import is_regression
 from cgu_domainbed.plugin.resuming import Checkpoints
 from cgu_domainbed.problem import Problem
@@ -44,6 +47,8 @@ class LearnerAlgorithm(Algorithm):
         learner: The torch module that is trained.
         adaptations: From the last step on, one for each domain in `unlabeled`. If there is just one,
             `predict` uses it.
+        base: Another row's algorithm, whose features the learner takes as its inputs, or None.
+        members: The other rows' algorithms that join the learner's mixture.
     """
 
     learner_type: ClassVar[type[Learner]]
@@ -54,35 +59,43 @@ class LearnerAlgorithm(Algorithm):
     ):
         super().__init__(input_shape, num_classes, num_domains, hparams)
         settle(hparams, input_shape, self.job)
+        lenders = Lenders(self.job, hparams)
+        self.base = lenders.base()
         group = self.learner_type.settings_type
         given = {name: hparams[name] for name in group.rules() if name in hparams}
+        given |= {"encoder": "mlp"} if self.base else {}
         settings = group.from_mapping(given if self.job else migrated_settings(given))
         likelihood = (Gaussian if is_regression(hparams) else Categorical)(num_classes)
         problem = Problem(
-            tuple(input_shape),
+            tuple(self.base.shape if self.base else input_shape),
             likelihood,
             num_domains,
-            columns=tuple(hparams.get("source_columns", ())),
+            columns=() if self.base else tuple(hparams.get("source_columns", ())),
             causes=tuple(hparams.get("causes", ())),
             shortcuts=tuple(hparams.get("shortcuts", ())),
         )
         self.learner = self.learner_type(problem, settings, seed=torch.initial_seed())
+        self.members = nn.ModuleList(lenders.members(self.learner))
+        self._noted: list[Prediction] | None = None
+        self._replayed: AllRows | None = None
         self.adaptations: list[Adaptation] = []
         self._unlabelled: dict[int, DistinctInputs] = {}
         self._drawn = DistinctRows()
         self._feeds = self.job.feeds if self.job and len(self.job.feeds) == num_domains else []
         self._checkpoints: Checkpoints | None = None
         if self.job:  # Its records show this dict. Other callers may use theirs again, with changes.
-            hparams.update(self.learner.settings.to_plain())
+            trunk = {"encoder": hparams["encoder"]} if self.base else {}  # It tells how to read the data.
+            hparams.update(self.learner.settings.to_plain() | trunk)
             args = self.job.args
             for name in sorted(self.job.given.keys() & SIBLINGS_SETTINGS.get(args.algorithm, set())):
                 note(f"{args.algorithm} ignores the hparam {name} on {args.dataset}.")
-            if self._feeds and self.job.is_in_sweep:
+            self._replayed = lenders.prepare(self.learner, self.base, self.members)
+            if self._feeds and self.job.is_in_sweep and not self.learner.steps_taken:
                 self._checkpoints = Checkpoints(self.job, self.learner)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no part in the job, whose script and loaders cannot be copied."""
-        return vars(self) | {"job": None, "_feeds": [], "_checkpoints": None}
+        return vars(self) | {"job": None, "_feeds": [], "_checkpoints": None, "_replayed": None}
 
     @property
     def is_finished(self) -> bool:
@@ -115,7 +128,12 @@ class LearnerAlgorithm(Algorithm):
         if self.job and self._feeds:
             workers = self.job.evaluation_workers or 0
             batch = Batch(x, y, domain, latest_ids(self._feeds), latest_subjects(self._feeds))
-            log = learner.step(batch, partial(each_row_once, self._feeds, workers, x.device))
+            all_rows = self._replayed or partial(
+                each_row_once, self._feeds, workers * (not self.base), x.device
+            )
+            if self.job.loan and isinstance(learner, StagedLearner) and not self.base:
+                all_rows = self.job.loan.watching(learner, all_rows)
+            log = learner.step(batch, all_rows)
         else:
             batch = Batch(x, y, domain, fingerprints(x, y, domain))
             if isinstance(learner, StagedLearner) and not learner.is_finished:
@@ -123,6 +141,9 @@ class LearnerAlgorithm(Algorithm):
             log = learner.step(batch, partial(self._drawn.batches, x.device))
         if learner.steps_taken == steps and isinstance(learner, StagedLearner) and learner.model:
             log["cut_latents"] = float(learner.mixture.cuts.any(0).sum())
+            log["blanket_latents"] = float(
+                (learner.mixture.blankets & ~learner.mixture.cuts).sum(1).float().mean()
+            )
             self._drawn = DistinctRows()
         if learner.steps_taken == steps and (splits or self._unlabelled):
             whole = [inputs_of(split, MOST_ROWS, ADAPTATION_BATCH, workers=0) for split in splits]
@@ -140,8 +161,29 @@ class LearnerAlgorithm(Algorithm):
         Returns:
             Log probabilities (n, classes), or in a regression the means (n, targets).
         """
-        parameters = self.learner.predict(x, quickly=True).parameters
-        return parameters[:, : self.learner.likelihood.size]
+        learner = self.learner
+        prediction = learner.predict(self._inputs(x), quickly=True)
+        if self.members and isinstance(learner, StagedLearner) and learner.model:
+            prediction = joined(prediction, learner, self.members, x)
+        if self._noted is not None:
+            self._noted.append(prediction)
+        return prediction.parameters[:, : learner.likelihood.size]
+
+    @contextmanager
+    def noting(self) -> Iterator[list[Prediction]]:
+        """Keep the uncertainties and weights that `predict` computes, for the length of a `with` block.
+
+        Returns:
+            A context manager. It gives a list, to which each call of `predict` adds its `Prediction`.
+        """
+        self._noted = []
+        try:
+            yield self._noted
+        finally:
+            self._noted = None
+
+    def _inputs(self, x: Tensor) -> Tensor:
+        return self.base.features(x) if self.base else x
 
     @contextmanager
     def adapted_to(self, position: int | None) -> Iterator[None]:
@@ -172,7 +214,8 @@ class LearnerAlgorithm(Algorithm):
     def _adapt(self, domains: Sequence[Iterable[Tensor]]) -> dict[str, float]:
         """Returns figures for the job's last record."""
         self.adaptations = [
-            self.learner.adaptation_to(x.to(self.learner.device) for x in batches) for batches in domains
+            self.learner.adaptation_to(self._inputs(x.to(self.learner.device)) for x in batches)
+            for batches in domains
         ]
         self._unlabelled = {}
         self._use_sole_adaptation()

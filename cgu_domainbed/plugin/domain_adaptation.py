@@ -30,9 +30,7 @@ def require_rows_of_each_domain(job: Job) -> None:
 
 def position_among_held_out(loader: Any, job: Job) -> int | None:
     """Of the domain that an evaluation loader reads; None for a training domain."""
-    script = job.variables
-    names = dict(zip(script.get("eval_loaders", ()), script.get("eval_loader_names", ()), strict=False))
-    if not (match := re.fullmatch(r"env(\d+)_(in|out|uda)", names.get(loader, ""))):
+    if not (match := re.fullmatch(r"env(\d+)_(in|out|uda)", job.split_of(loader) or "")):
         raise InputError(
             "This train script does not name its splits in `eval_loaders` and `eval_loader_names`, so the "
             "adapted models cannot be matched to their domains. Use DomainBed's own for this task."

@@ -5,14 +5,14 @@ the evidence for edges, and put one photo on both sides of a held-out split.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from domainbed.lib import misc
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset, Subset, default_collate
 
 from cgu_domainbed.methods.learner import MOST_ROWS
 from cgu_domainbed.rows import Batch
@@ -51,6 +51,16 @@ class Feed(Dataset):
         for x, y, indices in _loader(self, self.workers, batch_size=None, sampler=steps):
             self.latest = indices
             yield x, y
+
+    def keep_first(self, count: int) -> None:
+        rows = range(min(count, len(self.split)))
+        self.split, self.unaugmented = Subset(self.split, rows), Subset(self.unaugmented, rows)
+        self.weights, self.subjects = (v if v is None else v[:count] for v in (self.weights, self.subjects))
+
+    def convert(self, whole: Callable[[DataLoader], Dataset], workers: int) -> None:
+        """From now on the rows are those that `whole` makes of the unaugmented ones, and holds in memory."""
+        self.split = self.unaugmented = whole(_loader(self.unaugmented, workers, batch_size=64))
+        self.workers = 0
 
 
 def latest_ids(feeds: Sequence[Feed]) -> Tensor:

@@ -15,6 +15,7 @@ from cgu_domainbed.declaration import SettingGroup
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.plugin.algorithms import ALGORITHMS
 from cgu_domainbed.plugin.baselines import BASELINES
+from cgu_domainbed.plugin.borrowing import reads_features
 from cgu_domainbed.plugin.datasets import DATASETS
 from cgu_domainbed.plugin.datasets.base import PluginDataset, check_test_envs
 from cgu_domainbed.plugin.deferred import with_alternatives
@@ -30,8 +31,8 @@ from cgu_domainbed.plugin.trunks import (
     is_photo,
     names_backbone,
 )
-from cgu_domainbed.settings import FINETUNE_SETTINGS, PACS_SETTINGS, BaseSettings
-from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE, check_share
+from cgu_domainbed.settings import FINETUNE_SETTINGS, FROZEN_SETTINGS, PACS_SETTINGS, BaseSettings
+from cgu_domainbed.sweeps.host_tasks import BASE, GENERALISATION, MEMBER_ROWS, SHARE, check_share
 
 Hparams = dict[str, Any]
 HostTable = Callable[[str, str, int | None], Hparams]
@@ -72,6 +73,8 @@ def plugin_hparams(
     if algorithm in ALGORITHMS:
         groups.append(ALGORITHMS[algorithm].learner_type.settings_type)
         hparams |= _for_our_method(groups[0], kind, hparams, steps, seed)
+        if job and reads_features(job.given):
+            hparams |= _on_features(groups[0], hparams, seed)
     elif options := getattr(getattr(algorithms, algorithm, None), "OPTIONS", None):
         groups.append(options)
         hparams |= _drawn(options, {}, seed) | {"steps": steps}
@@ -154,6 +157,12 @@ def _for_our_method(
     return with_alternatives(others if is_small else photos, photos, others)
 
 
+def _on_features(group: type[SettingGroup], usual: Hparams, seed: int | None) -> Hparams:
+    """The trunk's settings stay, as a dataset reads them to give the inputs that the base was given."""
+    kept = {name: usual[name] for name in ("steps", "batch_size", *TRUNK_SETTINGS)}
+    return with_alternatives(_drawn(group, FROZEN_SETTINGS, seed) | kept)
+
+
 def _drawn(group: type[SettingGroup], suited: Hparams, seed: int | None) -> Hparams:
     """The group's defaults with those that suit the dataset, or a draw about them."""
     values = {name: suited.get(name, value) for name, value in group().to_dict().items()}
@@ -208,6 +217,6 @@ def _names_of_other_jobs(host: HostTable) -> set[str]:
     groups: list[type[SettingGroup]] = [each.learner_type.settings_type for each in ALGORITHMS.values()]
     groups += [kind.OPTIONS for kind in classes if kind and hasattr(kind, "OPTIONS")]
     tables = [host(name, "PACS", None) for name in algorithms.ALGORITHMS]
-    return {SHARE, WORKERS, FAST_LOADER, *FLAT_INPUT_HPARAMS}.union(
+    return {SHARE, BASE, MEMBER_ROWS, WORKERS, FAST_LOADER, *FLAT_INPUT_HPARAMS}.union(
         *tables, *(group.rules() for group in groups)
     )

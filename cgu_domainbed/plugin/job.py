@@ -2,13 +2,19 @@
 
 import json
 import os
+import time
 from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from cgu_domainbed.plugin.feed import Feed
-from cgu_domainbed.sweeps.host_tasks import IN_SWEEP
+from cgu_domainbed.sweeps.host_tasks import IN_SWEEP, KEEPS, LENDERS, PILOT
+
+IS_OUTSIDE = ContextVar("is_outside", default=False)
 
 
 @dataclass(eq=False)
@@ -32,6 +38,13 @@ class Job:
     evaluation_workers: int | None = None
     """Of a loader that runs alone, if we choose them."""
     was_scored: bool = False
+    evaluation: Any = None
+    """In a sweep, the `Evaluation` that keeps its predictions."""
+    loan: Any = None
+    """In a sweep that saves its model, the `Loan` for jobs that are built on it."""
+    replays: dict[str, Callable[[Any], Iterator[Any]]] = field(default_factory=dict)
+    """By split: from a device, to batches whose features its base has already computed."""
+    start: float = field(default_factory=time.monotonic)
 
     @property
     def given(self) -> dict[str, Any]:
@@ -46,6 +59,34 @@ class Job:
     def is_in_sweep(self) -> bool:
         """Whether a launcher of ours started it."""
         return bool(os.environ.get(IN_SWEEP))
+
+    @property
+    def is_pilot(self) -> bool:
+        return self.is_in_sweep and PILOT in os.environ
+
+    @property
+    def keeps(self) -> list[str]:
+        return os.environ.get(KEEPS, "").split(",")
+
+    @property
+    def lenders(self) -> list[Any]:
+        """The names of the folders beside its own: its base's or None, and then its members'."""
+        return json.loads(os.environ.get(LENDERS, "[null]"))
+
+    def split_of(self, loader: Any) -> str | None:
+        """The host's name for what an evaluation loader reads, such as `env0_in`."""
+        loaders, names = (self.variables.get(name, ()) for name in ("eval_loaders", "eval_loader_names"))
+        return next((name for other, name in zip(loaders, names, strict=False) if other is loader), None)
+
+
+@contextmanager
+def outside_any_job() -> Iterator[None]:
+    """What is built in this block takes no part in the running job."""
+    token = IS_OUTSIDE.set(True)
+    try:
+        yield
+    finally:
+        IS_OUTSIDE.reset(token)
 
 
 def note(text: str) -> None:

@@ -25,6 +25,7 @@ from cgu_domainbed.plugin import domain_adaptation
 from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
 from cgu_domainbed.plugin.baselines.base import Baseline
 from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin.evaluation import Evaluation
 from cgu_domainbed.plugin.fast_loader import CachedPhotos, cache_domains, wants_fast_loader
 from cgu_domainbed.plugin.feed import Feed
 from cgu_domainbed.plugin.hparams import (
@@ -35,7 +36,8 @@ from cgu_domainbed.plugin.hparams import (
     suit_small_inputs,
 )
 from cgu_domainbed.plugin.included import is_included
-from cgu_domainbed.plugin.job import Job
+from cgu_domainbed.plugin.job import IS_OUTSIDE, Job
+from cgu_domainbed.plugin.lending import Loan
 from cgu_domainbed.plugin.metric import is_regression, regression_score
 from cgu_domainbed.plugin.photos import built_again, require_image_size, same_split, suit_backbone
 from cgu_domainbed.plugin.records import WatchedHparams, withdraw_unread, write_facts
@@ -50,6 +52,7 @@ from cgu_domainbed.sweeps.unfinished import UNSCORED, is_unfinished
 
 Host = Callable[..., Any]
 _TRAIN_OPTIONS = {"algorithm", "dataset", "test_envs", "steps", "trial_seed", "holdout_fraction", "hparams"}
+PILOT_ROWS = 256  # Of each training domain.
 _jobs: list[Job] = []  # The latest alone.
 
 
@@ -76,7 +79,7 @@ def patch_host() -> None:
 
 def current_job() -> Job | None:
     """The job of the train script that is calling, known by its `args`; None when other code is calling."""
-    frame = inspect.currentframe()
+    frame = None if IS_OUTSIDE.get() else inspect.currentframe()
     while frame:
         args = frame.f_locals.get("args") if frame.f_globals.get("__package__") != __package__ else None
         if isinstance(args, Namespace) and vars(args).keys() >= _TRAIN_OPTIONS:
@@ -103,6 +106,7 @@ def _hparams(host: Host, algorithm: str, dataset: str, *draw: int, **named: int)
     if ours or job.is_in_sweep:
         job.reading = Reading(job.args)
     job.is_ours, job.draw, job.dataset, job.feeds, job.unlabelled = ours, seed, None, [], []
+    job.loan = Loan(job) if job.is_in_sweep and not getattr(job.args, "skip_model_save", True) else None
     domain_adaptation.take_share_from_hparams(job)  # Here, since the host has yet to split the data.
     if ours:
         return WatchedHparams(plugin_hparams(host_table, algorithm, dataset, seed, job))
@@ -174,6 +178,8 @@ def _training_loader(
     plain = same_split(dataset, job.dataset, job.unaugmented) if job.unaugmented else dataset
     seed = misc.seed_hash(torch.initial_seed(), len(job.feeds))
     job.feeds.append(Feed(dataset, plain, weights, batch_size, num_workers, seed, _subjects(dataset, job)))
+    if job.is_pilot:
+        job.feeds[-1].keep_first(PILOT_ROWS)
     self._infinite_iterator = job.feeds[-1].batches()
     return None
 
@@ -255,12 +261,18 @@ def _accuracy(host: Host, network: Any, loader: Any, weights: Any, device: Any) 
         _before_first_record(job, network)
     if isinstance(network, LearnerAlgorithm | Baseline) and not network.is_finished:
         return UNSCORED
-    with explaining_memory(), ExitStack() as stack:
-        if job and isinstance(network, LearnerAlgorithm) and network.adaptations:
-            stack.enter_context(network.adapted_to(domain_adaptation.position_among_held_out(loader, job)))
+
+    def metric(network: Any, loader: Any) -> float:
         if is_regression(getattr(network, "hparams", {})):
             return regression_score(network, loader, device)
         return host(network, loader, weights, device)
+
+    with explaining_memory(), ExitStack() as stack:
+        if job and isinstance(network, LearnerAlgorithm) and network.adaptations:
+            stack.enter_context(network.adapted_to(domain_adaptation.position_among_held_out(loader, job)))
+        if job and job.evaluation:
+            return job.evaluation.score(metric, network, loader, device)
+        return metric(network, loader)
 
 
 def _candidates(host: Host, method: type, records: Any) -> Any:
@@ -286,6 +298,7 @@ def _before_first_record(job: Job, algorithm: Any) -> None:
     write_facts(job, algorithm, hparams)
     if save := job.variables.get("save_checkpoint"):
         job.variables["save_checkpoint"] = partial(_save_model, save, job, algorithm)
+        job.evaluation = Evaluation(job) if job.is_in_sweep else None
 
 
 def _save_model(host: Host, job: Job, algorithm: Any, filename: str) -> None:
@@ -294,6 +307,8 @@ def _save_model(host: Host, job: Job, algorithm: Any, filename: str) -> None:
         with saving_with_torch(job.folder / filename) as scratch:
             host(scratch.name)
     if filename == "model.pkl":
+        if job.evaluation:
+            job.evaluation.write(algorithm)
         (job.folder / CHECKPOINT).unlink(missing_ok=True)
 
 

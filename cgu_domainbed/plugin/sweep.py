@@ -14,6 +14,7 @@ from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.plugin.fast_loader import FAST_LOADER
 from cgu_domainbed.plugin.hparams import WORKERS, host_table, is_ours, plugin_hparams
 from cgu_domainbed.plugin.included import is_included
+from cgu_domainbed.plugin.inheritance import with_inheritance
 from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.plugin.registration import include
 from cgu_domainbed.plugin.sources import classes_of, loaded
@@ -42,7 +43,7 @@ def plan(experiment: Experiment) -> tuple[list[PlannedJob], dict[str, list[str]]
     environments = {dataset: _domains(dataset) for dataset in experiment.held_out}
     for row in experiment.rows:
         _check_row(row, list(environments))
-    jobs = plan_jobs(experiment, environments, misc.seed_hash)
+    jobs = plan_jobs(with_inheritance(experiment, _UNDECLARED_HPARAMS), environments, misc.seed_hash)
     for job in {(job.label, job.args["dataset"]): job for job in jobs}.values():
         _check_settings(job)
     return jobs, environments
@@ -84,6 +85,12 @@ def _domains(dataset: str) -> list[str]:
     if not (names := getattr(getattr(datasets, dataset, None), "ENVIRONMENTS", None)):
         raise InputError(f"Unknown dataset {dataset!r}. {suggest(dataset, datasets.DATASETS)}")
     return [str(name) for name in names]
+
+
+def may_download(dataset: str) -> bool:
+    """Whether it is one of the host's own, which would make a missing data folder and fetch into it."""
+    kind = getattr(datasets, dataset)
+    return kind.__module__ == datasets.__name__ and not issubclass(kind, datasets.Debug)
 
 
 def preload_train(jobs: list[PlannedJob]) -> bool:

@@ -57,7 +57,7 @@ class Changes:
     def settle(self, rerun: bool) -> Iterator[str]:
         """Set the outdated jobs aside, or else accept them. Yields what to tell the user."""
         if rerun and self.outdated:
-            yield f"{self.summary} They are now in {self._set_aside()}."
+            yield f"{self.summary} They are now in {set_aside([*self.outdated], self.folder)}."
         for path, digests in (self.unrecorded | ({} if rerun else self.outdated)).items():
             write_sources(path, digests)
         if self.unrecorded:
@@ -66,11 +66,13 @@ class Changes:
                 "If either has changed since they ran, use a new output folder."
             )
 
-    def _set_aside(self) -> Path:
-        if running := [path for path in self.outdated if Task([], path).state() == State.RUNNING]:
-            raise InputError(f"The job in {running[0]} is still running. Stop it, or wait for it to end.")
-        aside = next(path for n in count(1) if not (path := self.folder / OUTDATED / str(n)).exists())
-        aside.mkdir(parents=True)
-        for path in self.outdated:
-            path.rename(aside / path.name)
-        return aside
+
+def set_aside(jobs: list[Path], folder: Path) -> Path:
+    """Move these jobs to a new folder within the sweep's, which is returned."""
+    if running := [path for path in jobs if Task([], path).state() == State.RUNNING]:
+        raise InputError(f"The job in {running[0]} is still running. Stop it, or wait for it to end.")
+    aside = next(path for n in count(1) if not (path := folder / OUTDATED / str(n)).exists())
+    aside.mkdir(parents=True)
+    for path in jobs:
+        path.rename(aside / path.name)
+    return aside

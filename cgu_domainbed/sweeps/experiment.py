@@ -1,8 +1,11 @@
 """Reading an experiment file. docs/sweeps.md describes the format."""
 
 import json
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,8 +13,9 @@ from pydantic import Field
 
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE, TASKS, check_share
-from cgu_domainbed.validation import Table, parse_toml
+from cgu_domainbed.validation import Table, parse_toml, text_of
 
+MOST_POINTS = 200  # Of one grid.
 Domain = int | str
 _Domains = Annotated[list[Domain], Field(min_length=1)]
 _Count = Annotated[int | None, Field(ge=1, description="a whole number, at least 1")]
@@ -31,8 +35,13 @@ class _Shared(Table):
 
 
 class _Row(_Shared):
-    algorithm: _Text
+    algorithm: _Text = ""
     label: _Text = ""
+    base: _Text = ""
+    members: list[str] = Field([], description='a list of labels, such as ["ERM", "CORAL"]')
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
+        {}, description="a table of lists, such as { n_graphs = [3, 5, 10] }"
+    )
 
 
 class _File(_Shared):
@@ -52,6 +61,7 @@ class _File(_Shared):
     holdout_fraction: float = Field(0.2, gt=0, lt=1, description="a fraction between 0 and 1")
     leave_one_out: _Flag = False
     save_models: _Flag = False
+    same_seed: _Flag = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,15 @@ class Row:
     checkpoint_freq: int | None
     task: str = GENERALISATION
     uda_holdout_fraction: float = 0
+    base: str = ""  # the label of the row whose trained network it is built on
+    members: tuple[str, ...] = ()  # the labels of the rows whose models join its mixture
+    grid: str = ""  # the label of the table that it was expanded from
+    point: dict[str, Any] = field(default_factory=dict)  # its values in that grid
+    own: tuple[str, ...] = ()  # the names of the hparams that it does not have from the file
+
+    @property
+    def lenders(self) -> tuple[str, ...]:
+        return (self.base, *self.members) if self.base else self.members
 
 
 @dataclass(frozen=True)
@@ -76,6 +95,7 @@ class Experiment:
     leave_one_out: bool
     save_models: bool
     include: tuple[Path, ...] = ()  # absolute paths of the user's own Python files
+    same_seed: bool = False
 
 
 def read_experiment(path: Path, hparams: dict[str, Any] | None = None, **overrides: Any) -> Experiment:
@@ -85,27 +105,18 @@ def read_experiment(path: Path, hparams: dict[str, Any] | None = None, **overrid
     """
     overrides = {key: value for key, value in overrides.items() if value is not None}
     try:
-        return _experiment(_File.checked(parse_toml(_text(path)) | overrides), overrides, hparams or {}, path)
+        return _experiment(
+            _File.checked(parse_toml(text_of(path)) | overrides), overrides, hparams or {}, path
+        )
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def _text(path: Path) -> str:
-    # The tables' package imports numpy, after which a sweep cannot fork its jobs. UTF-8 does without it.
-    with suppress(UnicodeError):
-        return path.read_text("utf-8-sig")
-    from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
-
-    with open_text(path, detect_encoding(path)) as file:
-        return file.read()
 
 
 def _experiment(file: _File, overrides: dict[str, Any], hparams: dict[str, Any], path: Path) -> Experiment:
     tables = [{"algorithm": algorithm} for algorithm in file.algorithms] + file.rows
     if not tables:
         raise InputError('there is nothing to run. Add algorithms = ["ERM"], or a [[rows]] table.')
-    rows = [_row(row, file, overrides, hparams) for row in tables]
-    _require_distinct(rows)
+    rows = _rows(tables, file, overrides, hparams)
     include = tuple((path.parent / Path(name).expanduser()).resolve() for name in file.include)
     for missing in (included for included in include if not included.is_file()):
         raise InputError(f"include names {missing}, which is not a file. Paths start at this file's folder.")
@@ -118,17 +129,73 @@ def _experiment(file: _File, overrides: dict[str, Any], hparams: dict[str, Any],
         leave_one_out=file.leave_one_out,
         save_models=file.save_models,
         include=include,
+        same_seed=file.same_seed,
     )
 
 
-def _row(table: dict[str, Any], file: _File, overrides: dict[str, Any], hparams: dict[str, Any]) -> Row:
-    if "algorithm" not in table:
-        raise InputError(f'the row {table!r} names no algorithm. Write [[rows]] and algorithm = "NAME".')
+def _rows(
+    tables: list[dict[str, Any]], file: _File, overrides: dict[str, Any], hparams: dict[str, Any]
+) -> list[Row]:
+    """In the file's order, though each is made after the rows that it depends on."""
+    declared: dict[str, tuple[_Row, dict[str, Any]]] = {}
+    for table in map(_checked, tables):
+        for label, point in _points(table):
+            if label in declared:
+                raise InputError(f"two rows are labelled {label!r}. Give each its own label.")
+            for name in point.keys() & (hparams.keys() | table.hparams.keys()):
+                raise InputError(f"{name} is both in the grid of {table.label!r} and among its hparams.")
+            declared[label] = table, point
+    rows: dict[str, Row] = {}
+    for label in lenders_first({label: [row.base, *row.members] for label, (row, _) in declared.items()}):
+        table, point = declared[label]
+        row = _row(table, rows.get(table.base), file, overrides, hparams | point)
+        rows[label] = replace(row, label=label, grid=table.label if point else "", point=point)
+    require_distinct(list(rows.values()))
+    return [rows[label] for label in declared]
+
+
+def _checked(table: dict[str, Any]) -> _Row:
     for key in (table.keys() & _File.model_fields) - _Row.model_fields.keys():
         raise InputError(f"unknown key {key!r} in a row. Move it above the first [[rows]].")
     row = _Row.checked(table)
-    shared = {key: (dict(file) | table | overrides)[key] for key in _Shared.model_fields}
+    if not (row.algorithm or row.base):
+        raise InputError(f'the row {table!r} names no algorithm. Write [[rows]] and algorithm = "NAME".')
+    if len(set(row.members)) < len(row.members):
+        raise InputError(f"members names a row twice: {row.members}.")
+    return row.model_copy(update={"label": row.label or row.algorithm or row.base})
+
+
+def _points(row: _Row) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The label and the values of each row of a grid. Without one there is a single row."""
+    if (count := prod(map(len, row.grid.values()))) > MOST_POINTS:
+        raise InputError(f"the grid of {row.label!r} has {count:,} rows, and at most {MOST_POINTS} may.")
+    for values in product(*row.grid.values()):
+        point = dict(zip(row.grid, values, strict=True))
+        yield ", ".join([row.label, *(f"{name}={value}" for name, value in point.items())]), point
+
+
+def lenders_first(lenders: dict[str, list[str]]) -> list[str]:
+    """The labels, each after those of the rows that it depends on."""
+    lenders = {label: list(filter(None, names)) for label, names in lenders.items()}
+    for label, names in lenders.items():
+        for name in (name for name in names if name not in lenders):
+            raise InputError(f"the row {label!r} needs {name!r}, which is no row. {suggest(name, lenders)}")
+    try:
+        return list(TopologicalSorter(lenders).static_order())
+    except CycleError as error:
+        circle = " needs ".join(map(repr, reversed(error.args[1])))
+        raise InputError(f"rows depend on each other in a circle: {circle}.") from None
+
+
+def _row(row: _Row, base: Row | None, file: _File, overrides: dict[str, Any], hparams: dict[str, Any]) -> Row:
+    """A row that is built on another takes from it what the others take from the file."""
+    given = row.model_dump(exclude_unset=True)
+    shared = {
+        key: ((vars(base) if base else dict(file)) | given | overrides)[key] for key in _Shared.model_fields
+    }
     shared["hparams"] = file.hparams | row.hparams | hparams
+    if base:  # What these are by default depends on the kind of base, which only the host knows.
+        shared |= {key: (given | overrides).get(key) for key in ("steps", "checkpoint_freq")}
     try:
         json.dumps(shared["hparams"], allow_nan=False)
     except (TypeError, ValueError) as error:
@@ -136,19 +203,23 @@ def _row(table: dict[str, Any], file: _File, overrides: dict[str, Any], hparams:
     if shared["task"] not in TASKS:
         raise InputError(f"there is no task {shared['task']!r}. {suggest(shared['task'], TASKS)}")
     check_share(shared["task"], shared[SHARE])
-    return Row(row.label or row.algorithm, row.algorithm, **shared)
+    algorithm = row.algorithm or (base.algorithm if base else "")
+    return Row(
+        row.label,
+        algorithm,
+        **shared,
+        base=row.base,
+        members=tuple(row.members),
+        own=(*row.hparams, *hparams),
+    )
 
 
-def _require_distinct(rows: list[Row]) -> None:
-    def settings(row: Row) -> tuple[Any, ...]:
-        return row.algorithm, row.hparams, row.steps, row.checkpoint_freq, row.task, row.uda_holdout_fraction
-
-    for index, row in enumerate(rows):
-        for earlier in rows[:index]:
-            if row.label == earlier.label:
-                raise InputError(f"two rows are labelled {row.label!r}. Give each its own label.")
-            if settings(row) == settings(earlier):
-                raise InputError(f"{earlier.label!r} and {row.label!r} have the same settings. Remove one.")
+def require_distinct(rows: list[Row]) -> None:
+    seen: dict[str, str] = {}
+    for row in rows:
+        settings = vars(replace(row, label="", draws=0, grid="", point={}, own=()))
+        if (earlier := seen.setdefault(json.dumps(settings, sort_keys=True), row.label)) != row.label:
+            raise InputError(f"{earlier!r} and {row.label!r} have the same settings. Remove one.")
 
 
 def _held_out(datasets: list[str], held_out: Any) -> dict[str, list[Domain] | None]:

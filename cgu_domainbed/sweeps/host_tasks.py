@@ -1,4 +1,4 @@
-"""The values of DomainBed's `--task`, and the share of unlabelled rows that goes with them."""
+"""What a sweep and its jobs agree on: DomainBed's tasks, and the names of variables, hparams and files."""
 
 from typing import Any
 
@@ -7,6 +7,12 @@ from cgu_domainbed.errors import InputError
 GENERALISATION, ADAPTATION = TASKS = ("domain_generalization", "domain_adaptation")
 SHARE = "uda_holdout_fraction"
 IN_SWEEP = "CGU_SWEEP"  # set to 1 in the environment of each train job that a launcher of ours starts
+KEEPS = "CGU_KEEPS"  # what the job keeps beyond the usual: "features", "checkpoints" or both
+LENDERS = "CGU_LENDERS"  # a JSON list of folders beside the job's: its base or null, and then its members
+PILOT = "CGU_PILOT"  # in a job that only runs to be timed, the seconds that it may take
+BASE, MEMBER_ROWS = "base_row", "member_rows"  # hparams that say which rows a job depends on
+LOAN, PREDICTIONS, TIMINGS = "loan.pt", "predictions.npz", "timings.json"  # files in a job's folder
+PREDICTIONS_FORMAT, INTERVAL_LEVEL = "cgu-predictions/1", 0.9
 
 
 def check_share(task: str, share: Any) -> None:

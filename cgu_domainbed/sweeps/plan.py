@@ -4,14 +4,14 @@ import hashlib
 import json
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
 from cgu_domainbed.errors import InputError, suggest
-from cgu_domainbed.sweeps.experiment import Domain, Experiment
-from cgu_domainbed.sweeps.host_tasks import GENERALISATION, SHARE
+from cgu_domainbed.sweeps.experiment import Domain, Experiment, Row
+from cgu_domainbed.sweeps.host_tasks import BASE, GENERALISATION, KEEPS, LENDERS, MEMBER_ROWS, SHARE
 from cgu_domainbed.sweeps.task import TRAIN_MODULE, Task
 
 
@@ -19,49 +19,101 @@ from cgu_domainbed.sweeps.task import TRAIN_MODULE, Task
 class PlannedJob:
     label: str
     args: dict[str, Any]  # what decides the results, so no paths
+    base: "PlannedJob | None" = None
+    members: tuple["PlannedJob", ...] = ()
+
+    @property
+    def lenders(self) -> tuple["PlannedJob", ...]:
+        return (self.base, *self.members) if self.base else self.members
+
+    @property
+    def depth(self) -> int:
+        """How many jobs must run one after another before this one can."""
+        return max((lender.depth + 1 for lender in self.lenders), default=0)
 
     @property
     def name(self) -> str:
         """The folder's name. It survives moved data, a new label, and more trials or draws."""
         args = self.args
-        digest = hashlib.sha256(json.dumps(args, sort_keys=True).encode()).hexdigest()[:10]
         place = f"env{'+'.join(map(str, args['test_envs']))}_draw{args['hparams_seed']}"
-        return f"{args['dataset']}_{args['algorithm']}_{place}_trial{args['trial_seed']}_{digest}"
+        return f"{args['dataset']}_{args['algorithm']}_{place}_trial{args['trial_seed']}_{_digest(args)}"
 
-    def task(
-        self, data_dir: Path, output_dir: Path, save_model: bool, env: dict[str, str] | None = None
-    ) -> Task:
+    def task(self, data_dir: Path, output_dir: Path, save_model: bool, env: dict[str, str]) -> Task:
         folder = output_dir / self.name
         argv = [sys.executable, "-m", TRAIN_MODULE]
         for key, value in (self.args | {"data_dir": data_dir, "output_dir": folder}).items():
             argv += [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
-        return Task(argv if save_model else [*argv, "--skip_model_save"], folder, env=env or {})
+        lenders = json.dumps([self.base and self.base.name, *(member.name for member in self.members)])
+        return Task(
+            argv if save_model else [*argv, "--skip_model_save"], folder, env=env | {LENDERS: lenders}
+        )
+
+    def shortened(self, steps: int) -> "PlannedJob":
+        """With a record at each of so many steps, as are the jobs that it depends on."""
+        base, members = self.base and self.base.shortened(steps), (m.shortened(steps) for m in self.members)
+        return replace(
+            self, args=self.args | {"steps": steps, "checkpoint_freq": 1}, base=base, members=(*members,)
+        )
+
+
+def tasks_of(
+    jobs: list[PlannedJob], experiment: Experiment, data_dir: Path, output_dir: Path, env: dict[str, str]
+) -> list[Task]:
+    """Each job keeps what the others, and the report, will need of it."""
+    lent = {lender.name for job in jobs for lender in job.lenders}
+    bases = {job.base.name for job in jobs if job.base}
+    tasks = []
+    for job in jobs:
+        keeps = ["features"] * (job.name in bases) + ["checkpoints"] * experiment.leave_one_out
+        saves = experiment.save_models or job.name in lent
+        tasks.append(job.task(data_dir, output_dir, saves, env | {KEEPS: ",".join(keeps)}))
+    return tasks
 
 
 def plan_jobs(
     experiment: Experiment, environments: dict[str, list[str]], seed_hash: Callable[..., int]
 ) -> list[PlannedJob]:
     """The jobs, trial by trial, so that a sweep cut short still fills a table. `seed_hash` is the host's."""
-    jobs = []
-    for trial, dataset, row in product(experiment.trials, experiment.held_out, experiment.rows):
-        for envs, draw in product(_test_envs(experiment, dataset, environments[dataset]), range(row.draws)):
-            args = {
-                "dataset": dataset,
-                "algorithm": row.algorithm,
-                "test_envs": envs,
-                "hparams_seed": draw,
-                "trial_seed": trial,
-                "seed": seed_hash(dataset, row.algorithm, envs, draw, trial),
-                "holdout_fraction": experiment.holdout_fraction,
-                "steps": row.steps,
-                "checkpoint_freq": row.checkpoint_freq,
-                "hparams": json.dumps(row.hparams, sort_keys=True) if row.hparams else None,
-                # Left out at their defaults, as a stored sweep's folders are named without them.
-                "task": None if row.task == GENERALISATION else row.task,
-                SHARE: row.uda_holdout_fraction or None,
-            }
-            jobs.append(PlannedJob(row.label, {key: v for key, v in args.items() if v is not None}))
-    return jobs
+    rows = {row.label: row for row in experiment.rows}
+
+    def job_of(row: Row, dataset: str, envs: list[int], draw: int, trial: int) -> PlannedJob:
+        base = job_of(rows[row.base], dataset, envs, draw, trial) if row.base else None
+        members = tuple(job_of(rows[label], dataset, envs, draw, trial) for label in row.members)
+        seed = seed_hash(dataset, "ERM" if experiment.same_seed else row.algorithm, envs, draw, trial)
+        hparams = row.hparams | ({BASE: _identity(base)} if base else {})
+        hparams |= {MEMBER_ROWS: ", ".join(map(_identity, members))} if members else {}
+        args = {
+            "dataset": dataset,
+            "algorithm": row.algorithm,
+            "test_envs": envs,
+            "hparams_seed": draw,
+            "trial_seed": trial,
+            "seed": base.args["seed"] if base else seed,  # A dataset may draw its domains with it.
+            "holdout_fraction": experiment.holdout_fraction,
+            "steps": row.steps,
+            "checkpoint_freq": row.checkpoint_freq,
+            "hparams": json.dumps(hparams, sort_keys=True) if hparams else None,
+            # Left out at their defaults, as a stored sweep's folders are named without them.
+            "task": None if row.task == GENERALISATION else row.task,
+            SHARE: row.uda_holdout_fraction or None,
+        }
+        return PlannedJob(row.label, {key: v for key, v in args.items() if v is not None}, base, members)
+
+    return [
+        job_of(row, dataset, envs, draw, trial)
+        for trial, dataset, row in product(experiment.trials, experiment.held_out, experiment.rows)
+        for envs, draw in product(_test_envs(experiment, dataset, environments[dataset]), range(row.draws))
+    ]
+
+
+def _identity(job: PlannedJob) -> str:
+    """Of its row, whatever the label. In the hparams of a borrower, it makes another lender another job."""
+    settings = [job.args.get(key) for key in ("steps", "checkpoint_freq", "hparams")]
+    return f"{job.args['algorithm']} {_digest(settings)}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def _test_envs(experiment: Experiment, dataset: str, names: list[str]) -> Iterator[list[int]]:

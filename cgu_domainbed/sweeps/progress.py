@@ -24,6 +24,7 @@ class Outcome:
     status: int | None  # negative for a signal; None if the scheduler ended the job
     scheduler_log: Path | None = None
     write_error: str | None = None  # why the job's folder could not be written to when it ended
+    lacks: str = ""  # the row that it was not started for want of
 
     @classmethod
     def settle(cls, task: Task, status: int | None, scheduler_log: Path | None = None) -> Self:
@@ -43,6 +44,8 @@ class Outcome:
         return not self.task.is_done if self.task.trains else self.status != 0
 
     def __str__(self) -> str:
+        if self.lacks:
+            return f"NOT RUN {_describe(self.task)}: it needs the row {self.lacks!r}, whose job failed"
         if self.status is None:
             ending = "ended by the scheduler"
         else:
@@ -77,7 +80,8 @@ def follow(outcomes: Generator[Outcome, None, None], total: int) -> bool:
                 print(f"[{count}/{total}] done {_describe(outcome.task)}", file=sys.stderr)
     if failures:
         print(f"{len(failures)} of {total} jobs failed:", file=sys.stderr)
-        print(*(f"    {outcome.task.log}" for outcome in failures), sep="\n", file=sys.stderr)
+        for outcome in failures:
+            print(f"    {outcome if outcome.lacks else outcome.task.log}", file=sys.stderr)
     for error in sorted({outcome.write_error for outcome in failures if outcome.write_error}):
         print(f"Jobs could not write their files: {error}. Mend that before a retry.", file=sys.stderr)
     return not failures

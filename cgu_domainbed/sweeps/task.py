@@ -8,6 +8,7 @@ import os
 import re
 import runpy
 import shlex
+import signal
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from pathlib import Path
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.sweeps.disk import remove_broken_files
-from cgu_domainbed.sweeps.host_tasks import IN_SWEEP
+from cgu_domainbed.sweeps.host_tasks import IN_SWEEP, LOAN, PILOT, PREDICTIONS
 
 if sys.platform != "win32":
     import fcntl
@@ -26,7 +27,7 @@ if sys.platform != "win32":
 TRAIN_MODULE = "domainbed.scripts.train"
 # The host appends to these, or may not reach them again, so a retry must start without them.
 # checkpoint.pt stays: a job of ours resumes from it, and restores its records.
-_LEFTOVERS = ("results.jsonl", "facts.json", "out.txt", "err.txt", "model*.pkl")
+_LEFTOVERS = ("results.jsonl", "facts.json", "out.txt", "err.txt", "model*.pkl", LOAN, PREDICTIONS)
 _SCRATCH_FILES = ".????????.*"  # of a `replacing` that was killed
 
 
@@ -96,6 +97,9 @@ class Task:
         except OSError as error:
             sys.exit(f"Cannot start the job: {error}")
         os.environ.update(env | self.env | ({IN_SWEEP: "1"} if self.trains else {}))
+        if PILOT in self.env:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(int(self.env[PILOT]))
         if not (reuse_imports and self.trains):
             os.execvp(self.argv[0], self.argv)
         sys.argv = self.argv[2:]

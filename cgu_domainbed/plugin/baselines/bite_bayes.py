@@ -21,7 +21,10 @@ PRIOR_WEIGHTS = (1e-7, 1e-5)  # Of the KL to that prior, for the feature layer a
 class BiteBayesOptions(SettingGroup):
     bite_samples: int = setting(10, "Draws of the weights for each row.", bounds=(1, 1000))
     bite_classifier_weight: float = setting(
-        100.0, "Weight of the KL between classmates' predictions.", bounds=(0, 1e6), search=(1, 100)
+        1.0,  # The published 100 is for photos. On noisy labels it flattens the predictions to chance.
+        "Weight of the KL between classmates' predictions.",
+        bounds=(0, 1e6),
+        search=(1, 100),
     )
     bite_feature_weight: float = setting(
         1.0, "Weight of the KL between classmates' features.", bounds=(0, 1e6), search=(0.01, 1)

@@ -17,12 +17,12 @@ _MEANING = (
 
 
 def training_seconds(job: Job) -> float | None:
-    """The host's `step_time` is the mean over the steps since the previous record."""
+    """The host's `step_time` is the mean over the steps since the previous record. The first is of one."""
     if "step_time" not in job.log:
         return None
     # To five digits, as in an export, so that both give one report.
     times = [float(f"{time:.5g}") for time in job.log["step_time"].tolist()]
-    seconds = float(np.diff(job.log["step"], prepend=-1) @ times)
+    seconds = float(np.diff(job.log["step"], prepend=job.log["step"][0] - 1) @ times)
     return seconds if np.isfinite(seconds) else None
 
 
