@@ -28,11 +28,9 @@ class Rule:
 
     @property
     def allowed(self) -> str:
-        if self.kind is list:
-            return f"some of {', '.join(self.choices)}"
         if self.choices:
             own = f"; in Python, also {self.custom}" if self.custom else ""
-            return f"one of {', '.join(self.choices)}{own}"
+            return f"{'some' if self.kind is list else 'one'} of {', '.join(self.choices)}{own}"
         if self.bounds:
             number = "a whole number" if self.kind is int else "a number"
             return f"{number} from {self.bounds[0]:,.10g} to {self.bounds[1]:,.10g}"
@@ -40,15 +38,16 @@ class Rule:
 
     def plain(self, name: str, value: Any) -> Any:
         """`value` as a plain Python object, if the rule allows it."""
-        if self.custom and callable(value):
+        if self.custom and self.kind is not list and callable(value):
             return value
         value = value.item() if hasattr(value, "item") and getattr(value, "ndim", 1) == 0 else value
         if value is None and self.by_recipe:
             return None
         if self.kind is list and isinstance(value, str | list | tuple):
             names = [part.strip() for part in value.split(",")] if isinstance(value, str) else list(value)
-            if names and all(part in self.choices for part in names):
-                return ",".join(dict.fromkeys(names))
+            own = [part for part in names if self.custom and hasattr(part, "fit")]
+            if names and all(part in self.choices or part in own for part in names):
+                return tuple(names) if own else ",".join(dict.fromkeys(names))
         elif self.bounds:
             is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
             if is_number and self.bounds[0] <= value <= self.bounds[1] and value == self.kind(value):
@@ -150,7 +149,9 @@ class SettingGroup:
         Returns:
             A dict like that of `to_dict`, with `"custom"` in place of your own module or function.
         """
-        return {name: CUSTOM if callable(value) else value for name, value in self.to_dict().items()}
+        return {
+            name: CUSTOM if callable(v) or isinstance(v, tuple) else v for name, v in self.to_dict().items()
+        }
 
     def resolved(self, name: str) -> Any:
         """Read one setting as it will be used.

@@ -54,6 +54,7 @@ FIGURE = _picture("a figure from cgu explain")
 OVERVIEW = _picture("a picture from cgu demo")
 COMPARISON_PLOT = _picture("a plot from cgu compare")
 REPORT_PLOT = _picture("a plot from cgu report")
+DIAGRAM = _picture("a diagram from cgu report")
 CURVES = _picture("a plot of training curves from cgu report")
 
 

@@ -1,6 +1,6 @@
 """The methods' settings. DomainBed's hparams, the estimators' arguments and the docs follow from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -207,11 +207,12 @@ class Settings(CausalSettings):
     scale_alpha: bool | None = setting(
         True, "Measure U_e relative to each head's mean on the training rows.", paper=False
     )
-    members: str = setting(
+    members: str | Sequence[Any] = setting(
         "graphs,erm,linear",
         "The members of CGU-Bayes++.",
         kind=list,
         choices=("graphs", "erm", "linear"),
+        custom="scikit-learn estimators",
     )
     member_noise: float = setting(
         1.0,

@@ -24,6 +24,10 @@ class Table(BaseModel, strict=True, extra="forbid", defer_build=True):
             key = str(error.errors()[0]["loc"][0])
             if key not in cls.model_fields:
                 raise InputError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}") from None
+            if key not in table:
+                raise InputError(
+                    f"{key} is missing. It must be {cls.model_fields[key].description}."
+                ) from None
             raise InputError(
                 f"{key} must be {cls.model_fields[key].description}, not {table[key]!r}."
             ) from None

@@ -358,9 +358,13 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             path: The file to write, such as `model.cgu`. It may replace only a saved model.
 
         Raises:
-            InputError: Another kind of file is at `path`.
+            InputError: Another kind of file is at `path`, or a member is a scikit-learn estimator.
         """
         check_is_fitted(self)
+        if isinstance(vars(self.learner_.settings).get("members"), tuple):
+            raise InputError(
+                "This file holds no code, and so no scikit-learn member. Store the model with joblib.dump."
+            )
         check_output(path := Path(path).expanduser(), MODEL)
         description = {
             "random_state": int(self.random_state)

@@ -15,6 +15,7 @@ from cgu_domainbed.heads.fitting import MixtureFit
 from cgu_domainbed.heads.network import Networks
 from cgu_domainbed.heads.predictors import Predictor, all_features, all_latents, blankets
 from cgu_domainbed.heads.ridge import Ridge
+from cgu_domainbed.heads.scikit import Scikit
 from cgu_domainbed.heads.training import GradientDescent
 from cgu_domainbed.heads.trees import MOST_OUTPUTS, grow_trees
 from cgu_domainbed.heads.uncertainty import Weighting, check_weighting, exponential, inverse
@@ -27,6 +28,7 @@ from cgu_domainbed.rows import Rows
 from cgu_domainbed.settings import Settings
 
 RIDGE = Ridge((1e-3, 0.3, 1.0))
+MOST_MEMBERS = 6  # Every way to share them out in tenths is tried.
 NARROW = 200  # Features. More make each step dear, and are fitted in fewer.
 
 
@@ -70,9 +72,16 @@ def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder
         network = _head(replace(settings, head_steps=steps), likelihood, coder)
         erm = Predictor("erm", partial(all_features, noise=noise / 3), network)
         linear = Predictor("linear", partial(all_features, noise=noise), Ridge((noise,)))
-    members = [
-        each for each in (*parts.heads.predictors, erm, linear) if each.name in settings.members.split(",")
-    ]
+    wanted = settings.members.split(",") if isinstance(settings.members, str) else settings.members
+    members = [each for each in (*parts.heads.predictors, erm, linear) if each.name in wanted]
+    for estimator in (each for each in wanted if not isinstance(each, str)):
+        name = type(estimator).__name__
+        name += f" {len(members) + 1}" * any(name == each.name for each in members)
+        members.append(Predictor(name, erm.reads, Scikit.suited(estimator, likelihood)))
+    if len(members) > MOST_MEMBERS:
+        raise InputError(
+            f"There are {len(members)} members, and at most {MOST_MEMBERS} can share the mixture."
+        )
     return replace(
         parts, heads=replace(parts.heads, predictors=members), restyle=settings.resolved("restyle")
     )

@@ -131,7 +131,7 @@ def _split_dataset(host: Host, *args: Any, **kwargs: Any) -> Any:
         dataset = job.dataset = job.variables["dataset"]
         hparams = job.variables["hparams"]
         if job.reading and "output_dir" in job.args:
-            write_sources(job.folder, job.reading.finish())
+            write_sources(job.folder, job.reading.finish(dict(hparams)))
         if job.is_ours:
             first = dataset[0]  # The script has it in hand already, and it may be replaced.
             _prepare_loading(job, dataset, hparams)

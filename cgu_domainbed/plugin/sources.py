@@ -65,7 +65,7 @@ class Reading:
         _listen()
         _opened[:] = [set()]
 
-    def finish(self) -> dict[str, str]:
+    def finish(self, hparams: dict[str, Any]) -> dict[str, str]:
         """The digests of the job's sources, by name."""
         paths, names = set(filter(self._is_data, _opened.pop())), []
         for start, given in self.present.roots(self.args.dataset).items():
@@ -74,7 +74,14 @@ class Reading:
                 names += [start + path.relative_to(root).as_posix() for path in inside]
                 paths -= inside
         found = self.present.sources(self.args.dataset, settings_of(vars(self.args)), sorted(names))
-        return {name: source.digest for name, source in found.items()}
+        digests = {name: source.digest for name, source in found.items()}
+        # A job's name holds these too. But only here does a report learn that they are the dataset's.
+        if options := getattr(getattr(datasets, self.args.dataset), "OPTIONS", None):
+            values = {
+                name: _content(str(hparams.get(name))) for name in options.rules() if name not in _PLACES
+            }
+            digests[f"the options of {self.args.dataset}"] = digest(values)
+        return digests
 
     def _is_data(self, path: Path) -> bool:
         # The data folder may be a project's own, and hold its environment and its outputs too.

@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import r2_score, root_mean_squared_error
 
 from cgu_domainbed.cli import main
-from cgu_domainbed.reports.leaderboard.curves import _figure
+from cgu_domainbed.reports.leaderboard.curves import training_curves
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
 
@@ -119,7 +119,7 @@ def test_names_stay_text_in_the_csv(write_job, report):
 def test_curves_are_those_of_the_chosen_draw(write_job, folder):
     write_job([[(0.1, 0.0), (0.0, 0.5), (0.0, 0.7)], [(0.3, 0.0), (0.0, 0.9), (0.0, 0.7)]])
     write_job([0.2, 0.4], draw=1)
-    above, below = _figure(leaderboard(read_sweep(folder), ["training-domain"])).axes[::3]
+    above, below = training_curves(leaderboard(read_sweep(folder), ["training-domain"])).axes[::3]
     for axes, expected in ((above, [[0, 60], [100, 80]]), (below, [[0, 10], [100, 30]])):
         curve, ring = axes.lines
         assert curve.get_xydata() == pytest.approx(np.array(expected))

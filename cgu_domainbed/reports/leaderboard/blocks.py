@@ -15,6 +15,7 @@ class Block:
     rows: list[list[str]] = field(default_factory=list)
     legend: str = ""  # how to read a table
     notes: list[str] = field(default_factory=list)  # on its marks, and warnings
+    higher_is_better: list[bool | None] = field(default_factory=list)  # for each column in which rows compete
 
 
 def heading(subject: str, board: Board) -> str:

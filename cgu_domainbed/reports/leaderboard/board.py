@@ -31,6 +31,7 @@ class Line:
     choices: list[list[Choice]]  # for each cell, by trial
     average: Cell
     worst: int | None  # the index of the worst cell, if none is empty
+    source: str = ""  # where it was published, if it was not measured
 
     @property
     def jobs(self) -> list[Job]:
@@ -51,6 +52,7 @@ class Board:
     lines: list[Line]
     task: str = GENERALISATION
     sources: tuple[str, ...] = ()  # the training domains, if each job holds out all of `domains` at once
+    further: dict[str, list["Board"]] = field(default_factory=dict)  # in other metrics, by their table
 
     @property
     def saw_target(self) -> bool:

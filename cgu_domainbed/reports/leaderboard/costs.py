@@ -8,12 +8,18 @@ import numpy as np
 from cgu_domainbed.reports.leaderboard.blocks import Block, heading, row_heading
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, span
+from cgu_domainbed.sweeps.host_tasks import BASE, MEMBER_ROWS
 
 _UNKNOWN = "not recorded"
 _MEANING = (
     "Times are by the clock, without evaluation, and depend on the machine and its load. A step and a job "
     "are medians over a row's finished jobs. Parameters include frozen ones."
 )
+_BORROWED = " A row's time leaves out that of its base and members, and of computing their features."
+
+
+def _borrows(job: Job) -> bool:
+    return BASE in job.hparams or MEMBER_ROWS in job.hparams
 
 
 def training_seconds(job: Job) -> float | None:
@@ -37,7 +43,7 @@ def cost_tables(sweep: Sweep, boards: list[Board]) -> Iterator[Block]:
                 f"{heading(board.dataset_name, board)}: time and parameters",
                 [row_heading(board), "Parameters", "Steps", "A step", "A job", "Jobs", "All jobs"],
                 [[label, *_costs(own)] for label, own in rows.items() if own],
-                legend=_MEANING,
+                legend=_MEANING + _BORROWED * any(map(_borrows, jobs)),
             )
 
 
@@ -46,7 +52,7 @@ def _costs(jobs: list[Job]) -> list[str]:
         return text if known == len(jobs) else f"{text} ({known} of {len(jobs)} jobs)"
 
     counts = [job.parameters for job in jobs if job.parameters is not None]
-    steps = [int(job.log["step"][-1]) + 1 for job in jobs]
+    steps = [int(job.log["step"][-1] - job.log["step"][0]) + 1 for job in jobs]
     timed = [(s, n) for s, n in zip(map(training_seconds, jobs), steps, strict=True) if s is not None]
     a_step = a_job = total = _UNKNOWN
     if timed:

@@ -1,28 +1,22 @@
 """Training curves of the chosen jobs: validation on the training domains, above the held-out score."""
 
-import base64
-import io
 import textwrap
-import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
-from matplotlib.typing import LineStyleType
 
 from cgu_domainbed.outputs import CURVES
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.metrics import RELATIVE_MSE
-from cgu_domainbed.reports.leaderboard.plot import STYLE, drawn_boards, picture_title, save
+from cgu_domainbed.reports.leaderboard.plot import drawn_boards, line_style, picture_title, save
 from cgu_domainbed.reports.leaderboard.selection import Choice, training_validation
 
 _ACROSS, _LEGEND_COLUMNS, _LABEL_WIDTH = 4, 4, 30
-_DASHES: tuple[LineStyleType, ...] = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
-_N_COLOURS = 10
 # A line between fewer records would invent a course of training.
 _FEWEST_JOINED = 3
 _KEY = "One line a trial, of the chosen draw. Rings: the chosen steps. Dotted: only two records."
@@ -30,22 +24,10 @@ _KEY = "One line a trial, of the chosen draw. Rings: the chosen steps. Dotted: o
 
 def write_curves(boards: list[Board], path: Path) -> None:
     """Draw the first selection method among `boards`. The suffix of `path` sets the file type."""
-    save(lambda: _figure(drawn_boards(boards)), path, CURVES)
+    save(lambda: training_curves(drawn_boards(boards)), path, CURVES)
 
 
-def inline_curves(boards: list[Board]) -> list[tuple[str, str]]:
-    """A title and a data URL for each board that `write_curves` would draw."""
-    pictures = []
-    for board in (board for board in drawn_boards(boards) if not board.is_empty):
-        with rc_context(STYLE | {"svg.fonttype": "none"}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # The browser sets this text, in its own fonts.
-            _figure([board]).savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-        url = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-        pictures.append((picture_title(board, "training curves"), url))
-    return pictures
-
-
-def _figure(boards: list[Board]) -> Figure:
+def training_curves(boards: list[Board]) -> Figure:
     heights = [0.9 + 3.6 * _bands(board) + 0.17 * _legend_lines(board) for board in boards]
     across = min(_ACROSS, max(len(board.domains) for board in boards))
     figure = Figure(figsize=(max(9, 2.7 * across), sum(heights) + 0.25), layout="constrained")
@@ -70,6 +52,7 @@ def _legend_lines(board: Board) -> int:
 
 
 def _board(part: SubFigure, board: Board) -> None:
+    board = replace(board, lines=[line for line in board.lines if not line.source])
     part.suptitle(picture_title(board, board.metric.title))
     across = min(_ACROSS, len(board.domains))
     grid = part.subplots(2 * _bands(board), across, sharex=True, squeeze=False)
@@ -89,25 +72,17 @@ def _board(part: SubFigure, board: Board) -> None:
             axes.set_ylabel("" if index % across else name)
             axes.grid(color="0.92")
             axes.spines[["top", "right"]].set_visible(False)
-    handles = [Line2D([], [], color=_colour(row), linestyle=_dashes(row)) for row in range(len(board.lines))]
+    handles = [Line2D([], [], **line_style(row)) for row in range(len(board.lines))]
     part.legend(handles, _labels(board), loc="outside lower center", ncols=_LEGEND_COLUMNS, frameon=False)
 
 
 def _curve(axes: Axes, board: Board, row: int, choice: Choice, scores: np.ndarray) -> None:
     values = 100 * (1 - scores if board.metric == RELATIVE_MSE else scores)
-    steps, colour = choice.job.log["step"], _colour(row)
-    dashes = _dashes(row) if np.isfinite(values).sum() >= _FEWEST_JOINED else ":"
+    steps, (colour, dashes) = choice.job.log["step"], line_style(row).values()
+    dashes = dashes if np.isfinite(values).sum() >= _FEWEST_JOINED else ":"
     axes.plot(steps, values, color=colour, linestyle=dashes, linewidth=1, alpha=0.75)
     axes.plot(choice.step, values[choice.checkpoint], "o", color=colour, fillstyle="none", markersize=5)
     if board.metric == RELATIVE_MSE:  # The untrained model's error would flatten all the rest.
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(LogFormatter())
-
-
-def _colour(row: int) -> str:
-    return f"C{row % _N_COLOURS}"
-
-
-def _dashes(row: int) -> LineStyleType:
-    return _DASHES[row // _N_COLOURS % len(_DASHES)]

@@ -20,7 +20,7 @@ class Difference:
 
 def differences(board: Board, baseline: str) -> dict[str, list[Difference]]:
     """Each other row minus the baseline, by domain and then on average. Empty if the board lacks it."""
-    rows = {line.label: line.cells for line in board.lines}
+    rows = {line.label: line.cells for line in board.lines if not line.source}
     if (base := rows.pop(baseline, None)) is None:
         return {}
     scale = board.metric.scale

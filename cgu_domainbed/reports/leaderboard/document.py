@@ -11,7 +11,7 @@ from cgu_domainbed.reports.leaderboard.details import details
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
 from cgu_domainbed.reports.leaderboard.selection import METHODS
 from cgu_domainbed.reports.leaderboard.sweep import Sweep, counted
-from cgu_domainbed.reports.leaderboard.tables import difference_table, score_table, summary_tables
+from cgu_domainbed.reports.leaderboard.tables import board_tables, summary_tables
 
 
 def document(
@@ -41,7 +41,7 @@ def _parts(sweep: Sweep, boards: list[Board], brief: bool, baseline: str | None)
         yield Block("section", METHODS[selection].title)
         yield Block("paragraph", METHODS[selection].summary)
         for _, of_task in groupby(group, key=lambda board: board.task):
-            yield from _task(list(of_task), sweep.labels, baseline)
+            yield from _task(list(of_task), sweep, baseline)
     if not brief:
         yield Block("section", "Chosen steps and hyperparameters")
         yield from details(sweep, [board for board in boards if board.metric in MAIN_METRICS])
@@ -50,11 +50,9 @@ def _parts(sweep: Sweep, boards: list[Board], brief: bool, baseline: str | None)
             yield from costs
 
 
-def _task(boards: list[Board], labels: list[str], baseline: str | None) -> Iterator[Block]:
+def _task(boards: list[Board], sweep: Sweep, baseline: str | None) -> Iterator[Block]:
     explained = {board.name for board in boards if board.is_empty and board.metric in MAIN_METRICS}
     for board in boards:
         if board.metric in MAIN_METRICS or board.name not in explained:
-            yield score_table(board)
-            if baseline is not None and not board.is_empty:
-                yield difference_table(board, baseline)
-    yield from (table for _, table in summary_tables(boards, labels))
+            yield from board_tables(board, sweep.grids, baseline)
+    yield from summary_tables(boards, sweep.labels)

@@ -12,9 +12,10 @@ import numpy as np
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.outputs import RECORDS, writing
+from cgu_domainbed.reports.leaderboard.summaries import summarise
 from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep
 
-# Each adds fields to the jobs: the second their facts, and the third their sources.
+# Each adds fields to the jobs: the second their facts, and the third their sources and summaries.
 _FORMATS = ("cgu-records/1", "cgu-records/2", "cgu-records/3")
 
 
@@ -23,7 +24,9 @@ def write_export(sweep: Sweep, path: Path) -> None:
     distinct_hparams: dict[str, int] = {}
     lines = []
     for job in sweep.jobs:
+        summarise(job)
         line = {field.name: _relative(getattr(job, field.name)) for field in fields(job)}
+        line["summaries"], line["predictions"] = dict(sorted(job.summaries.items())), None
         line["hparams"] = distinct_hparams.setdefault(_dumps(line["hparams"]), len(distinct_hparams))
         line["log"] = {key: _column(key, values) for key, values in job.log.items()}
         lines.append(line)
@@ -45,6 +48,7 @@ def read_export(path: Path) -> Sweep:
                 raise ValueError(f"{len(lines)} of {header['jobs']} jobs")
             hparams = header.pop("hparams")
             for line in lines:
+                line["predictions"] = None
                 line["hparams"] = hparams[line["hparams"]]
                 line["log"] = {key: np.array(values, dtype=float) for key, values in line["log"].items()}
             return Sweep(**header | {"jobs": [Job(**line) for line in lines]})

@@ -1,15 +1,17 @@
 """Writing a report as Markdown, LaTeX, HTML or CSV."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.reports.leaderboard import escaping
 from cgu_domainbed.reports.leaderboard.blocks import Block
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.document import document
 from cgu_domainbed.reports.leaderboard.paper import Paper, floats
+from cgu_domainbed.reports.leaderboard.reading import require_rows
 from cgu_domainbed.reports.leaderboard.spreadsheet import spreadsheet
 from cgu_domainbed.reports.leaderboard.sweep import Sweep
 from cgu_domainbed.reports.leaderboard.tabulars import tabulars, wrapped
@@ -29,9 +31,7 @@ def render(
     label of the row that the others are compared with. `paper` is for the format `latex-table`.
     """
     paper = paper or Paper()
-    for label in [baseline, *paper.references]:
-        if label is not None and label not in sweep.labels:
-            raise InputError(f"The report has no row {label!r}. {suggest(label, sweep.labels)}")
+    require_rows(sweep, [*filter(None, [baseline]), *paper.references, *paper.raw])
     if format == "csv":
         return spreadsheet(boards, brief, baseline)
     if format == "latex-table":
@@ -39,12 +39,24 @@ def render(
     blocks = list(document(sweep, boards, brief, baseline))
     if format == "markdown":
         return "\n\n".join(map(_markdown, blocks)) + "\n"
-    curves = []
-    if format == "html" and not brief:
-        from cgu_domainbed.reports.leaderboard.curves import inline_curves  # matplotlib is slow to import
+    pictures = list(_pictures(sweep, boards)) if format == "html" and not brief else []
+    return _filled(format, title=sweep.title, blocks=blocks, pictures=pictures)
 
-        curves = inline_curves(boards)
-    return _filled(format, title=sweep.title, blocks=blocks, curves=curves)
+
+def _pictures(sweep: Sweep, boards: list[Board]) -> Iterator[tuple[str, str]]:
+    """A title and a data URL for each."""
+    from cgu_domainbed.reports.leaderboard import curves, diagrams, plot  # matplotlib is slow to import
+
+    for board in (board for board in plot.drawn_boards(boards) if not board.is_empty):
+        yield (
+            plot.picture_title(board, "training curves"),
+            plot.inline(partial(curves.training_curves, [board])),
+        )
+        for diagram in (each for each in diagrams.DIAGRAMS.values() if each.panels(board, sweep.grids)):
+            yield (
+                plot.picture_title(board, diagram.title),
+                plot.inline(partial(diagram.figure, [board], sweep.grids)),
+            )
 
 
 def _filled(format: str, **values: Any) -> str:

@@ -14,6 +14,7 @@ import orjson
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.reports.leaderboard.sweep import Job, listing
+from cgu_domainbed.sweeps.host_tasks import PREDICTIONS
 from cgu_domainbed.sweeps.manifest import settings_of
 from cgu_domainbed.sweeps.sources import read_sources
 
@@ -53,6 +54,7 @@ def read_job(folder: Path, notes: list[str]) -> Job | None:
     if finished:
         job.hparams, job.log = records[-1].get("hparams") or {}, _columns(records)
         job.has_last_checkpoint = not damaged or records[-1]["step"] + 1 >= job.settings.get("steps", 0)
+        job.predictions = folder / PREDICTIONS if (folder / PREDICTIONS).exists() else None
         try:
             job.sources = read_sources(folder) or {}
         except InputError as error:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.reports.leaderboard.selection import Choice
@@ -14,17 +14,25 @@ class Metric:
     key: str
     name: str
     unit: str
-    higher_is_better: bool
-    decimals: int | None  # None: four significant digits
+    higher_is_better: bool | None  # None if neither is
+    decimals: int | None = field(compare=False)  # None: four significant digits
     value: Callable[[Choice], float]
+    lack: Callable[[Choice], str] = lambda choice: ""  # why there is no value, if so
+    takes_worst: bool = False  # of the domains, in place of their mean
 
     @property
     def scale(self) -> int:
-        return 100 if self.unit == "%" and self.key != "rmse" else 1
+        return 100 if self.unit == "%" and self.key not in ("rmse", "width") else 1
 
     @property
     def title(self) -> str:
         return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    def to(self, decimals: int | None) -> "Metric":
+        """With so many decimals of a percentage, and two more of a plain fraction."""
+        if decimals is None or self.decimals is None:
+            return self
+        return replace(self, decimals=decimals + 2 * (self.scale == 1))
 
 
 def _moment(choice: Choice, name: str) -> float:

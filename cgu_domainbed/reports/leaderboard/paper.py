@@ -1,8 +1,8 @@
 """LaTeX tables to \\input into a paper, each with a caption and a label, and the best scores in bold."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 
 from cgu_domainbed.errors import InputError
@@ -11,8 +11,8 @@ from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.costs import cost_tables
 from cgu_domainbed.reports.leaderboard.escaping import latex
 from cgu_domainbed.reports.leaderboard.selection import METHODS
-from cgu_domainbed.reports.leaderboard.sweep import Sweep
-from cgu_domainbed.reports.leaderboard.tables import difference_table, score_table, summary_tables
+from cgu_domainbed.reports.leaderboard.sweep import PUBLISHED, Sweep
+from cgu_domainbed.reports.leaderboard.tables import board_tables, summary_tables
 from cgu_domainbed.reports.leaderboard.tabulars import APART, Tabular, tabulars
 
 _LINES_A_PAGE = 36
@@ -24,6 +24,7 @@ class Paper:
     caption: str | None = None  # replaces the first table's opening sentence
     label: str | None = None  # of the first table, and the start of the others'
     references: Collection[str] = ()  # the labels of rows that do not compete, besides oracles
+    raw: Mapping[str, str] = field(default_factory=dict)  # by label, the LaTeX that is set in its place
 
     def __post_init__(self) -> None:
         if self.label is not None and not re.fullmatch(r"[\w:.+/-]+", self.label, re.ASCII):
@@ -43,22 +44,24 @@ class Float:
 
 def floats(sweep: Sweep, boards: list[Board], brief: bool, baseline: str | None, paper: Paper) -> list[Float]:
     oracles = {job.label for job in sweep.jobs if "oracle" in f"{job.label} {job.algorithm}".lower()}
-    apart = oracles.union(paper.references)
+    published = {line.label for board in boards for line in board.lines if line.source}
+    apart = oracles.union(paper.references, published)
+    raw = {label: text + PUBLISHED * (label in published) for label, text in paper.raw.items()}
     found: list[Float] = []
-    for selection, table, higher_is_better in _tables(sweep, boards, brief, baseline):
+    for selection, table in _tables(sweep, boards, brief, baseline):
         opening = (not found and paper.caption) or table.text
         sentences = [opening if opening.endswith((".", "?", "!")) else f"{opening}."]
         # A caption of the user's must not hide that the data is simulated, or that the jobs saw the target.
         sentences += [f"{table.text}."] * (opening != table.text)
         sentences.append(how := METHODS[selection].summary if selection else "")
-        best = set() if higher_is_better is None else _best(table, apart, higher_is_better)
+        best = _best(table, apart)
         if any("±" in text for row in table.rows for text in row[1:]):
             sentences.append("Mean ± standard error over trials.")
         sentences += [table.legend, "The best mean of each column is in bold, ties included." * bool(best)]
         if selection and any(row[0] in apart for row in table.rows):
             table = replace(table, notes=[f"{APART} A reference, which does not compete.", *table.notes])
         title, caption, notes = latex(opening), latex(" ".join(sentences)), list(map(latex, table.notes))
-        for page in _pages(tabulars(table, best, apart if selection else ())):
+        for page in _pages(tabulars(table, best, apart if selection else (), raw)):
             key = _free_key(paper.label, f"{table.text} {selection}", [one.label for one in found])
             found.append(Float(title, caption, key, page, notes))
             title = caption = latex(f"{table.text}, continued. {how}")
@@ -69,27 +72,26 @@ def floats(sweep: Sweep, boards: list[Board], brief: bool, baseline: str | None,
 
 def _tables(
     sweep: Sweep, boards: list[Board], brief: bool, baseline: str | None
-) -> Iterator[tuple[str, Block, bool | None]]:
-    """Each with its selection, and with whether higher is better if its rows compete."""
+) -> Iterator[tuple[str, Block]]:
+    """Each with its selection."""
     for (selection, _), group in groupby(boards, key=lambda board: (board.selection, board.task)):
         alike = list(group)
-        for board in (board for board in alike if not board.is_empty):
-            yield selection, score_table(board, for_paper=True), board.metric.higher_is_better
-            if baseline is not None and (table := difference_table(board, baseline)).rows:
-                yield selection, table, None
-        for board, table in summary_tables(alike, sweep.labels, for_paper=True):
-            yield selection, table, board.metric.higher_is_better
+        tables = [
+            table for board in alike for table in board_tables(board, sweep.grids, baseline, for_paper=True)
+        ]
+        tables += summary_tables(alike, sweep.labels, for_paper=True)
+        yield from ((selection, table) for table in tables if table.rows)
     if not brief and not all(board.is_empty for board in boards):
-        yield from (("", table, None) for table in cost_tables(sweep, boards))
+        yield from (("", table) for table in cost_tables(sweep, boards))
 
 
-def _best(table: Block, apart: set[str], higher_is_better: bool) -> set[tuple[str, int]]:
+def _best(table: Block, apart: set[str]) -> set[tuple[str, int]]:
     """Labels and columns. The means are compared as printed, so that what looks like a tie is one."""
     best = set()
-    for column in range(1, len(table.items)):
+    for column, higher_is_better in enumerate(table.higher_is_better, 1):
         printed = {row[0]: _MEAN.match(row[column]) for row in table.rows if row[0] not in apart}
         means = {label: float(mean[0]) for label, mean in printed.items() if mean}
-        if len(means) > 1:
+        if len(means) > 1 and higher_is_better is not None:
             top = (max if higher_is_better else min)(means.values())
             best |= {(label, column) for label, mean in means.items() if mean == top}
     return best

@@ -1,5 +1,8 @@
 """A picture of a leaderboard: one panel for each dataset and held-out domain."""
 
+import base64
+import io
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,8 @@ from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
 from cgu_domainbed.reports.leaderboard.selection import METHODS
 from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET
 
-_PANELS_ACROSS = 4
+_PANELS_ACROSS, _N_COLOURS = 4, 10
+_DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
 # Labels are plain text, and the same records give the same file.
 STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "cgu", "font.size": 9}
 
@@ -32,6 +36,18 @@ def save(draw: Callable[[], Figure], path: Path, kind: Kind) -> None:
         raise InputError(f"Cannot tell the picture's type from {path.name!r}. End it in .png, .svg or .pdf.")
     with rc_context(STYLE), writing(path, kind) as scratch:
         draw().savefig(scratch, dpi=150, metadata=picture_metadata(kind, suffix))
+
+
+def inline(draw: Callable[[], Figure]) -> str:
+    """As a data URL."""
+    with rc_context(STYLE | {"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser sets this text, in its own fonts.
+        draw().savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+
+
+def line_style(row: int) -> dict[str, Any]:
+    return {"color": f"C{row % _N_COLOURS}", "linestyle": _DASHES[row // _N_COLOURS % len(_DASHES)]}
 
 
 def drawn_boards(boards: list[Board]) -> list[Board]:

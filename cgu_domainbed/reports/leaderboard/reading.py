@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.reports.leaderboard.domains import domain_names, with_real_domains
 from cgu_domainbed.reports.leaderboard.export import read_export
 from cgu_domainbed.reports.leaderboard.hparams import migrate
@@ -34,7 +34,7 @@ def _read_folder(path: Path) -> Sweep:
         advice = "Give the folder that holds one folder for each job, once some have a `done` file."
         raise InputError(" ".join([f"{path} holds no finished job.", *notes, advice]))
     labels = _label(jobs, manifest, notes)
-    jobs = _without_repeats(jobs, notes)
+    jobs = without_repeats(jobs, notes)
     if adapting := sum(job.finished and job.task == ADAPTATION for job in jobs):
         notes.append(
             f"{counted(adapting, 'job')} of the task {ADAPTATION} {SAW_TARGET}. "
@@ -49,7 +49,22 @@ def _read_folder(path: Path) -> Sweep:
             planned = held_out_alone(own)
             every = list(range(len(environments[dataset])))
             held_out[dataset] = planned if planned and dataset in manifest.environments else every
-    return Sweep(manifest.title or path.resolve().name, jobs, labels, environments, held_out, notes)
+    title = manifest.title or path.resolve().name
+    return Sweep(title, jobs, labels, environments, held_out, notes, manifest.grids)
+
+
+def only_rows(sweep: Sweep, labels: list[str]) -> Sweep:
+    """In this order."""
+    require_rows(sweep, labels)
+    jobs = [job for job in sweep.jobs if job.label in labels]
+    if not any(job.finished for job in jobs):
+        raise InputError(f"None of the rows {listing(labels)} has a finished job. Name one that has.")
+    return replace(sweep, jobs=jobs, labels=[*dict.fromkeys(labels)])
+
+
+def require_rows(sweep: Sweep, labels: list[str]) -> None:
+    for label in (label for label in labels if label not in sweep.labels):
+        raise InputError(f"The report has no row {label!r}. {suggest(label, sweep.labels)}")
 
 
 def only_draw(sweep: Sweep, draw: int) -> Sweep:
@@ -117,7 +132,7 @@ def _name(settings: dict[str, Any], differing: list[str], rows: dict[str, dict[s
     return f"{name} (other settings)" if name in rows else name
 
 
-def _without_repeats(jobs: list[Job], notes: list[str]) -> list[Job]:
+def without_repeats(jobs: list[Job], notes: list[str]) -> list[Job]:
     """The host runs a job again if, say, --data_dir gains a slash. Counting it twice would favour it."""
     kept: dict[tuple[Any, ...], list[Job]] = defaultdict(list)
     repeats = []

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
+from cgu_domainbed.reports.leaderboard.further import further_metrics
 from cgu_domainbed.reports.leaderboard.metrics import Metric, metrics_of
 from cgu_domainbed.reports.leaderboard.selection import METHODS, Choice, training_envs
 from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job, Sweep, counted, held_out_alone, listing
@@ -16,12 +18,18 @@ from cgu_domainbed.sweeps.host_tasks import GENERALISATION
 
 
 def leaderboard(
-    sweep: Sweep, selections: list[str] | None = None, may_differ: Iterable[str] = (), pairs: bool = False
+    sweep: Sweep,
+    selections: list[str] | None = None,
+    may_differ: Iterable[str] = (),
+    pairs: bool = False,
+    further: Collection[str] = (),
+    decimals: int | None = None,
 ) -> list[Board]:
     """The boards of each selection method in turn, by default all that were run; in each, adaptation last.
 
     `may_differ` names hparams that describe the data, and so need not agree among the jobs of a row.
-    With `pairs`, the jobs that serve leave-one-out selection get boards of their own too.
+    With `pairs`, the jobs that serve leave-one-out selection get boards of their own too. `further` names
+    the tables of other metrics that are wanted.
     """
     data_keys, run = DATA_KEYS.union(may_differ), {(job.task, job.dataset) for job in sweep.jobs}
     tasks = sorted({task for task, _ in run}, key=lambda task: (task != GENERALISATION, task))
@@ -38,7 +46,7 @@ def leaderboard(
         for name in selections or METHODS
         for table in tables
         if selections or name != "leave-one-out" or table.has_pair_jobs
-        for board in table.boards(name)
+        for board in table.boards(name, further, decimals)
     ]
 
 
@@ -81,24 +89,33 @@ class _Table:
         self.draws = {label: len({job.draw for job in row}) for label, row in rows.items()}
         self.conflicts = {label: _conflict(row, data_keys) for label, row in rows.items()}
 
-    def boards(self, selection: str) -> list[Board]:
+    def boards(self, selection: str, asked: Collection[str], decimals: int | None) -> list[Board]:
         chosen = {label: [self._choose(selection, label, env) for env in self.envs] for label in self.labels}
-        domains = [self.names[env] for env in self.envs]
         others = tuple(name for env, name in enumerate(self.names) if env not in self.envs)
-        return [
-            Board(
+
+        def board(metric: Metric) -> Board:
+            return Board(
                 selection,
                 self.name,
                 self.simulated,
-                metric,
-                domains,
+                metric.to(decimals),
+                [self.names[env] for env in self.envs],
                 covers_all_domains=bool(self.together) or not others,
-                lines=_lines(chosen, metric),
+                lines=[
+                    line_of(
+                        label, [_cell(*one, metric) for one in row], [choices for choices, _ in row], metric
+                    )
+                    for label, row in chosen.items()
+                ],
                 task=self.task,
                 sources=others if self.together else (),
             )
-            for metric in self.metrics
-        ]
+
+        main, *rest = map(board, self.metrics)
+        choices = [choice for row in chosen.values() for choices, _ in row for choice in choices]
+        has_predictions = any(choice.job.predictions or choice.job.summaries for choice in choices)
+        further = further_metrics(main.metric, asked, choices, has_predictions)
+        return [replace(main, further={name: [*map(board, own)] for name, own in further.items()}), *rest]
 
     def _choose(self, selection: str, label: str, env: int) -> tuple[list[Choice], str]:
         """The choice in each trial, and a note on what is missing."""
@@ -169,18 +186,17 @@ def _conflict(jobs: list[Job], data_keys: frozenset[str]) -> str:
     return ""
 
 
-def _lines(chosen: dict[str, list[tuple[list[Choice], str]]], metric: Metric) -> list[Line]:
-    lines = []
-    for label, row in chosen.items():
-        cells = [_cell(choices, note, metric) for choices, note in row]
-        means = [cell.mean for cell in cells if cell.mean is not None]
-        pick = min if metric.higher_is_better else max
-        worst = means.index(pick(means)) if len(means) == len(cells) else None
-        lines.append(Line(label, cells, [choices for choices, _ in row], average(cells, metric), worst))
-    return lines
+def line_of(label: str, cells: list[Cell], choices: list[list[Choice]], metric: Metric) -> Line:
+    means = [cell.mean for cell in cells if cell.mean is not None]
+    pick = max if metric.higher_is_better is False else min
+    worst = means.index(pick(means)) if len(means) == len(cells) else None
+    whole = cells[worst] if metric.takes_worst and worst is not None else average(cells, metric)
+    return Line(label, cells, choices, whole, worst)
 
 
 def _cell(choices: list[Choice], note: str, metric: Metric) -> Cell:
+    if lack := next(filter(None, map(metric.lack, choices)), ""):
+        return Cell(note=lack)
     by_trial = {choice.job.trial: metric.value(choice) for choice in choices}
     # Averaging only the other trials would hide a run that diverged.
     if broken := [choice.job.name for choice in choices if not math.isfinite(by_trial[choice.job.trial])]:

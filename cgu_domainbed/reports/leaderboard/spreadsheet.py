@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
@@ -26,7 +26,7 @@ def spreadsheet(boards: list[Board], brief: bool, baseline: str | None) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    for board in boards:
+    for board in (each for main in boards for each in _with_further(main)):
         about = {"selection": board.selection, "dataset": board.dataset, "simulated": board.simulated}
         about |= {"metric": board.metric.key, "unit": board.metric.unit}
         about |= {"task": board.task, "saw_unlabelled_target_data": board.saw_target}
@@ -34,6 +34,11 @@ def spreadsheet(boards: list[Board], brief: bool, baseline: str | None) -> str:
         for row in _rows(board, baseline):
             writer.writerow({key: as_text(value) for key, value in (about | row).items()})
     return text.getvalue()
+
+
+def _with_further(board: Board) -> Iterable[Board]:
+    further = {each.metric.key: each for table in board.further.values() for each in table}
+    return ({board.metric.key: board} | further | {board.metric.key: board}).values()
 
 
 def _rows(board: Board, baseline: str | None) -> Iterator[dict[str, Any]]:

@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cgu_domainbed.sweeps.manifest import task_of
+from cgu_domainbed.sweeps.manifest import Grids, task_of
 from cgu_domainbed.sweeps.unfinished import is_unfinished
 
 SAW_TARGET = "saw unlabelled target data"  # The mark of the task domain_adaptation.
+PUBLISHED = " (published)"  # It ends the label of a row that was not measured.
 
 # The plugin's datasets write these into hparams. They describe the data, not a configuration.
 _TABLE_KEYS = {"source_columns", "input_resolution", "wild_cells"}
@@ -36,6 +38,8 @@ class Job:
     parameters: int | None = None
     used_hparams: list[str] | None = None
     sources: dict[str, str] = field(default_factory=dict)  # a digest of each file that it depended on
+    summaries: dict[str, dict[str, Any]] = field(default_factory=dict)  # of its predictions, by "STEP/ENV"
+    predictions: Path | None = None  # from which those are made when they are needed
 
     @property
     def finished(self) -> bool:
@@ -71,6 +75,7 @@ class Sweep:
     environments: dict[str, list[str]]
     held_out: dict[str, list[int]]  # the columns of each dataset's table
     notes: list[str]
+    grids: Grids = field(default_factory=dict)
 
 
 def held_out_alone(jobs: list[Job]) -> list[int]:

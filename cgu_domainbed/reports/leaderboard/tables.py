@@ -1,21 +1,37 @@
-"""Boards as tables of text: scores, differences from a baseline, and averages over datasets."""
+"""Boards as tables of text: scores, differences from a baseline, ablations, and averages over datasets."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mode
 
 from cgu_domainbed.reports.leaderboard.blocks import Block, heading, row_heading
-from cgu_domainbed.reports.leaderboard.board import Board, Cell
+from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
 from cgu_domainbed.reports.leaderboard.cautions import cautions
 from cgu_domainbed.reports.leaderboard.differences import CONFIDENCE, Difference, differences
+from cgu_domainbed.reports.leaderboard.further import BESIDE, TABLES
+from cgu_domainbed.reports.leaderboard.grids import Ablation, ablations
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS, Metric
 from cgu_domainbed.reports.leaderboard.scores import average
 from cgu_domainbed.reports.leaderboard.sweep import span
 from cgu_domainbed.sweeps.host_tasks import SHARE
+from cgu_domainbed.sweeps.manifest import Grids
 
-EMPTY, _INCOMPLETE = "X", "†"
+EMPTY, _INCOMPLETE, _NOT_GIVEN = "X", "†", "–"
+
+
+def board_tables(
+    board: Board, grids: Grids, baseline: str | None, for_paper: bool = False
+) -> Iterator[Block]:
+    yield score_table(board, for_paper)
+    if board.is_empty:
+        return
+    if baseline is not None:
+        yield difference_table(board, baseline)
+    yield from (_further_table(board, name) for name in board.further if name != BESIDE)
+    if board.metric in MAIN_METRICS:
+        yield from (_ablation_table(board, ablation) for ablation in ablations(board, grids))
 
 
 def score_table(board: Board, for_paper: bool = False) -> Block:
@@ -26,6 +42,8 @@ def score_table(board: Board, for_paper: bool = False) -> Block:
         return Block("scores", title, legend="Every cell is empty.", notes=notes)
     decimals, several = _decimals(board), len(board.domains) > 1
     has_worst, rows = several and not for_paper, []
+    beside = _averages(board.further.get(BESIDE, []))
+    others = {row[0]: row[1:] for row in beside.rows}
     for line in board.lines:
         cells = [*line.cells, *[line.average] * several]
         row = [line.label, *(_text(cell, decimals) for cell in cells)]
@@ -35,15 +53,65 @@ def score_table(board: Board, for_paper: bool = False) -> Block:
             row.append(
                 f"{_text(replace(cells[line.worst], error=None), decimals)} ({board.domains[line.worst]})"
             )
-        rows.append(row)
-    header = [row_heading(board), *board.domains, *["Avg"] * several, *["Worst"] * has_worst]
+        rows.append(row + others.get(line.label, [_NOT_GIVEN] * len(beside.items)))
+    columns = [*board.domains, *["Avg"] * several, *["Worst"] * has_worst]
+    notes += beside.notes + _sources(board.lines)
     if for_paper or board.metric in MAIN_METRICS:  # The other metrics follow it, and share its choices.
         notes += [f"Warning: {caution}" for caution in cautions(board)]
     legend = _extent(board)
     draws = {(c.job.draw, c.n_draws) for line in board.lines for choices in line.choices for c in choices}
     if for_paper and draws == {(0, 1)}:
         legend += " The hyperparameters were not searched."
-    return Block("scores", title, header, rows, legend, notes)
+    if beside.items:
+        legend += f" {TABLES[BESIDE].legend}" + " They are averaged over the domains." * several
+    higher = [board.metric.higher_is_better] * len(columns) + beside.higher_is_better
+    return Block("scores", title, [row_heading(board), *columns, *beside.items], rows, legend, notes, higher)
+
+
+def _averages(boards: list[Board]) -> Block:
+    """A column for each board, of its means over the domains. The rows' labels have no heading."""
+    columns = [board.metric.title[0].upper() + board.metric.title[1:] for board in boards]
+    cells: dict[str, list[Cell]] = defaultdict(list)
+    for line in (line for board in boards for line in board.lines):
+        note = next((cell.note for cell in line.cells if cell.mean is None), line.average.note)
+        cells[line.label].append(replace(line.average, note=note))
+    decimals = list(map(_decimals, boards))
+    rows = [[label, *map(_text, row, decimals)] for label, row in cells.items()]
+    higher = [board.metric.higher_is_better for board in boards]
+    return Block("scores", "", columns, rows, "", _gaps(columns, cells), higher)
+
+
+def _further_table(board: Board, name: str) -> Block:
+    table, several = _averages(board.further[name]), len(board.domains) > 1
+    where = (
+        f"Means over {len(board.domains)} held-out domains." if several else f"Held out: {board.domains[0]}."
+    )
+    return replace(
+        table,
+        text=f"{heading(board.name, board)}: {TABLES[name].title}",
+        items=[row_heading(board), *table.items],
+        legend=f"{where} {TABLES[name].legend} {_extent(board)}",
+    )
+
+
+def _ablation_table(board: Board, ablation: Ablation) -> Block:
+    columns = [name or board.metric.title for name in ablation.series]
+    by_value = zip(ablation.values, *ablation.series.values(), strict=True)
+    cells = {f"{ablation.setting}={value}": row for value, *row in by_value}
+    return Block(
+        "scores",
+        f"{heading(board.name, board)}: {_caption(board.metric)} of {ablation.name}, by {ablation.setting}",
+        [row_heading(board).replace("Algorithm", "Setting"), *columns],
+        [[label, *(_text(cell, _decimals(board)) for cell in row)] for label, row in cells.items()],
+        f"Held out: {', '.join(board.domains)}{', averaged' * (len(board.domains) > 1)}.",
+        _gaps(columns, cells),
+        [board.metric.higher_is_better] * len(columns),
+    )
+
+
+def _sources(lines: Iterable[Line]) -> list[str]:
+    sources = dict.fromkeys((line.label, line.source) for line in lines if line.source)
+    return [f"{label}: from {source}. It was not run here." for label, source in sources]
 
 
 def difference_table(board: Board, baseline: str) -> Block:
@@ -70,15 +138,13 @@ def difference_table(board: Board, baseline: str) -> Block:
     return Block("scores", title, [row_heading(board), *columns], rows, legend, _gaps(columns, found))
 
 
-def summary_tables(
-    boards: list[Board], labels: list[str], for_paper: bool = False
-) -> Iterator[tuple[Board, Block]]:
+def summary_tables(boards: list[Board], labels: list[str], for_paper: bool = False) -> Iterator[Block]:
     """Side by side, the boards of one selection and task that share a metric and a number of sources."""
     for metric in MAIN_METRICS:
         for n_sources in sorted({len(board.sources) for board in boards}):
             alike = [board for board in boards if (board.metric, len(board.sources)) == (metric, n_sources)]
             if len(alike) > 1 and not all(board.is_empty for board in alike):
-                yield alike[0], _summary(alike, labels, for_paper)
+                yield _summary(alike, labels, for_paper)
 
 
 def _summary(boards: list[Board], labels: list[str], for_paper: bool) -> Block:
@@ -92,7 +158,7 @@ def _summary(boards: list[Board], labels: list[str], for_paper: bool) -> Block:
         cells.append(average(cells, metric))
         rows.append([label, *(_text(cell, metric.decimals or 0) for cell in cells)])
     names = [b.name if b.covers_all_domains else f"{b.name}, only {', '.join(b.domains)}" for b in boards]
-    notes = []
+    notes = _sources(line for board in boards for line in board.lines)
     if any(EMPTY in row[1:] for row in rows):
         notes.append(f"{EMPTY}: the row was not run on that dataset, or has an empty cell in its table.")
     if for_paper:  # There this table may be the only one that is shown.
@@ -100,7 +166,8 @@ def _summary(boards: list[Board], labels: list[str], for_paper: bool) -> Block:
             notes.append(f"{_INCOMPLETE}: some trials or draws are missing.")
         notes += [f"Warning on {board.name}: {caution}" for board in boards for caution in cautions(board)]
     title = f"{heading('Averages', boards[0])}: {_caption(metric)}"
-    return Block("scores", title, [row_heading(boards[0]), *names, "Avg"], rows, notes=notes)
+    higher = [metric.higher_is_better] * (len(names) + 1)
+    return Block("scores", title, [row_heading(boards[0]), *names, "Avg"], rows, "", notes, higher)
 
 
 def _caption(metric: Metric) -> str:
@@ -108,7 +175,7 @@ def _caption(metric: Metric) -> str:
 
 
 def _decimals(board: Board) -> int:
-    if board.metric.decimals:
+    if board.metric.decimals is not None:
         return board.metric.decimals
     largest = max(abs(cell.mean or 0) for line in board.lines for cell in line.cells)
     return max(0, 3 - math.floor(math.log10(largest))) if largest else 1

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from cgu_domainbed.reports.leaderboard.blocks import Block
@@ -24,9 +24,15 @@ class Tabular:
 
 
 def tabulars(
-    table: Block, bold: Collection[tuple[str, int]] = (), apart: Collection[str] = ()
+    table: Block,
+    bold: Collection[tuple[str, int]] = (),
+    apart: Collection[str] = (),
+    raw: Mapping[str, str] | None = None,
 ) -> list[Tabular]:
-    """`bold` holds labels and columns. The rows in `apart` are marked, and go below a rule."""
+    """`bold` holds labels and columns. The rows in `apart` are marked, and go below a rule.
+
+    `raw` holds the LaTeX for some labels. All other text is escaped.
+    """
     found = []
     for columns in _column_groups(table):
         header = [wrapped(table.items[0], _LABEL_WIDTH, "b")]
@@ -35,7 +41,14 @@ def tabulars(
         for row in table.rows:
             label = row[0]
             cells = [_number(row[column], (label, column) in bold) for column in columns]
-            groups[label in apart].append([wrapped(label + APART * (label in apart), _LABEL_WIDTH), *cells])
+            mark = APART * (label in apart)
+            # The braces keep a leading bracket from the line break before it.
+            name = (
+                f"{{{raw[label]}}}{latex(mark)}"
+                if raw and label in raw
+                else wrapped(label + mark, _LABEL_WIDTH)
+            )
+            groups[label in apart].append([name, *cells])
         found.append(Tabular([[header], *filter(None, groups.values())]))
     return found
 
