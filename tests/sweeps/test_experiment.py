@@ -67,6 +67,22 @@ def test_files_saved_on_windows(read, encoding):
         ('[[rows]]\nalgorithm = "IRM"\ntrials = 2', "Move it above"),
         ('[[rows]]\nalgorithm = "ERM"\nsteps = 2', "two rows are labelled"),
         ('[[rows]]\nalgorithm = "ERM"\nlabel = "again"', "same settings"),
+        (
+            '[[rows]]\nlabel = "x"\nbase = "erm"',
+            "the row 'x' needs 'erm', which is no row. Did you mean 'ERM'",
+        ),
+        ('[[rows]]\nalgorithm = "IRM"\nmembers = ["CORAL"]', "needs 'CORAL', which is no row"),
+        ('[[rows]]\nalgorithm = "IRM"\nmembers = ["ERM", "ERM"]', "twice"),
+        ('[[rows]]\nlabel = "x"\nbase = "x"', "circle: 'x' needs 'x'"),
+        (
+            '[[rows]]\nlabel = "x"\nbase = "y"\n[[rows]]\nlabel = "y"\nbase = "x"',
+            "circle: '.' needs '.' needs",
+        ),
+        ('[[rows]]\nalgorithm = "IRM"\ngrid = { lr = 1 }', "a table of lists"),
+        ('[[rows]]\nalgorithm = "IRM"\ngrid = { lr = [] }', "a table of lists"),
+        ('[[rows]]\nalgorithm = "IRM"\ngrid = { lr = [1, 1] }', "two rows are labelled 'IRM, lr=1'"),
+        ('[[rows]]\nalgorithm = "IRM"\ngrid = { lr = [1] }\nhparams = { lr = 2 }', "both in the grid"),
+        (f'[[rows]]\nalgorithm = "IRM"\ngrid = {{ a = {[*range(99)]}, b = [1, 2, 3] }}', "297 rows"),
     ],
 )
 def test_mistakes_are_named(read, text, message):
@@ -82,6 +98,28 @@ from cgu_domainbed.cli import sweep
 sweep.read_experiment(pathlib.Path("x.toml"))
 assert sweep.slots() and "numpy" not in sys.modules"""
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_grid_is_the_rows_that_it_stands_for(read):
+    grid = read(BASE + '[[rows]]\nalgorithm = "IRM"\ngrid = { lr = [1, 0.5], a = ["x", "y"] }')
+    points = [(lr, a) for lr in (1, 0.5) for a in "xy"]
+    row = '[[rows]]\nalgorithm = "IRM"\nlabel = "IRM, lr={0}, a={1}"\nhparams = {{ lr = {0}, a = "{1}" }}\n'
+    assert plan(grid) == plan(read(BASE + "".join(row.format(*point) for point in points)))
+
+
+def test_a_job_depends_on_those_of_its_own_trial_domain_and_draw(read):
+    def built(text):
+        rows = '[[rows]]\nlabel = "x"\nalgorithm = "CMBRL"\nbase = "first"\nmembers = ["ERM"]\n'
+        experiment = read(f'{BASE}draws = 2\n{rows}[[rows]]\nlabel = "first"\nalgorithm = "IRM"\n{text}')
+        jobs = plan_jobs(experiment, DOMAINS, lambda *args: hash(str(args)))
+        assert all(lender in jobs for job in jobs for lender in job.lenders)
+        return [job for job in jobs if job.label == "x"]
+
+    for job in (jobs := built("")):
+        assert len(job.lenders) == 2 and job.args["seed"] == job.base.args["seed"]
+        for key in ("test_envs", "trial_seed", "hparams_seed"):
+            assert all(lender.args[key] == job.args[key] for lender in job.lenders)
+    assert len(jobs) == 24 and not {job.name for job in jobs} & {job.name for job in built("steps = 9")}
 
 
 def test_pair_jobs_are_only_those_that_the_held_out_domain_needs(read):

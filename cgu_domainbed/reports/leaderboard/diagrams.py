@@ -119,7 +119,7 @@ _PREDICTIONS = "jobs on classes that kept their predictions, as those of `cgu sw
 DIAGRAMS = {
     "reliability": Diagram(
         "reliability",
-        f"Trials are pooled. Bins of under {_FEWEST_IN_A_BIN} rows are left out. Grey: calibrated.",
+        f"Trials are pooled, without bins of under {_FEWEST_IN_A_BIN} rows. The diagonal is ideal.",
         _PREDICTIONS,
         partial(_by_domain, "reliability", _reliability),
     ),

@@ -21,10 +21,11 @@ def ablations(board: Board, grids: Grids) -> Iterator[Ablation]:
     for line in (line for line in board.lines if line.label in grids):
         name, point = grids[line.label]
         (setting, value), *others = point.items()
-        cells[name, setting][str(value), ", ".join(f"{key}={v}" for key, v in others)] = line.average
+        cells[name, setting][str(value), ", ".join(f"{key} = {v}" for key, v in others)] = line.average
     for (name, setting), found in cells.items():
         values, series = ([*dict.fromkeys(part)] for part in zip(*found, strict=True))
         columns = {
-            one: [found.get((value, one), Cell(note="it was not run")) for value in values] for one in series
+            one: [found.get((value, one), Cell(note="that row is not in this report")) for value in values]
+            for one in series
         }
         yield Ablation(name, setting, values, columns)

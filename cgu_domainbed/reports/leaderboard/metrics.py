@@ -26,7 +26,7 @@ class Metric:
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.unit})" if self.unit else self.name
+        return f"{self.name} ({self.unit})" if self.unit and not self.name.endswith("%") else self.name
 
     def to(self, decimals: int | None) -> "Metric":
         """With so many decimals of a percentage, and two more of a plain fraction."""

@@ -55,7 +55,7 @@ def floats(sweep: Sweep, boards: list[Board], brief: bool, baseline: str | None,
         sentences += [f"{table.text}."] * (opening != table.text)
         sentences.append(how := METHODS[selection].summary if selection else "")
         best = _best(table, apart)
-        if any("±" in text for row in table.rows for text in row[1:]):
+        if any("±" in text for row in table.rows if row[0] not in published for text in row[1:]):
             sentences.append("Mean ± standard error over trials.")
         sentences += [table.legend, "The best mean of each column is in bold, ties included." * bool(best)]
         if selection and any(row[0] in apart for row in table.rows):

@@ -3,12 +3,14 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
 from cgu_domainbed.reports.leaderboard.costs import training_seconds
 from cgu_domainbed.reports.leaderboard.differences import Difference, differences
+from cgu_domainbed.reports.leaderboard.further import BESIDE
 from cgu_domainbed.reports.leaderboard.hparams import used_hparams
 from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text
 
@@ -23,6 +25,7 @@ def spreadsheet(boards: list[Board], brief: bool, baseline: str | None) -> str:
     columns += ["task", "saw_unlabelled_target_data"] * any(board.saw_target for board in boards)
     columns += ["trained_on"] * any(board.sources for board in boards)
     columns += _FIGURES + _CHOICES * (not brief) + _DIFFERENCES * (baseline is not None)
+    columns += ["nll", "nll_stderr", "ece", "ece_stderr"] * any(BESIDE in board.further for board in boards)
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
@@ -36,21 +39,33 @@ def spreadsheet(boards: list[Board], brief: bool, baseline: str | None) -> str:
     return text.getvalue()
 
 
-def _with_further(board: Board) -> Iterable[Board]:
-    further = {each.metric.key: each for table in board.further.values() for each in table}
-    return ({board.metric.key: board} | further | {board.metric.key: board}).values()
+def _with_further(board: Board) -> list[Board]:
+    further = {each.metric.key: each for name, own in board.further.items() for each in own if name != BESIDE}
+    return [board, *(each for key, each in further.items() if key != board.metric.key)]
+
+
+def _beside(board: Board) -> dict[tuple[str, str], dict[str, Any]]:
+    """More columns, by row and domain. More lines would spoil a mean that a program takes over them."""
+    found: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
+    for other in board.further.get(BESIDE, []):
+        for line in other.lines:
+            for domain, cell in zip([*board.domains, "Avg"], [*line.cells, line.average], strict=True):
+                key = other.metric.key
+                found[line.label, domain] |= {key: cell.mean, f"{key}_stderr": cell.error}
+    return found
 
 
 def _rows(board: Board, baseline: str | None) -> Iterator[dict[str, Any]]:
     def row(label: str, domain: str, cell: Cell) -> dict[str, Any]:
         figures = {"mean": cell.mean, "stderr": cell.error, "n_trials": len(cell.by_trial)}
-        return {"algorithm": label, "domain": domain, "note": cell.note} | figures
+        return {"algorithm": label, "domain": domain, "note": cell.note} | figures | beside[label, domain]
 
     def compared(difference: Difference) -> dict[str, Any]:
         low, high = difference.interval or (None, None)
         values = baseline, difference.mean, low, high, difference.n_pairs, difference.note
         return dict(zip(_DIFFERENCES, values, strict=True))
 
+    beside = _beside(board)
     found = {} if baseline is None else differences(board, baseline)
     for line in board.lines:
         *gaps, mean_gap = [*map(compared, found.get(line.label, []))] or [{}] * (len(board.domains) + 1)

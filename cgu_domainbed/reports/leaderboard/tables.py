@@ -97,7 +97,7 @@ def _further_table(board: Board, name: str) -> Block:
 def _ablation_table(board: Board, ablation: Ablation) -> Block:
     columns = [name or board.metric.title for name in ablation.series]
     by_value = zip(ablation.values, *ablation.series.values(), strict=True)
-    cells = {f"{ablation.setting}={value}": row for value, *row in by_value}
+    cells = {f"{ablation.setting} = {value}": row for value, *row in by_value}
     return Block(
         "scores",
         f"{heading(board.name, board)}: {_caption(board.metric)} of {ablation.name}, by {ablation.setting}",
