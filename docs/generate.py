@@ -43,6 +43,7 @@ CONTENTS = {
         "cgu_domainbed.plugin": "register",
         "cgu_domainbed.plugin.datasets.base": "PluginDataset",
         "cgu_domainbed.plugin.algorithms": "LearnerAlgorithm",
+        "cgu_domainbed.plugin.borrowing": "open_job",
         "cgu_domainbed.cli": "main",
     },
     "Replacing a stage": {

@@ -2,8 +2,10 @@
 
 from matplotlib.figure import Figure
 
+from benchmarks.publish.ablations import last_step
 from benchmarks.publish.adaptation import plot_flips
 from benchmarks.publish.tables import PAGES, RECORDS, ROOT, board, filled, study
+from cgu_domainbed.reports.leaderboard.diagrams import DIAGRAMS
 from cgu_domainbed.reports.leaderboard.plot import write_plot
 
 PLOTS = ROOT / "results" / "plots"
@@ -11,7 +13,6 @@ PLOTTED = ("cmnist", "cmnist-mao", "pacs-frozen", "pacs-dinov2", "blt-synthetic"
 # Each study's title, the column that is drawn, and what that holds.
 PANELS = {
     "departures": ("CGU-Bayes: departures in turn", "Held-out", "Held-out accuracy, %"),
-    "latents": ("CGU-Bayes: number of latents", "Held-out", "Held-out accuracy, %"),
     "identifiability": ("Identifiability", "MCC, %", "MCC between two runs, %"),
     "joint-departures": ("Joint CMBRL: departures in turn", "Held-out", "Held-out accuracy, %"),
     "groups": ("Joint CMBRL: groups", "Held-out", "Held-out accuracy, %"),
@@ -21,9 +22,8 @@ PANELS = {
 
 def plot_studies() -> Figure:
     figure = Figure(figsize=(10, 7.5), layout="constrained")
-    for axes, (name, (title, column, meaning)) in zip(
-        figure.subplots(3, 2).T.flat, PANELS.items(), strict=True
-    ):
+    for place, (name, (title, column, meaning)) in zip((1, 3, 2, 4, 6), PANELS.items(), strict=True):
+        axes = figure.add_subplot(3, 2, place)
         seeds = study(name)[column].rename(lambda label: label.replace("`", ""))
         means = seeds.groupby(level=0, sort=False).mean()
         axes.barh(means.index, means, color="lightsteelblue")
@@ -42,6 +42,10 @@ def main() -> None:
     for sweep in PLOTTED:
         (path := PLOTS / f"{sweep}.png").unlink(missing_ok=True)
         write_plot([board(sweep)], path)
+    for sweep, name in (("figure-6", "grids"), ("pacs-members", "rejection")):
+        (path := PLOTS / f"{sweep}.png").unlink(missing_ok=True)
+        found, grids = last_step(RECORDS, sweep)
+        DIAGRAMS[name].write([found], grids, path)
     plot_studies().savefig(PLOTS / "studies.png", dpi=110)
     plot_flips(RECORDS).savefig(PLOTS / "adaptation.png", dpi=110)
 

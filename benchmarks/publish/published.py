@@ -2,7 +2,7 @@
 
 # Each table's column heading, and its cells.
 PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
-    "cmnist": ("Published, held-out", {"ERM": "17.1", "IRM": "66.9", "CGUBayes": "70.5 to 74.1"}),
+    "cmnist": ("Published, held-out", {"ERM": "17.1", "IRM": "66.9", "Paper recipe": "70.5 to 74.1"}),
     "colored-mnist": ("Published, best of DomainBed's 14 methods", {"CGUBayes": "10.5"}),
     "cmnist-mao": (
         "Published in-domain, held-out",
@@ -64,6 +64,10 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
             "`bayesdag`": "60.8 (11)",
             "`dag_gflownet`": "74.1 (10)",
         },
+    ),
+    "members": (
+        "Published: equal, weighted",
+        {"Digits, paper recipe": "55.7, 74.2", "PACS": "87.2, 90.5, with ResNet-50"},
     ),
     "time": (
         "Published GPU minutes: iVAE, blankets, heads",

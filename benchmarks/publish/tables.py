@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.publish import adaptation, claims, demo, headline, photos, planted, suite
+from benchmarks.publish import ablations, adaptation, claims, demo, headline, photos, planted, suite
 from benchmarks.publish.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
-from cgu_domainbed.reports.leaderboard.reading import read_sweep
+from cgu_domainbed.reports.leaderboard.reading import only_rows, read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
 from cgu_domainbed.reports.leaderboard.selection import training_validation
 
@@ -19,7 +19,7 @@ RECORDS = ROOT / "results" / "records"
 PAGES = [ROOT / "README.md", *sorted(set(RECORDS.parent.glob("*.md")) - {RECORDS.parent / "README.md"})]
 BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 FEWEST_FOR_A_SPREAD = 3
-ROW_HEADINGS = {"latents": "Latents", "components": "J", "groups": "Groups", "samplers": "Sampler"}
+ROW_HEADINGS = {"components": "J", "groups": "Groups"}
 SUMMARIES = {"headline": headline.table, "claims-cgu-bayes": claims.cgu_bayes, "claims-cmbrl": claims.cmbrl}
 
 Table = list[list[str]]
@@ -38,7 +38,9 @@ def table(name: str) -> Table:
         return SUMMARIES[name](look_up)
     if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES | photos.TABLES | planted.TABLES):
         return own[name](RECORDS)
-    if name.startswith("baselines-") or name in ("cmnist", "cmnist-mao"):
+    if name in ablations.TABLES:
+        rows = ablations.TABLES[name](RECORDS)
+    elif name.startswith("baselines-") or name in ("cmnist", "cmnist-mao"):
         rows = _both_selections(name)
     else:
         rows = _leaderboard(name) if (RECORDS / f"{name}.jsonl.gz").exists() else _study(name)
@@ -64,8 +66,10 @@ def markdown(rows: Table) -> str:
 
 @cache
 def board(sweep: str, selection: str = "training-domain") -> Board:
-    """In the main metric."""
-    return leaderboard(read_sweep(RECORDS / f"{sweep}.jsonl.gz"), [selection])[0]
+    """In the main metric, and without the rows of grids, which the studies show."""
+    records = read_sweep(RECORDS / f"{sweep}.jsonl.gz")
+    labels = [label for label in records.labels if label not in records.grids]
+    return leaderboard(only_rows(records, labels), [selection])[0]
 
 
 def study(name: str) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import torch
 from benchmarks.studies.diagnosis import diagnosis
 from benchmarks.studies.identifiability import identifiability
 from benchmarks.studies.joint import components, joint_departures
-from benchmarks.studies.staged import departures, latents, samplers, weights
+from benchmarks.studies.staged import departures
 from benchmarks.suite.command import SEEDS
 from cgu_domainbed.data.digits.mnist import read_mnist
 from cgu_domainbed.graphs import ConvergenceWarning
@@ -20,9 +20,6 @@ STUDIES = {
     for study in (
         departures,
         diagnosis,
-        weights,
-        samplers,
-        latents,
         identifiability,
         joint_departures,
         components,

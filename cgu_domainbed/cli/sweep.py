@@ -104,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.changed and any((folder / "done").exists() for folder in changes.outdated):
         raise InputError(f"{changes.summary} {_CHOICES}")
     outdated = {} if args.changed == "keep" else changes.outdated
-    redone = to_redo(jobs, output_dir, args.rerun, outdated)
+    redone = to_redo(jobs, output_dir, args.rerun, outdated, manifest.jobs)
     states = [State.NOT_STARTED if task.folder in redone else task.state() for task in tasks]
     for (dataset, label), count in Counter((job.args["dataset"], job.label) for job in jobs).items():
         print(f"{count:>6}  {dataset}: {label}")

@@ -8,6 +8,7 @@ import torch
 from domainbed import algorithms
 from torch import Tensor, nn
 
+from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.loading import read_saved
 from cgu_domainbed.methods.staged import StagedLearner
@@ -91,11 +92,15 @@ class Borrowed(nn.Module):
 
     def __init__(self, lender: Lender, job: Job | None) -> None:
         super().__init__()
-        self.name, self.algorithm = lender.folder.name, lender.algorithm().requires_grad_(False)
-        self.blank = torch.zeros(2, *lender.saved["model_input_shape"])
+        device = find_device(None if job else "cpu")
+        self.name, self.algorithm = lender.folder.name, lender.algorithm().requires_grad_(False).to(device)
+        self.blank = torch.zeros(2, *lender.saved["model_input_shape"], device=device)
         self.place = featurizer_of(self.algorithm, self.blank)
         if job:
-            found, expected = predicted(self.algorithm, sample_of(job)[0].cpu()), lender.loan["predictions"]
+            found, expected = (
+                predicted(self.algorithm, sample_of(job)[0].to(device)),
+                lender.loan["predictions"],
+            )
             if not (found - expected).abs().max() <= 0.05 * expected.abs().max():  # bfloat16 gets that close.
                 raise InputError(
                     f"The model of {self.name} does not predict as it did when it was saved. Its `predict` "

@@ -56,11 +56,11 @@ class Lenders:
             count = -(-ROWS_A_PASS // (len(job.feeds) * job.feeds[0].batch_size))
             some = [(batch.x, batch.y) for batch in islice(each_row_once(job.feeds, workers, device), count)]
             for member in members:
-                member.to(device).measure(*map(torch.cat, zip(*some, strict=True)))
+                member.measure(*map(torch.cat, zip(*some, strict=True)))
         if not self.of_base:
             return None
         if base:
-            featurizer: Any = base.to(device).featurizer
+            featurizer: Any = base.featurizer
             for feed in job.feeds:
                 feed.convert(partial(base.dataset_of, device=device), workers)
         else:

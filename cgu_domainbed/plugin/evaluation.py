@@ -21,13 +21,15 @@ class Evaluation:
 
     def score(self, metric: Callable[[Any, Any], float], algorithm: Any, loader: Any, device: Any) -> float:
         job, script = self.job, self.job.variables
-        if (split := job.split_of(loader)) is None:  # The algorithm scores something for itself.
+        # An algorithm may score something for itself, and a fork of the host may have other loaders.
+        if (split := job.split_of(loader)) is None or not hasattr(loader, "latest_rows"):
             return metric(algorithm, loader)
         self.steps.add(step := script["step"])
         is_last = step + 1 == script["n_steps"]
         if job.is_pilot and not is_last:
             return 0.0
-        batches = job.replays[split](device) if split in job.replays else loader
+        batches: Any = ((x, y, loader.latest_rows) for x, y in loader)
+        batches = job.replays[split](device) if split in job.replays else batches
         batches = islice(batches, PILOT_BATCHES) if job.is_pilot else batches
         if job.loan and is_last:
             batches = job.loan.evaluating(split, batches, algorithm, device)
@@ -37,7 +39,7 @@ class Evaluation:
             score = metric(witness, witness.batches(batches))
             self.predictions.add(step, split, arrays := witness.arrays(), score)
         else:
-            score = metric(algorithm, batches)
+            score = metric(algorithm, ((x, y) for x, y, _ in batches))
         if job.is_pilot:
             scale, tape = (
                 max(len(loader) / PILOT_BATCHES, 1),
@@ -52,7 +54,7 @@ class Evaluation:
     def write(self, algorithm: Any) -> None:
         job = self.job
         self.predictions.write()
-        if job.loan:
+        if job.loan and job.args.test_envs[0] < len(job.dataset):  # The host runs without that domain too.
             job.loan.write(algorithm, job.variables["device"])
         if job.is_pilot:
             timings = {"steps": job.dataset.N_STEPS, "checkpoint_freq": job.dataset.CHECKPOINT_FREQ}

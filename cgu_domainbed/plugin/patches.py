@@ -16,6 +16,7 @@ import torch
 from domainbed import algorithms, datasets, hparams_registry, model_selection, networks
 from domainbed.lib import fast_data_loader, misc
 from torch import Tensor, nn
+from torch.utils.data import StackDataset
 
 from cgu_domainbed.devices import explaining_memory
 from cgu_domainbed.encoders.base import Encoder
@@ -187,16 +188,32 @@ def _training_loader(
 def _subjects(split: Any, job: Job) -> Tensor | None:
     if not isinstance(job.dataset, PluginDataset) or job.dataset.subjects is None:
         return None
+    domain, rows = _origin(split)
+    return torch.from_numpy(job.dataset.subjects[job.dataset.datasets.index(domain)][rows])
+
+
+def _origin(split: Any) -> tuple[Any, np.ndarray]:
+    """The domain that a split was cut from, and the places of its rows there."""
     rows = np.arange(len(split))
     while hasattr(split, "underlying_dataset"):
         rows, split = np.array(split.keys)[rows], split.underlying_dataset
-    return torch.from_numpy(job.dataset.subjects[job.dataset.datasets.index(split)][rows])
+    return split, rows
 
 
 def _evaluation_loader(host: Host, self: Any, dataset: Any, batch_size: int, num_workers: int) -> None:
-    """The host gives it as many workers as each training loader, though it runs alone."""
-    workers = job.evaluation_workers if (job := current_job()) else None
-    host(self, dataset, batch_size, num_workers if workers is None else workers)
+    """The host gives it as many workers as each training loader, and does not say which rows it drew."""
+    job = current_job()
+    workers = num_workers if not job or job.evaluation_workers is None else job.evaluation_workers
+    if not (job and job.is_in_sweep):
+        return host(self, dataset, batch_size, workers)
+
+    def noted(batch: Any) -> Any:
+        examples, self.latest_rows = batch
+        return examples
+
+    host(self, StackDataset(dataset, _origin(dataset)[1].tolist()), batch_size, workers)
+    self._infinite_iterator, self.latest_rows = map(noted, self._infinite_iterator), None
+    return None
 
 
 def _new_algorithm(kind: type, *args: Any, **kwargs: Any) -> Any:

@@ -41,7 +41,8 @@ class Witness:
         return getattr(self.algorithm, name)
 
     def batches(self, loader: Iterable[Any]) -> Iterator[Any]:
-        for x, y in loader:
+        for x, y, rows in loader:
+            self.parts["row"].append(rows)
             self.parts["y"].append(y.cpu())
             yield x, y
 
@@ -65,7 +66,9 @@ class Witness:
         return fit
 
     def arrays(self) -> Arrays:
-        return {name: torch.cat(parts).numpy() for name, parts in self.parts.items()}
+        """In the order of the domain's rows, so that two jobs' can be paired."""
+        order = torch.cat(self.parts["row"]).argsort()
+        return {name: torch.cat(parts)[order].numpy() for name, parts in self.parts.items()}
 
 
 class Predictions:

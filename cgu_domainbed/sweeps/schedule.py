@@ -1,9 +1,11 @@
 """Jobs that depend on others: which must run again, and in what order they start."""
 
+import json
 from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from cgu_domainbed.sweeps.host_tasks import LOAN
 from cgu_domainbed.sweeps.plan import PlannedJob
@@ -15,12 +17,23 @@ Launcher = Callable[[list[Task]], Outcomes]
 
 
 def to_redo(
-    jobs: list[PlannedJob], folder: Path, labels: Collection[str], outdated: Collection[Path]
+    jobs: list[PlannedJob],
+    folder: Path,
+    labels: Collection[str],
+    outdated: Collection[Path],
+    earlier: dict[str, Any],
 ) -> dict[Path, str]:
-    """The folders of the jobs that must start afresh, each with its row and why."""
+    """The folders of the jobs that must start afresh, each with its row and why.
+
+    `earlier` holds the arguments of the previous plan's jobs, by folder.
+    """
     redone = dict.fromkeys(outdated, "")
+    # A report could not choose between two jobs that differ in nothing but the seed.
+    twins = {json.dumps(args | {"seed": 0}, sort_keys=True): name for name, args in earlier.items()}
     for job in sorted(jobs, key=lambda job: job.depth):
         path = folder / job.name
+        if (twin := twins.get(json.dumps(job.args | {"seed": 0}, sort_keys=True), job.name)) != job.name:
+            redone[folder / twin] = f"{job.label} since its seed has changed"
         if job.label in labels:
             redone[path] = f"{job.label} as asked"
         elif any(folder / lender.name in redone for lender in job.lenders):

@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -155,3 +156,20 @@ def test_the_fast_loader_augments_on_the_device(domainbed, device):
         results.append(augment(images.to(place), boxes))
     assert results[1].device.type == device
     torch.testing.assert_close(results[1].cpu(), results[0], atol=1e-3, rtol=0)
+
+
+def test_members_join_the_mixture_on_the_device(domainbed, device):
+    from cgu_domainbed.plugin.members import Member
+
+    hparams = domainbed.hparams_registry.default_hparams("ERM", "Debug28") | {"mlp_dropout": 0.0}
+    erm = domainbed.algorithms.ERM((3,), 2, 2, hparams | {"mlp_width": 4, "mlp_depth": 2})
+    lender = SimpleNamespace(folder=Path("erm"), algorithm=lambda: erm, saved={"model_input_shape": (3,)})
+    algorithm = domainbed.algorithms.CGUBayesPlusPlus((3,), 2, 2, dict(TINY, weighting="exponential"))
+    algorithm.members.append(Member(lender, None, algorithm.learner))
+    algorithm.to(device)
+    x = torch.randn(TINY["steps"], 2, 16, 3, generator=torch.Generator().manual_seed(0)).to(device)
+    algorithm.members[0].measure(x[0, 0], (x[0, 0, :, 0] > 0).long())
+    for step in x:
+        algorithm.update([(part, (part[:, 0] > 0).long()) for part in step])
+    found = algorithm.predict(x[0, 0]).cpu()
+    torch.testing.assert_close(found, algorithm.cpu().predict(x[0, 0].cpu()), atol=1e-4, rtol=0)

@@ -67,7 +67,14 @@ def last_record(folder):
 
 
 def test_the_page_has_no_other_recipe():
-    assert list(RECIPES) == ["An encoder", "A sampler", "A head or a weighting", "A dataset", "An algorithm"]
+    assert list(RECIPES) == [
+        "An encoder",
+        "A sampler",
+        "A head or a weighting",
+        "A member",
+        "A dataset",
+        "An algorithm",
+    ]
 
 
 def test_the_head_and_the_weighting():
@@ -76,6 +83,12 @@ def test_the_head_and_the_weighting():
     assert (
         model.score(X, made["y"]) > 0.75 and (made["loaded"].predict_proba(X) == model.predict_proba(X)).all()
     )
+
+
+def test_the_member():
+    made = run_python("A member")
+    assert made["model"].findings_["members"].keys() == {"graphs", "ExtraTreesClassifier"}
+    assert made["model"].score(-made["X"], made["y"]) > 0.85
 
 
 def test_the_encoder():

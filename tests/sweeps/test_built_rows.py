@@ -65,8 +65,7 @@ def last_scores(job):
 
 
 def held_out(job, name="log_probabilities"):
-    """Sorted, since the host shuffles."""
-    return np.sort(np.load(job.predictions)[f"{int(job.log['step'][-1])}/env2_in/{name}"], axis=0)
+    return np.load(job.predictions)[f"{int(job.log['step'][-1])}/env2_in/{name}"]
 
 
 def figures(folder, capsys, *options):
@@ -109,8 +108,12 @@ def test_members_are_mixed_by_the_papers_equations(signs):
 
     @torch.no_grad()
     def work():
-        from cgu_domainbed.plugin.borrowing import open_job
+        from domainbed import datasets
 
+        from cgu_domainbed.plugin.borrowing import open_job
+        from cgu_domainbed.plugin.registration import include
+
+        include([CLASSES])
         models, x = {label: open_job(folder) for label, folder in folders.items()}, torch.randn(50, 3)
         p = {label: model.predict(x).softmax(1) for label, model in models.items()}
         others = torch.stack([p["ERM"], p["DRO"], p["on ERM"]], 1)
@@ -132,6 +135,14 @@ def test_members_are_mixed_by_the_papers_equations(signs):
         mixture = ((-torch.cat(scaled, 1)).softmax(1)[..., None] * heads).sum(1)
         assert torch.allclose(p["mixed, weighting=exponential"], mixture, atol=1e-4)
         assert not torch.allclose(mixture, p["mixed, weighting=uniform"], atol=1e-2)
+
+        # A kept prediction is that of the example which its `row` names.
+        kept, inputs = (
+            np.load(folders["ERM"] / "predictions.npz"),
+            datasets.Signs(None, [2], {})[2].tensors[0],
+        )
+        again = models["ERM"].predict(inputs[kept["149/env2_in/row"]]).log_softmax(1)
+        assert np.allclose(kept["149/env2_in/log_probabilities"], again, rtol=1e-3, atol=1e-4)
 
         # The stages on ERM's featurizer left it as it was.
         assert torch.equal(models["on ERM"].base.features(x), models["ERM"].featurizer(x))
@@ -246,6 +257,17 @@ def test_a_regression_has_intervals_for_every_row(domainbed, tmp_path, capsys):
     assert held_out(jobs_of(tmp_path)["ours"], "lower").shape == (800, 1)
 
 
+def test_built_rows_adapt_to_the_held_out_domain(domainbed, tmp_path):
+    rows = {label: ROWS[label] for label in ("ERM", "base", "whole", "built", "on ERM")}
+    rows["mixed"] = f'{PLUS}\nbase = "on ERM"\nmembers = ["base"]'
+    sweep(tmp_path, "Signs", rows, top='steps = 150\ntask = "domain_adaptation"\nuda_holdout_fraction = 0.5')
+    jobs = jobs_of(tmp_path)
+    assert (
+        last_scores(jobs["built"]) == last_scores(jobs["whole"]) and jobs["built"].log["adapted_domains"] == 1
+    )
+    assert [jobs[label].log["unlabelled_rows"][-1] for label in ("on ERM", "mixed")] == [200, 200]
+
+
 def test_rows_are_added_later_and_run_again(domainbed, tmp_path):
     def started():
         return {label: (job.predictions.stat().st_mtime_ns) for label, job in jobs_of(tmp_path).items()}
@@ -272,8 +294,11 @@ def test_unfit_lenders_are_named(domainbed, tmp_path):
     assert "it needs the row 'Failing', whose job failed" in output
     assert "does not predict as it did" in output
     assert "may have trained on its held-out rows" in output and "same_seed = true" in output
-    rows = {label: rows[label] for label in ("ERM", "mixed")}
-    sweep(tmp_path, "Reshuffled", rows, top="steps = 5\nsame_seed = true")
+    rows = {label: rows[label] for label in ("ERM", "Forgetful", "mixed")}
+    assert "Forgetful since its seed has changed" in sweep(
+        tmp_path, "Reshuffled", rows, top="steps = 5\nsame_seed = true"
+    )
+    assert len(list(tmp_path.glob("out/*_Forgetful_*"))) == 1 and jobs_of(tmp_path).keys() == rows.keys()
 
 
 def test_a_dry_run_times_each_row_and_finds_what_only_a_job_would(domainbed, tmp_path):

@@ -71,8 +71,8 @@ def _of_classes(new: Arrays, seen: Arrays, names: np.ndarray) -> Summary:
     counts = np.bincount(np.searchsorted(np.linspace(0, 1, N_BINS + 1)[1:-1], confidence), minlength=N_BINS)
     bins = np.zeros((3, N_BINS))
     bins[:, counts > 0] = counts[counts > 0], sure, right
-    # The host shuffles the rows, so ties break at random.
-    surest_first = is_right[np.argsort(uncertainty, kind="stable")]
+    # Ties break at random, since a domain may list its rows by class.
+    surest_first = is_right[np.lexsort([np.random.default_rng(0).permutation(len(y)), uncertainty])]
     is_new = np.repeat([True, False], [len(y), len(seen["y"])])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Without a single error, an AUROC is not defined, and is NaN.
