@@ -104,8 +104,9 @@ def run(args: argparse.Namespace) -> None:
             f"--caption, --label, --raw and --reference are for a paper. Add --format {_FRAGMENT}."
         )
     whole = read_sweeps(args.sweep)
-    published = read_published(args.published, whole) if args.published else []
-    sweep = replace(whole, labels=[*dict.fromkeys([*whole.labels, *(row.label for row in published)])])
+    sweep = replace(whole, notes=list(whole.notes))
+    published = read_published(args.published, sweep) if args.published else []
+    sweep.labels = [*dict.fromkeys([*whole.labels, *(row.label for row in published)])]
     if args.rows:
         sweep = only_rows(sweep, args.rows)
     if args.draw is not None:

@@ -81,6 +81,7 @@ def test_a_published_row_is_marked_and_does_not_compete(published, report, cell)
     assert fact == [r"FACT (published)$^\ddagger$", r"99.0 $\pm$ 0.5", "98.0", "91.0", "96.0"]
     assert irm[1] == r"\textbf{60.0}" and difference[0] == "IRM" and r"from Xu \& al." in text
     assert cell("--published", published, algorithm="FACT (published)")["n_trials"] == "0"
+    assert "Left out the published rows on PACS" in report("--published", published)
     assert "FACT" not in report("--published", published, "--selection", "oracle")
     assert "FACT (published)" in report("--published", published, "--format", "html")
 

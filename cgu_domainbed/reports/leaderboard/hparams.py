@@ -7,6 +7,7 @@ from cgu_domainbed.encoders.backbone_names import timm_name
 from cgu_domainbed.reports.leaderboard.domains import host_domains
 from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job
 from cgu_domainbed.settings import SIBLINGS_SETTINGS, AllSettings
+from cgu_domainbed.sweeps.host_tasks import BASE
 
 _RESNET = {"resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout"}
 _TRANSFORMER = {"dinov2", "vit_attn_tune", "vit_dropout"}
@@ -61,6 +62,8 @@ def _unused(job: Job) -> set[str]:
 def _idle_settings(job: Job) -> set[str]:
     """Our methods read all their settings at once, also those that then have no effect."""
     idle = SIBLINGS_SETTINGS.get(job.algorithm, set())
+    if (base := job.hparams.get(BASE)) and base.split()[0] not in SIBLINGS_SETTINGS:
+        return idle | _FINE_TUNING | {"encoder", "jitter"}  # It reads the base's frozen features.
     if job.hparams.get("encoder", "backbone") == "backbone":
         return idle
     # The frozen datasets have a backbone of their own.

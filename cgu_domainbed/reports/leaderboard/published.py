@@ -11,7 +11,7 @@ from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
 from cgu_domainbed.reports.leaderboard.scores import line_of
 from cgu_domainbed.reports.leaderboard.selection import METHODS
-from cgu_domainbed.reports.leaderboard.sweep import PUBLISHED, Sweep
+from cgu_domainbed.reports.leaderboard.sweep import PUBLISHED, Sweep, listing
 from cgu_domainbed.validation import Table, parse_toml, text_of
 
 _Text = Annotated[str, Field(min_length=1, description="a quoted string")]
@@ -35,10 +35,14 @@ class _File(Table):
 
 
 def read_published(path: Path, sweep: Sweep) -> list[Published]:
-    """Those on the sweep's datasets, so that one file serves every report. Their labels gain the mark."""
+    """Those on the sweep's datasets, so that one file serves every report. Their labels gain the mark.
+
+    The others are named in the sweep's notes.
+    """
     found: dict[tuple[str, str, str], Published] = {}
     try:
-        for row in map(Published.checked, _File.checked(parse_toml(text_of(path))).rows):
+        rows = list(map(Published.checked, _File.checked(parse_toml(text_of(path))).rows))
+        for row in rows:
             if row.selection not in METHODS:
                 raise InputError(
                     f"there is no selection {row.selection!r}. {suggest(row.selection, METHODS)}"
@@ -53,6 +57,8 @@ def read_published(path: Path, sweep: Sweep) -> list[Published]:
             raise InputError(f"no row is on a dataset of this report: {', '.join(sweep.environments)}.")
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
+    if others := sorted({row.dataset for row in rows} - sweep.environments.keys()):
+        sweep.notes.append(f"Left out the published rows on {listing(others)}, which was not run.")
     return [row.model_copy(update={"label": row.label + PUBLISHED}) for row in found.values()]
 
 
