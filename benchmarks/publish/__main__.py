@@ -21,7 +21,7 @@ PANELS = {
 
 
 def plot_studies() -> Figure:
-    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    figure = Figure(figsize=(13, 7.5), layout="constrained")
     for place, (name, (title, column, meaning)) in zip((1, 3, 2, 4, 6), PANELS.items(), strict=True):
         axes = figure.add_subplot(3, 2, place)
         seeds = study(name)[column].rename(lambda label: label.replace("`", ""))

@@ -24,8 +24,17 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
         frozen = " against ERM's ".join(cell("suite-photos", "Mean", model) for model in (algorithm, "ERM"))
         return f"ResNet-18, fine-tuned at 64 pixels: {averages('pacs-small', algorithm)}. Frozen: {frozen}."
 
+    def by_latents(recipe: str) -> str:
+        return "{}, {} and {}".format(*(cell("latents", f"{count} latents", recipe) for count in (5, 16, 64)))
+
+    def rejecting(row: str) -> str:
+        columns = "All rows", "Less 5%", "Less 10%", "Less 15%"
+        return "from {} to {}, {} and {}".format(*(cell("uncertainty", row, column) for column in columns))
+
+    def mixed(row: str) -> str:
+        return " against ".join(cell("members", row, rule) for rule in ("exp(−U_e)", "Equal weights"))
+
     gflownet, mc3 = held_out("samplers", "`dag_gflownet`", "`mc3`")
-    few, some, many = held_out("latents", "5", "16", "64")
     mild, usual, sharp = held_out("alpha", *(f"α = {alpha}" for alpha in (0.1, 1, 5)))
     plain, identifiable = (
         cell("identifiability", row, "MCC, %") for row in ("Plain VAE", "iVAE, encoder sees x")
@@ -73,8 +82,23 @@ def cgu_bayes(cell: Lookup) -> list[list[str]]:
         [
             "More latents help, with diminishing returns (Figure 6).",
             "A plot",
-            f"{few}, {some} and {many} for 5, 16 and 64 latents, with our departures",
-            "**No**",
+            f"For 5, 16 and 64 latents: {by_latents('As published')} as published, and "
+            f"{by_latents('With our departures')} with our departures",
+            "Only with our departures, and only up to 16.",
+        ],
+        [
+            "Rejecting the most uncertain 5, 10 and 15% of the rows raises the accuracy each time.",
+            "No figure, second-hand",
+            f"Digits: {rejecting('Digits: Paper recipe')} as published, and {rejecting('Digits: CGUBayes')} "
+            f"with our departures. PACS, with our departures: {rejecting('PACS: CGUBayes')}.",
+            "Yes, by a point on the digits and five on PACS. There ERM gains about as much.",
+        ],
+        [
+            "CGU-Bayes++ mixes in other methods, and its weights beat equal ones.",
+            "Digits: 74.2 against 55.7. PACS: 90.5 against 87.2. Second-hand.",
+            f"Digits: {mixed('Digits, paper recipe')} as published, and {mixed('Digits')} with our "
+            f"departures. PACS, with our departures: {mixed('PACS')}.",
+            "**No** on the digits. On PACS yes, by less, at a small size.",
         ],
         [
             "The iVAE's latents are more repeatable than a plain VAE's (Figure 5).",
