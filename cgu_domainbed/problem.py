@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cgu_domainbed.data.tables.columns import find_columns
+from cgu_domainbed.data.columns import find_columns
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.likelihoods import Categorical, Gaussian, Likelihood
 

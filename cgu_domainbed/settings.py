@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cgu_domainbed.backbone_names import PRECISIONS
 from cgu_domainbed.declaration import SettingGroup, setting
-from cgu_domainbed.encoders.backbone_names import PRECISIONS
 
 Choice = str | Callable[..., Any]  # A name, or the user's own module or function.
 

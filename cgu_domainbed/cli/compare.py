@@ -40,11 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings, (out, plot) = method_settings(args), _outputs(args)
 
-    from cgu_domainbed.comparison.holding_out import hold_out_in_turn
-    from cgu_domainbed.comparison.study import Study
-    from cgu_domainbed.data.tables.encoding import TableEncoder
+    from cgu_domainbed.data.encoding import TableEncoder
     from cgu_domainbed.devices import find_device
     from cgu_domainbed.estimators.base import find_method
+    from cgu_domainbed.userdata.comparison.holding_out import hold_out_in_turn
+    from cgu_domainbed.userdata.comparison.study import Study
     from cgu_domainbed.userdata.fitting import estimator_for
     from cgu_domainbed.userdata.labelled import read_labelled
 

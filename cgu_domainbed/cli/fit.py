@@ -63,10 +63,10 @@ def _held_out_report(data: "Labelled", fit: "Fit", held_out: list[str]) -> str:
     """A line for each domain, which scripts read, and then the tables of `cgu compare`."""
     import pandas as pd
 
-    from cgu_domainbed.comparison import remarks, tables
-    from cgu_domainbed.comparison.holding_out import score_held_out
-    from cgu_domainbed.comparison.measures import MEASURES
-    from cgu_domainbed.comparison.study import Study
+    from cgu_domainbed.userdata.comparison import remarks, tables
+    from cgu_domainbed.userdata.comparison.holding_out import score_held_out
+    from cgu_domainbed.userdata.comparison.measures import MEASURES
+    from cgu_domainbed.userdata.comparison.study import Study
 
     study = Study.of(data, fit.model, fit.inputs)
     scores, lines = score_held_out(study, fit.model, held_out), []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cgu_domainbed.errors import abridged
 
 if TYPE_CHECKING:
-    from cgu_domainbed.data.tables.encoding import TableEncoder
+    from cgu_domainbed.data.encoding import TableEncoder
     from cgu_domainbed.userdata.labelled import Labelled
 
 MOST_LISTED = 30

@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from timm.models import load_state_dict
 from torch import Tensor, nn
 
-from cgu_domainbed.encoders.backbone_names import DINOV2, HOST_DINOV2, SHORT_NAMES, timm_name
+from cgu_domainbed.backbone_names import DINOV2, HOST_DINOV2, SHORT_NAMES, timm_name
 from cgu_domainbed.errors import InputError, suggest
 
 IMAGE_SIZE = 224

@@ -1,6 +1,6 @@
 """The scikit-learn face."""
 
-from cgu_domainbed.data.tables.wild_cells import WildCellWarning
+from cgu_domainbed.data.encoding.wild_cells import WildCellWarning
 from cgu_domainbed.estimators.answers import CoverageWarning
 from cgu_domainbed.estimators.base import (
     AdaptationWarning,

@@ -23,11 +23,10 @@ from sklearn.utils.validation import (
 )
 
 from cgu_domainbed.adaptation.fitting import summary
-from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.columns import column_key
-from cgu_domainbed.data.tables.encoding import TableEncoder
-from cgu_domainbed.data.tables.subjects import choose_subjects, subject_codes
-from cgu_domainbed.data.tables.wild_cells import WildCells, find_wild_cells, has_a_target, warn_of
+from cgu_domainbed.data.columns import column_key, locate
+from cgu_domainbed.data.encoding import TableEncoder
+from cgu_domainbed.data.encoding.subjects import choose_subjects, subject_codes
+from cgu_domainbed.data.encoding.wild_cells import WildCells, find_wild_cells, has_a_target, warn_of
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError, abridged, suggest

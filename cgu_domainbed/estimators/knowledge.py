@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.tables.columns import column_key
-from cgu_domainbed.data.tables.encoding import TableEncoder
+from cgu_domainbed.data.columns import column_key
+from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.frames import as_pandas
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from cgu_domainbed.data.tables.encoding import TableEncoder
+from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier

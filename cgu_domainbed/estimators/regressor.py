@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 from torch import Tensor
 
-from cgu_domainbed.data.tables.columns import find_columns
+from cgu_domainbed.data.columns import find_columns
 from cgu_domainbed.estimators import answers
 from cgu_domainbed.estimators.base import CGUBayesEstimator
 from cgu_domainbed.frames import as_pandas

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from cgu_domainbed.encoders.backbone_names import HOST_DINOV2
+from cgu_domainbed.backbone_names import HOST_DINOV2
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE, build_network
 from cgu_domainbed.encoders.mnist_cnn import MNISTEncoder
 from cgu_domainbed.errors import InputError

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.adaptation.fitting import Adaptation, summary
+from cgu_domainbed.data.columns import column_key
 from cgu_domainbed.data.tables import TableFormat, table_columns
-from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.estimators.base import AdaptationWarning
 from cgu_domainbed.methods.staged import StagedLearner

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cgu_domainbed.data.columns import column_key
+from cgu_domainbed.data.marks import blank_unknown_marks
 from cgu_domainbed.data.photos.folders import list_images
 from cgu_domainbed.data.photos.levels import label_folders
 from cgu_domainbed.data.tables import Kind, TableFormat, find_column, read_table, table_columns
-from cgu_domainbed.data.tables.columns import column_key
-from cgu_domainbed.data.tables.marks import blank_unknown_marks
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.userdata.labels import labelled_rows, quantities, spelt_as

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cgu_domainbed.data.columns import column_key, find_columns
+from cgu_domainbed.data.encoding.screening import domain_counters
+from cgu_domainbed.data.encoding.subjects import find_subjects, subject_codes
+from cgu_domainbed.data.encoding.wild_cells import has_a_target
+from cgu_domainbed.data.marks import blank_marks
 from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.tables import locate, read_table, stream_table, table_columns
-from cgu_domainbed.data.tables.columns import column_key, find_columns
-from cgu_domainbed.data.tables.marks import blank_marks
-from cgu_domainbed.data.tables.screening import domain_counters
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, holds_tables, matches, table_files
-from cgu_domainbed.data.tables.subjects import find_subjects, subject_codes
-from cgu_domainbed.data.tables.wild_cells import has_a_target
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.problem import MOST_CLASSES, MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata.labels import class_labels, infer_task, labelled_rows, note_lookalikes, quantities

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cgu_domainbed.data.spellings import loosely, respelt
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.spellings import loosely, respelt
 from cgu_domainbed.errors import InputError
 
 MOST_CODES = 20

@@ -8,7 +8,7 @@ import pandas as pd
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, answers
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.methods.learner import Learner
-from cgu_domainbed.reports.leaderboard.spreadsheet_cells import joined
+from cgu_domainbed.spreadsheet_cells import joined
 
 Model = CGUBayesClassifier | CGUBayesRegressor
 Columns = dict[str, np.ndarray]

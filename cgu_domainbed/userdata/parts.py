@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cgu_domainbed.data.columns import column_key, find_columns
+from cgu_domainbed.data.marks import blank_unknown_marks
 from cgu_domainbed.data.tables import Kind, TableFormat, stream_table, table_columns
-from cgu_domainbed.data.tables.columns import column_key, find_columns
-from cgu_domainbed.data.tables.marks import blank_unknown_marks
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, matches
 from cgu_domainbed.devices import Device
 from cgu_domainbed.errors import InputError

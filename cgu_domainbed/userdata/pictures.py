@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
+from cgu_domainbed.data.columns import file_of, locate
 from cgu_domainbed.data.photos.frozen import cached_features
 from cgu_domainbed.data.photos.images import IMAGE_SUFFIXES, image_header, read_images
-from cgu_domainbed.data.tables.columns import file_of, locate
 from cgu_domainbed.devices import Device
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE
 from cgu_domainbed.errors import InputError

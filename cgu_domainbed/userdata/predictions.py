@@ -15,7 +15,7 @@ from cgu_domainbed.estimators import CGUBayesClassifier, answers
 from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text
+from cgu_domainbed.spreadsheet_cells import as_text
 from cgu_domainbed.userdata.adapting import SiteModels, earlier_adaptation
 from cgu_domainbed.userdata.output_columns import Columns, Model, flag_columns, main_columns, set_column
 from cgu_domainbed.userdata.parts import Part, read_parts

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cgu_domainbed.data.columns import column_key
 from cgu_domainbed.data.photos.levels import label_folders
-from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.userdata.labels import spelt_as
 from cgu_domainbed.userdata.pictures import absolute
 

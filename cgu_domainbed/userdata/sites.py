@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.photos.levels import label_folders
+from cgu_domainbed.data.spellings import loosely
 from cgu_domainbed.data.tables import TableFormat, stream_table
-from cgu_domainbed.data.tables.spellings import loosely
 from cgu_domainbed.errors import InputError, abridged, suggest
 from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.problem import MOST_DOMAINS

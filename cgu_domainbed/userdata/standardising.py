@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from cgu_domainbed.data.encoding import TableEncoder
+from cgu_domainbed.data.encoding.wild_cells import find_wild_cells, warn_of
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.encoding import TableEncoder
-from cgu_domainbed.data.tables.wild_cells import find_wild_cells, warn_of
 from cgu_domainbed.encoders.scaling import ROWS_A_PASS, ColumnScaler
 
 

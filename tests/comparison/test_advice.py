@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cgu_domainbed.comparison.advice import Standings, advise
+from cgu_domainbed.userdata.comparison.advice import Standings, advise
 
 POOR = [0.5, 0.5, 0.5, 0.5]
 

@@ -10,9 +10,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, compare
-from cgu_domainbed.comparison.measures import MEASURES, Chances, Estimates
-from cgu_domainbed.comparison.running import plan_folds
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.userdata.comparison.measures import MEASURES, Chances, Estimates
+from cgu_domainbed.userdata.comparison.running import plan_folds
 
 INPUTS = ["cause1", "cause2", "marker", "noise"]
 ALONE = {"jobs": 1, "verbose": False}
@@ -66,7 +66,7 @@ def test_scores_are_those_of_models_fitted_by_hand(result, shortcut, quick):
 
 
 def test_a_sites_labels_reach_no_model_that_is_scored_on_it(result, shortcut, quick, monkeypatch):
-    monkeypatch.setattr("cgu_domainbed.comparison.holding_out.plan_folds", lambda *_: [["d"]])
+    monkeypatch.setattr("cgu_domainbed.userdata.comparison.holding_out.plan_folds", lambda *_: [["d"]])
     at_d = shortcut["site"] == "d"
     y = shortcut["outcome"].mask(at_d, np.random.default_rng(0).choice(["ill", "new"], len(at_d)))
     other = compare(shortcut[INPUTS], y, shortcut["site"], **ALONE, **quick)

@@ -5,8 +5,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.tables import read_table, stream_table
-from cgu_domainbed.data.tables.encoding import TableEncoder
 from cgu_domainbed.errors import InputError
 
 FRAME = pd.DataFrame({"Body mass": [1, 2, None, 9, 4, 2], "ward": ["b", "a", "a", "b", "z", None]})

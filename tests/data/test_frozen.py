@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from torchvision import datasets, transforms
 
+from cgu_domainbed.backbone_names import PRECISIONS
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.photos import extraction, frozen
 from cgu_domainbed.data.photos.frozen import frozen_features
 from cgu_domainbed.encoders import backbones
-from cgu_domainbed.encoders.backbone_names import PRECISIONS
 from cgu_domainbed.encoders.backbones import load_backbone
 from cgu_domainbed.errors import InputError
 

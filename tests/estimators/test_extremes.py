@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
-from cgu_domainbed.data.tables.wild_cells import find_wild_cells
+from cgu_domainbed.data.encoding.wild_cells import find_wild_cells
 from cgu_domainbed.encoders.scaling import LARGEST_DEVIATION, ColumnScaler, RunningScaler
 from cgu_domainbed.estimators import OutOfRangeWarning, WildCellWarning
 from cgu_domainbed.likelihoods import Gaussian

@@ -6,7 +6,7 @@ import pytest
 
 from cgu_domainbed import CGUBayesRegressor, compare, load
 from cgu_domainbed.cli import main
-from cgu_domainbed.data.tables.subjects import find_subjects, subject_codes
+from cgu_domainbed.data.encoding.subjects import find_subjects, subject_codes
 from cgu_domainbed.errors import InputError
 
 QUICK = {"random_state": 0, "verbose": False, "sampler_effort": 0.05}

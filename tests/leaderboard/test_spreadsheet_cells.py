@@ -6,7 +6,7 @@ import io
 import pandas as pd
 import pytest
 
-from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text, joined
+from cgu_domainbed.spreadsheet_cells import as_text, joined
 
 FORMULAS = ["=SUM(A1)", "+A1", "-A1", "+$A$1", "-ve", "@x", "\t=1", " +A1", "-2+3", "--1", "-1; A1", "＝A1"]
 

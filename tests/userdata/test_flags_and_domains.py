@@ -12,7 +12,7 @@ import pytest
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.tables import TableFormat, sources
-from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text, joined
+from cgu_domainbed.spreadsheet_cells import as_text, joined
 from cgu_domainbed.userdata.predictions import predict_in_parts
 from cgu_domainbed.userdata.row_domains import are_new, domain_folders, domain_header
 from tests.release.make_models import MODELS

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.blt.protocols import PROTOCOLS, protocol_order
+from cgu_domainbed.data.columns import column_key
 from cgu_domainbed.data.photos.folders import is_visible
 from cgu_domainbed.data.tables import TABLE_SUFFIXES, Kind, TableFormat, locate, read_table, table_columns
-from cgu_domainbed.data.tables.columns import column_key
 from cgu_domainbed.errors import InputError
 
 LAYOUTS = (

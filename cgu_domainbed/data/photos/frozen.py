@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from cgu_domainbed.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
 from cgu_domainbed.data.photos.folders import scan_folders
-from cgu_domainbed.encoders.backbone_names import PRECISIONS, timm_name
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.files import saving_with_torch
 

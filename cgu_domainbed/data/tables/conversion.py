@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api.types import union_categoricals
 
+from cgu_domainbed.data.columns import Kind
+from cgu_domainbed.data.marks import MISSING_TEXT
+from cgu_domainbed.data.spellings import truth
 from cgu_domainbed.data.tables.format import TableFormat
-from cgu_domainbed.data.tables.marks import MISSING_TEXT
 from cgu_domainbed.data.tables.numbers import Numbers, readings
-from cgu_domainbed.data.tables.spellings import truth
 from cgu_domainbed.errors import InputError
 
-Kind = Literal["number", "text"]
-"""How a column is read: `"number"` or `"text"`."""
 Values: TypeAlias = np.ndarray | pd.Categorical
 # Up to this many numbers beside a recurring word, as in 0, 1, 2, 3+, make categories.
 FEW_CODES = 10

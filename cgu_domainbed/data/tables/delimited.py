@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
+from cgu_domainbed.data.marks import COMMON_MISSING
 from cgu_domainbed.data.tables.layout import Layout
-from cgu_domainbed.data.tables.marks import COMMON_MISSING
 from cgu_domainbed.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 22

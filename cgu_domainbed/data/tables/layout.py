@@ -10,9 +10,9 @@ from itertools import accumulate, dropwhile, islice
 from pathlib import Path
 from statistics import multimode
 
-from cgu_domainbed.data.tables.columns import column_key
+from cgu_domainbed.data.columns import column_key
+from cgu_domainbed.data.marks import MISSING_NUMBER, NUMBER
 from cgu_domainbed.data.tables.format import TableFormat
-from cgu_domainbed.data.tables.marks import MISSING_NUMBER, NUMBER
 from cgu_domainbed.errors import InputError
 
 _SEPARATORS = "\t;|,"

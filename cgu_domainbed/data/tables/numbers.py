@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cgu_domainbed.data.tables.marks import COMMON_MISSING, MISSING_NUMBER
+from cgu_domainbed.data.marks import COMMON_MISSING, MISSING_NUMBER
 
 _OTHER_MARK = {".": ",", ",": "."}
 _PROBE = 64

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.columns import column_key, find_columns
 from cgu_domainbed.data.tables.conversion import FEW_CODES, Kind, Values, join
 from cgu_domainbed.data.tables.format import TableFormat
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, site_names, table_files

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cgu_domainbed.data.tables.columns import column_key, find_columns, locate
+from cgu_domainbed.data.columns import column_key, find_columns, locate
 from cgu_domainbed.data.tables.conversion import Converter, Kind, Values, join
 from cgu_domainbed.data.tables.delimited import Block
 from cgu_domainbed.data.tables.format import TableFormat

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from cgu_domainbed.backbone_names import PRECISIONS
 from cgu_domainbed.data.photos.frozen import frozen_features
 from cgu_domainbed.declaration import SettingGroup, setting
-from cgu_domainbed.encoders.backbone_names import PRECISIONS
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.settings import FROZEN_SETTINGS, PACS_SETTINGS

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 
+from cgu_domainbed.figures import save
 from cgu_domainbed.outputs import CURVES
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.metrics import RELATIVE_MSE
-from cgu_domainbed.reports.leaderboard.plot import drawn_boards, line_style, picture_title, save
+from cgu_domainbed.reports.leaderboard.plot import drawn_boards, line_style, picture_title
 from cgu_domainbed.reports.leaderboard.selection import Choice, training_validation
 
 _ACROSS, _LEGEND_COLUMNS, _LABEL_WIDTH = 4, 4, 30

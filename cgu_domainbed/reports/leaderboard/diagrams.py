@@ -12,10 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.figures import save
 from cgu_domainbed.outputs import DIAGRAM
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.grids import Ablation, ablations
-from cgu_domainbed.reports.leaderboard.plot import drawn_boards, line_style, picture_title, save
+from cgu_domainbed.reports.leaderboard.plot import drawn_boards, line_style, picture_title
 from cgu_domainbed.reports.leaderboard.summaries import REJECTED, summary_of
 from cgu_domainbed.sweeps.manifest import Grids
 

@@ -45,17 +45,18 @@ def render(
 
 def _pictures(sweep: Sweep, boards: list[Board]) -> Iterator[tuple[str, str]]:
     """A title and a data URL for each."""
+    from cgu_domainbed import figures
     from cgu_domainbed.reports.leaderboard import curves, diagrams, plot  # matplotlib is slow to import
 
     for board in (board for board in plot.drawn_boards(boards) if not board.is_empty):
         yield (
             plot.picture_title(board, "training curves"),
-            plot.inline(partial(curves.training_curves, [board])),
+            figures.inline(partial(curves.training_curves, [board])),
         )
         for diagram in (each for each in diagrams.DIAGRAMS.values() if each.panels(board, sweep.grids)):
             yield (
                 plot.picture_title(board, diagram.title),
-                plot.inline(partial(diagram.figure, [board], sweep.grids)),
+                figures.inline(partial(diagram.figure, [board], sweep.grids)),
             )
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from cgu_domainbed.encoders.backbone_names import timm_name
+from cgu_domainbed.backbone_names import timm_name
 from cgu_domainbed.reports.leaderboard.domains import host_domains
 from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job
 from cgu_domainbed.settings import SIBLINGS_SETTINGS, AllSettings

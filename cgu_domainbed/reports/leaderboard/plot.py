@@ -1,19 +1,13 @@
 """A picture of a leaderboard: one panel for each dataset and held-out domain."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from cgu_domainbed.errors import InputError
-from cgu_domainbed.outputs import REPORT_PLOT, Kind, picture_metadata, writing
+from cgu_domainbed.figures import save
+from cgu_domainbed.outputs import REPORT_PLOT
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
 from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
 from cgu_domainbed.reports.leaderboard.selection import METHODS
@@ -21,29 +15,11 @@ from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET
 
 _PANELS_ACROSS, _N_COLOURS = 4, 10
 _DASHES = ("-", "--", "-.", (0, (5, 1, 1, 1, 1, 1)))
-# Labels are plain text, and the same records give the same file.
-STYLE: dict[Any, Any] = {"text.parse_math": False, "svg.hashsalt": "cgu", "font.size": 9}
 
 
 def write_plot(boards: list[Board], path: Path) -> None:
     """Draw the first selection method among `boards`. The suffix of `path` sets the file type."""
     save(lambda: _figure(drawn_boards(boards)), path, REPORT_PLOT)
-
-
-def save(draw: Callable[[], Figure], path: Path, kind: Kind) -> None:
-    suffix = path.suffix[1:].lower()
-    if suffix not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"Cannot tell the picture's type from {path.name!r}. End it in .png, .svg or .pdf.")
-    with rc_context(STYLE), writing(path, kind) as scratch:
-        draw().savefig(scratch, dpi=150, metadata=picture_metadata(kind, suffix))
-
-
-def inline(draw: Callable[[], Figure]) -> str:
-    """As a data URL."""
-    with rc_context(STYLE | {"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The browser sets this text, in its own fonts.
-        draw().savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
 def line_style(row: int) -> dict[str, Any]:

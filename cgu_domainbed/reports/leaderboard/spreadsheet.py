@@ -12,7 +12,7 @@ from cgu_domainbed.reports.leaderboard.costs import training_seconds
 from cgu_domainbed.reports.leaderboard.differences import Difference, differences
 from cgu_domainbed.reports.leaderboard.further import BESIDE
 from cgu_domainbed.reports.leaderboard.hparams import used_hparams
-from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text
+from cgu_domainbed.spreadsheet_cells import as_text
 
 _FIGURES = ["metric", "unit", "algorithm", "domain", "mean", "stderr", "n_trials", "note"]
 _CHOICES = ["trials", "draws", "steps", "jobs", "hparams", "seconds", "parameters"]

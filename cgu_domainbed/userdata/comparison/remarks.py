@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from cgu_domainbed.comparison import baselines
-from cgu_domainbed.comparison.advice import Standings
-from cgu_domainbed.comparison.fold import ADAPTED, UNCUT
-from cgu_domainbed.comparison.measures import MEASURES
-from cgu_domainbed.comparison.study import Study
-from cgu_domainbed.comparison.tables import measures_in
 from cgu_domainbed.errors import abridged
+from cgu_domainbed.userdata.comparison import baselines
+from cgu_domainbed.userdata.comparison.advice import Standings
+from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
+from cgu_domainbed.userdata.comparison.measures import MEASURES
+from cgu_domainbed.userdata.comparison.study import Study
+from cgu_domainbed.userdata.comparison.tables import measures_in
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS
 
 STRANGE_SHARE = 0.2  # Of a site's rows. Every site has a few unfamiliar ones.

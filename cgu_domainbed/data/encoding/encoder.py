@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cgu_domainbed.data.tables import Kind
-from cgu_domainbed.data.tables.column_encoders import CategoryColumn, NumberColumn
-from cgu_domainbed.data.tables.columns import column_key, find_columns
-from cgu_domainbed.data.tables.screening import COUNTER, reason_to_leave_out
+from cgu_domainbed.data.columns import Kind, column_key, find_columns
+from cgu_domainbed.data.encoding.column_encoders import CategoryColumn, NumberColumn
+from cgu_domainbed.data.encoding.screening import COUNTER, reason_to_leave_out
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.frames import as_pandas
 

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from cgu_domainbed.comparison.fold import ADAPTED
-from cgu_domainbed.comparison.measures import LEVEL, MEASURES
-from cgu_domainbed.comparison.tables import SAW_INPUTS, by_site, measures_in, summarise
-from cgu_domainbed.reports.leaderboard.plot import STYLE
+from cgu_domainbed.figures import STYLE
+from cgu_domainbed.userdata.comparison.fold import ADAPTED
+from cgu_domainbed.userdata.comparison.measures import LEVEL, MEASURES
+from cgu_domainbed.userdata.comparison.tables import SAW_INPUTS, by_site, measures_in, summarise
 
 # Okabe and Ito's colours, and a shape each, in the order of the models.
 _MARKS = [

@@ -3,10 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Literal
 
 import pandas as pd
 
 from cgu_domainbed.errors import InputError, suggest
+
+Kind = Literal["number", "text"]
+"""How a column is read: `"number"` or `"text"`."""
 
 
 def column_key(name: str) -> str:

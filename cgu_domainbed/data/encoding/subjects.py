@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.tables.columns import column_key, find_columns
+from cgu_domainbed.data.columns import column_key, find_columns
 from cgu_domainbed.errors import InputError
 
 FEWEST_SUBJECTS = 5  # Of a column that the user did not name.

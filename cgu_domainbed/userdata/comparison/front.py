@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array
 
-from cgu_domainbed.comparison.holding_out import hold_out_in_turn
-from cgu_domainbed.comparison.result import Comparison
-from cgu_domainbed.comparison.study import Study
+from cgu_domainbed.data.columns import column_key, find_columns
+from cgu_domainbed.data.encoding.screening import domain_counters
+from cgu_domainbed.data.encoding.subjects import choose_subjects, subject_codes
 from cgu_domainbed.data.tables import TableFormat
-from cgu_domainbed.data.tables.columns import column_key, find_columns
-from cgu_domainbed.data.tables.screening import domain_counters
-from cgu_domainbed.data.tables.subjects import choose_subjects, subject_codes
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.frames import as_pandas
+from cgu_domainbed.userdata.comparison.holding_out import hold_out_in_turn
+from cgu_domainbed.userdata.comparison.result import Comparison
+from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.fitting import estimator_for
 from cgu_domainbed.userdata.labelled import NO_GROUP, read_labelled
 from cgu_domainbed.userdata.labels import infer_task, labelled_rows, quantities

@@ -15,11 +15,11 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from cgu_domainbed.comparison.fold import Site, run_fold
-from cgu_domainbed.comparison.study import Study
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.estimators import OutOfRangeWarning
+from cgu_domainbed.userdata.comparison.fold import Site, run_fold
+from cgu_domainbed.userdata.comparison.study import Study
 
 MOST_FOLDS = 12
 Notes = list[tuple[type[Warning], str]]

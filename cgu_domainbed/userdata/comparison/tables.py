@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from cgu_domainbed.comparison.fold import ADAPTED
-from cgu_domainbed.comparison.measures import MEASURES
+from cgu_domainbed.userdata.comparison.fold import ADAPTED
+from cgu_domainbed.userdata.comparison.measures import MEASURES
 
 SAW_INPUTS = "has seen the held-out site's inputs, without their labels"
 

@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
-from cgu_domainbed.comparison.measures import LEVEL, Answer, Chances, Estimates
-from cgu_domainbed.comparison.study import Study
+from cgu_domainbed.userdata.comparison.measures import LEVEL, Answer, Chances, Estimates
+from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, take_rows
 
 NAMES = CONSTANT, LINEAR, BOOSTING = "constant", "linear", "boosting"

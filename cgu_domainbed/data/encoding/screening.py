@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.tables.columns import column_key
+from cgu_domainbed.data.columns import column_key
 
 # Below this many distinct values a column of text is taken for categories, however short the table.
 _FEW = 20

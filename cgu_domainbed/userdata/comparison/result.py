@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cgu_domainbed.comparison import plot, tables
-from cgu_domainbed.comparison.fold import ADAPTED
+from cgu_domainbed.figures import save
 from cgu_domainbed.outputs import COMPARISON_PLOT, SCORES, writing
-from cgu_domainbed.reports.leaderboard.plot import save
-from cgu_domainbed.reports.leaderboard.spreadsheet_cells import as_text
+from cgu_domainbed.spreadsheet_cells import as_text
+from cgu_domainbed.userdata.comparison import plot, tables
+from cgu_domainbed.userdata.comparison.fold import ADAPTED
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -11,10 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.preprocessing import OneHotEncoder
 
-from cgu_domainbed.data.tables import locate
-from cgu_domainbed.data.tables.marks import MISSING_NUMBER, MISSING_TEXT
-from cgu_domainbed.data.tables.spellings import loosely as loosely
-from cgu_domainbed.data.tables.spellings import respelt, truth
+from cgu_domainbed.data.columns import locate
+from cgu_domainbed.data.marks import MISSING_NUMBER, MISSING_TEXT
+from cgu_domainbed.data.spellings import loosely as loosely
+from cgu_domainbed.data.spellings import respelt, truth
 from cgu_domainbed.errors import InputError
 
 MAX_CATEGORIES = 100
