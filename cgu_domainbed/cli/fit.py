@@ -65,8 +65,8 @@ def _held_out_report(data: "Labelled", fit: "Fit", held_out: list[str]) -> str:
 
     from cgu_domainbed.userdata.comparison import remarks, tables
     from cgu_domainbed.userdata.comparison.holding_out import score_held_out
-    from cgu_domainbed.userdata.comparison.measures import MEASURES
     from cgu_domainbed.userdata.comparison.study import Study
+    from cgu_domainbed.userdata.measures import MEASURES
 
     study = Study.of(data, fit.model, fit.inputs)
     scores, lines = score_held_out(study, fit.model, held_out), []

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, compare
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.userdata.comparison.measures import MEASURES, Chances, Estimates
 from cgu_domainbed.userdata.comparison.running import plan_folds
+from cgu_domainbed.userdata.measures import MEASURES, Chances, Estimates
 
 INPUTS = ["cause1", "cause2", "marker", "noise"]
 ALONE = {"jobs": 1, "verbose": False}

@@ -9,8 +9,8 @@ from scipy import stats
 
 from cgu_domainbed.userdata.comparison.baselines import BOOSTING, CONSTANT, LINEAR, NAMES
 from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
-from cgu_domainbed.userdata.comparison.measures import MEASURES, Measure
 from cgu_domainbed.userdata.comparison.tables import by_site
+from cgu_domainbed.userdata.measures import MEASURES, Measure
 
 SIGNIFICANCE = 0.05  # Two-sided, since the leader is picked after the fact.
 FEWEST_SITES = 3  # Two can agree by luck, to the last digit.

@@ -14,9 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 
-from cgu_domainbed.userdata.comparison.measures import LEVEL, Answer, Chances, Estimates
 from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, take_rows
+from cgu_domainbed.userdata.measures import LEVEL, Answer, Chances, Estimates
 
 NAMES = CONSTANT, LINEAR, BOOSTING = "constant", "linear", "boosting"
 # Over three times the rows that our own heads see, but fewer if they are wide, to keep within minutes.

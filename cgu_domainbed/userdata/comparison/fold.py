@@ -11,9 +11,9 @@ from sklearn.base import clone
 from cgu_domainbed.estimators import AdaptationWarning, CGUBayesClassifier, answers
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.userdata.comparison.baselines import features, fit_baselines
-from cgu_domainbed.userdata.comparison.measures import LEVEL, Answer, Chances, Estimates
 from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, take_rows, train
+from cgu_domainbed.userdata.measures import LEVEL, Answer, Chances, Estimates
 
 UNCUT, ADAPTED = "no cut", "adapted"
 

@@ -10,11 +10,11 @@ from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.userdata.comparison import remarks
 from cgu_domainbed.userdata.comparison.advice import Standings, advise
 from cgu_domainbed.userdata.comparison.fold import Site, ask_all
-from cgu_domainbed.userdata.comparison.measures import OF_CLASSES
 from cgu_domainbed.userdata.comparison.result import Comparison
 from cgu_domainbed.userdata.comparison.running import plan_folds, run_folds
 from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model
+from cgu_domainbed.userdata.measures import OF_CLASSES
 
 
 def hold_out_in_turn(

@@ -12,8 +12,8 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from cgu_domainbed.figures import STYLE
 from cgu_domainbed.userdata.comparison.fold import ADAPTED
-from cgu_domainbed.userdata.comparison.measures import LEVEL, MEASURES
 from cgu_domainbed.userdata.comparison.tables import SAW_INPUTS, by_site, measures_in, summarise
+from cgu_domainbed.userdata.measures import LEVEL, MEASURES
 
 # Okabe and Ito's colours, and a shape each, in the order of the models.
 _MARKS = [

@@ -9,10 +9,10 @@ from cgu_domainbed.errors import abridged
 from cgu_domainbed.userdata.comparison import baselines
 from cgu_domainbed.userdata.comparison.advice import Standings
 from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
-from cgu_domainbed.userdata.comparison.measures import MEASURES
 from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.comparison.tables import measures_in
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS
+from cgu_domainbed.userdata.measures import MEASURES
 
 STRANGE_SHARE = 0.2  # Of a site's rows. Every site has a few unfamiliar ones.
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from cgu_domainbed.userdata.comparison.fold import ADAPTED
-from cgu_domainbed.userdata.comparison.measures import MEASURES
+from cgu_domainbed.userdata.measures import MEASURES
 
 SAW_INPUTS = "has seen the held-out site's inputs, without their labels"
 
