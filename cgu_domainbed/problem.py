@@ -52,23 +52,11 @@ class Problem:
 
     def to_dict(self) -> dict[str, Any]:
         """In JSON's types."""
-        return {
-            "input_shape": self.input_shape,
-            "discrete": self.likelihood.discrete,
-            "n_outputs": self.likelihood.size,
-            "n_domains": self.n_domains,
-            "columns": self.columns,
-            "causes": self.causes,
-            "shortcuts": self.shortcuts,
-        }
+        plain = {name: value for name, value in vars(self).items() if name != "likelihood"}
+        return plain | {"discrete": self.likelihood.discrete, "n_outputs": self.likelihood.size}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls(
-            tuple(saved["input_shape"]),
-            (Categorical if saved["discrete"] else Gaussian)(saved["n_outputs"]),
-            saved["n_domains"],
-            tuple(saved["columns"]),
-            tuple(saved["causes"]),
-            tuple(saved["shortcuts"]),
-        )
+        likelihood = (Categorical if saved["discrete"] else Gaussian)(saved["n_outputs"])
+        names = (tuple(saved[role]) for role in ("columns", "causes", "shortcuts"))
+        return cls(tuple(saved["input_shape"]), likelihood, saved["n_domains"], *names)

@@ -85,7 +85,7 @@ class CausalSettings(BaseSettings):
         "robust", "`paper` runs the method as published, without our departures.", choices=("robust", "paper")
     )
     head_width: int = setting(128, "Hidden units in each head.", bounds=(2, 4096), search=(96, 160))
-    head_loss: str | None = setting(
+    head_loss: str = setting(
         "squared",
         "For quantities: `squared` fits the heads' means by squared error, and `likelihood` by the Gaussian "
         "likelihood, which lets a head give up on hard rows.",
@@ -104,7 +104,7 @@ class Settings(CausalSettings):
         bounds=(0.01, 0.6),
     )
 
-    n_latents: int | None = setting(
+    n_latents: int = setting(
         48,
         "Latents of a neural encoder, for the shortcuts and for all else.",
         paper=32,
@@ -114,29 +114,29 @@ class Settings(CausalSettings):
     prior: str = setting(
         "nonfactorised", "The prior p(z | y, u).", choices=("nonfactorised", "factorised", "standard")
     )
-    kl_weight: float | None = setting(
+    kl_weight: float = setting(
         0.1, "Weight of the ELBO's KL term.", paper=1.0, bounds=(1e-4, 100), search=(0.06, 0.16)
     )
-    supervision: float | None = setting(
+    supervision: float = setting(
         1.0,
         "Weight of a term that makes learnt latents predict y, behind the cut.",
         paper=0.0,
         bounds=(0, 1000),
     )
     feature_dropout: float = setting(0.0, "Dropout on the encoder's full features.", bounds=(0, 0.95))
-    repeat_dropout: float | None = setting(
+    repeat_dropout: float = setting(
         0.4,
         "Dropout on a classifier's inputs, unless its encoder is pretrained, phased in over twenty passes.",
         paper=0.0,
         bounds=(0, 0.95),
     )
-    jitter: float | None = setting(
+    jitter: float = setting(
         0.08,
         "How far a classifier's images are moved, turned and stretched, unless its encoder is pretrained.",
         paper=0.0,
         bounds=(0, 1),
     )
-    reconstruct: str | None = setting(
+    reconstruct: str = setting(
         "features",
         "What the decoder of a `backbone` encoder gives back: its frozen features, or the pixels.",
         paper="pixels",
@@ -147,19 +147,19 @@ class Settings(CausalSettings):
         "Quick steps of the new layers on those features, before the judge and again after it.",
         bounds=(0, 10**6),
     )
-    average_weights: bool | None = setting(
+    average_weights: bool = setting(
         True, "Predict with a moving average of a fine-tuned backbone's weights.", paper=False
     )
 
-    align: bool | None = setting(True, "Give each shifting direction a latent of its own.", paper=False)
-    cut: str | None = setting(
+    align: bool = setting(True, "Give each shifting direction a latent of its own.", paper=False)
+    cut: str = setting(
         "evidence",
         "`evidence` cuts the links that shift far more than the rest; "
         "`domain_children` leaves the children of U out of each blanket.",
         paper="none",
         choices=("evidence", "domain_children", "none"),
     )
-    sampler: Choice | None = setting(  # noqa: RUF009
+    sampler: Choice = setting(  # noqa: RUF009
         "mc3",
         "The graph sampler.",
         paper="dag_gflownet",
@@ -169,7 +169,7 @@ class Settings(CausalSettings):
     sampler_effort: float = setting(
         1.0, "Scales the sampler's iterations: its `effort`.", bounds=(0.001, 1000)
     )
-    graph_rows: int | None = setting(
+    graph_rows: int = setting(
         4000,
         "The most rows that score the graphs. On many more, any slight dependence becomes a certain edge.",
         paper=60_000,
@@ -177,12 +177,12 @@ class Settings(CausalSettings):
     )
     n_graphs: int = setting(10, "Graphs drawn, and so heads trained: the paper's L.", bounds=(1, 100))
     significance: float = setting(0.01, "Level of CMBRL's independence tests.", bounds=(1e-12, 0.5))
-    refine_heads: bool | None = setting(
+    refine_heads: bool = setting(
         True,
         "Give heads a linear path, calibrate them, and make them less sure of unfamiliar rows.",
         paper=False,
     )
-    blend: bool | None = setting(
+    blend: bool = setting(
         True, "Blend each head's network with a linear model and, on columns, boosted trees.", paper=False
     )
 
@@ -194,7 +194,7 @@ class Settings(CausalSettings):
     )
     head_steps: int = setting(2000, "The most steps that the heads train for.", bounds=(1, 10**7))
     n_draws: int = setting(8, "Encoder samples for each uncertainty: the paper's S.", bounds=(2, 1024))
-    weighting: Choice | None = setting(  # noqa: RUF009
+    weighting: Choice = setting(  # noqa: RUF009
         "uniform",
         "A graph's weight for a row: the same for all, exp(−α·U_e), or 1/U_e.",
         paper="exponential",
@@ -204,7 +204,7 @@ class Settings(CausalSettings):
     alpha: float = setting(
         1.0, "How steeply the `exponential` weights fall.", bounds=(0, 1e6), search=(0.5, 2)
     )
-    scale_alpha: bool | None = setting(
+    scale_alpha: bool = setting(
         True, "Measure U_e relative to each head's mean on the training rows.", paper=False
     )
     members: str | Sequence[Any] = setting(
@@ -219,7 +219,7 @@ class Settings(CausalSettings):
         "Noise on the features of its `linear` member, in standard deviations. `erm` gets a third of it.",
         bounds=(0.001, 10),
     )
-    restyle: float | None = setting(
+    restyle: float = setting(
         0.3,
         "Share of a classifier's pictures that each intervention on style changes, as its backbone trains.",
         paper=0.0,
@@ -235,20 +235,20 @@ class JointSettings(CausalSettings):
     n_spurious: int = setting(4, "Latents in z_o.", bounds=(1, 256))
     mixture_size: int = setting(2, "Components of the prior of z_o: the paper's J.", bounds=(1, 100))
     constraint_weight: float = setting(1.0, "λ₁, the weight of Eq. 4.", bounds=(0, 1e6), search=(0.5, 2))
-    label_weight: float | None = setting(20.0, "Weight of log p(y | z_cmb).", paper=1.0, bounds=(1e-6, 1e6))
-    decoder: str | None = setting(
+    label_weight: float = setting(20.0, "Weight of log p(y | z_cmb).", paper=1.0, bounds=(1e-6, 1e6))
+    decoder: str = setting(
         "gated",
         "`gated` lets z_o only shift and scale each input value; `mlp` treats all latents alike.",
         paper="mlp",
         choices=("gated", "mlp"),
     )
-    warm_up: float | None = setting(
+    warm_up: float = setting(
         0.15, "Share of the steps in which z_o alone reconstructs.", paper=0.0, bounds=(0, 0.5)
     )
-    swap_weight: float | None = setting(
+    swap_weight: float = setting(
         20.0, "Weight of the label's loss on rows decoded with another row's z_o.", paper=0.0, bounds=(0, 1e6)
     )
-    input_noise: float | None = setting(
+    input_noise: float = setting(
         1.0, "Noise on the trunk's input in training, in standard deviations.", paper=0.0, bounds=(0, 10)
     )
     groups: str = setting(",".join(GROUPS), "The groups to predict from.", kind=list, choices=GROUPS)

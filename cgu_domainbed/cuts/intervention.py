@@ -13,7 +13,7 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.rows import Rows, find_ids
 from cgu_domainbed.shortcuts.alignment import aligned
-from cgu_domainbed.shortcuts.cells import fit_cells
+from cgu_domainbed.shortcuts.sample import Cells
 
 
 class Shortcut(Fitted):
@@ -26,16 +26,12 @@ class Shortcut(Fitted):
     offsets: Tensor | None
     """The parameters of p(y | shortcut, u), if it is cut."""
 
-    def places(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Where these rows are, and whether they were judged at all."""
-        return find_ids(self.ids, ids)
-
     def realigned(self, basis: Basis, rows: Rows) -> Basis:
         """A basis in which it has the same latents again, after the encoder has trained on.
 
         Only rows whose labels the encoder never saw show what the other latents still draw from it.
         """
-        places, were_judged = self.places(rows.ids)
+        places, were_judged = find_ids(self.ids, rows.ids)
         rows, values = rows[were_judged], self.values[places[were_judged]]
         z, new = basis.of(rows.mean), rows.are_unlabelled
         patterns = patterns_of(values[new], z[new], rows[new]).double().numpy()
@@ -44,15 +40,14 @@ class Shortcut(Fitted):
         for place, axis in zip(self.latents.tolist(), axes, strict=True):
             order.insert(place, axis)
         transform = freed.transform[:, order]
-        transform[:, self.latents] = basis.transform @ (
-            torch.linalg.pinv(z.double(), rtol=1e-4).float() @ values
-        )
+        estimates = torch.linalg.pinv(z.double(), rtol=1e-4).float() @ values
+        transform[:, self.latents] = basis.transform @ estimates
         return Basis(basis.centre, transform)
 
 
 def patterns_of(shortcuts: Tensor, values: Tensor, rows: Rows) -> Tensor:
     """(shortcuts, values): how the values move with each shortcut, among rows of the same y and domain."""
-    within = fit_cells(shortcuts.double().numpy(), rows.y.double().numpy(), rows.domain.numpy()).residuals
+    within = Cells(shortcuts, rows.y, rows.domain).residuals
     return torch.linalg.pinv(torch.from_numpy(within)).float() @ values
 
 

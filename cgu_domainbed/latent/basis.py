@@ -7,7 +7,6 @@ from torch import Tensor
 
 from cgu_domainbed.encoders.scaling import bounded_spread
 from cgu_domainbed.fitted import Fitted
-from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
 
 ACTIVE = 0.02  # A latent's variance between rows, over its variance within one.
@@ -35,7 +34,3 @@ class Basis(Fitted):
 
     def inverse(self, aligned: Tensor) -> Tensor:
         return self.centre + aligned @ torch.linalg.pinv(self.transform)
-
-    def draw(self, rows: Rows, noise: Noise) -> Tensor:
-        """One sample of q(z | x) for each row."""
-        return self.of(rows.mean + rows.spread * noise.normal(rows.mean))

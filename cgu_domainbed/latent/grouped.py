@@ -5,23 +5,50 @@ import math
 import torch
 from torch import Tensor, nn
 
+from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.encoders.choice import build_network
-from cgu_domainbed.latent.units import BackboneUnits
+from cgu_domainbed.encoders.scaling import RunningScaler
+from cgu_domainbed.latent.ivae import gaussian
 from cgu_domainbed.settings import JointSettings
 
 SEARCH_RATE = 0.08
+WHITE = 255
+
+
+class BackboneUnits(nn.Module):
+    """From standardised images to those that a backbone expects. Until it has seen a batch, the identity."""
+
+    gain: Tensor
+    shift: Tensor
+    is_known: Tensor
+
+    def __init__(self, n_channels: int) -> None:
+        super().__init__()
+        n_channels = 3 if n_channels == 1 else n_channels  # A backbone takes grey as three equal channels.
+        self.register_buffer("gain", torch.ones(n_channels, 1, 1))
+        self.register_buffer("shift", torch.zeros(n_channels, 1, 1))
+        self.register_buffer("is_known", torch.tensor(False))
+
+    def follow(self, scaler: RunningScaler, trunk: Encoder, x: Tensor) -> None:
+        """Undo the `scaler`, which has just observed `x`, and then do what the trunk does to such inputs."""
+        probes = torch.tensor([0, WHITE], device=x.device).view(2, 1, 1, 1).expand(-1, *self.gain.shape)
+        black, white = trunk.as_floats(probes.byte() if x.dtype == torch.uint8 else probes)
+        slope = (white - black) / WHITE
+        self.gain, self.shift = slope * scaler.scale.float(), black + slope * scaler.centre.float()
+        self.is_known.fill_(True)
+
+    def forward(self, standardised: Tensor) -> Tensor:
+        return standardised * self.gain + self.shift
+
+    def invert(self, normalised: Tensor) -> Tensor:
+        return (normalised - self.shift) / self.gain
 
 
 def widening_decoder(n_latents: int, width: int, n_values: int) -> nn.Sequential:
     """Leaky ReLUs and ever wider layers make it injective, as the paper's Appendix C requires."""
     first, second = max(n_latents, width // 2), max(n_latents, width)
-    return nn.Sequential(
-        nn.Linear(n_latents, first),
-        nn.LeakyReLU(0.2),
-        nn.Linear(first, second),
-        nn.LeakyReLU(0.2),
-        nn.Linear(second, n_values),
-    )
+    hidden = nn.Linear(n_latents, first), nn.LeakyReLU(0.2), nn.Linear(first, second), nn.LeakyReLU(0.2)
+    return nn.Sequential(*hidden, nn.Linear(second, n_values))
 
 
 class GroupedCoder(nn.Module):
@@ -41,7 +68,8 @@ class GroupedCoder(nn.Module):
 
     def encode(self, x: Tensor, disturbance: Tensor | float = 0.0) -> tuple[Tensor, Tensor]:
         """The mean and log spread of q(z | x). The trunk sees its input plus `disturbance`."""
-        return _gaussian(self.posterior(self._features(x + disturbance)))
+        x = (x + disturbance).unflatten(1, self.input_shape)
+        return gaussian(self.posterior(self.trunk(self.units(x) if self.units else x)))
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z)
@@ -62,10 +90,6 @@ class GroupedCoder(nn.Module):
                 (z.grad,) = torch.autograd.grad(cost + (weights * z.square()).sum(), z)
                 optimiser.step()
         return z.detach()
-
-    def _features(self, x: Tensor) -> Tensor:
-        x = x.unflatten(1, self.input_shape)
-        return self.trunk(self.units(x) if self.units else x)
 
 
 class GatedCoder(GroupedCoder):
@@ -99,8 +123,3 @@ class GatedCoder(GroupedCoder):
 
     def decode_spurious(self, z: Tensor) -> Tensor:
         return self.offset(z[:, self.sizes[0] :])
-
-
-def _gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    mean, log_spread = outputs.chunk(2, -1)
-    return mean, (log_spread - 1).clamp(-6, 2)

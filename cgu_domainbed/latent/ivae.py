@@ -9,13 +9,11 @@ from torch import Tensor, nn
 
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.encoders.choice import choose_encoder
-from cgu_domainbed.encoders.scaling import ColumnScaler, RunningScaler, input_scaler
+from cgu_domainbed.encoders.scaling import ColumnScaler, input_scaler
 from cgu_domainbed.latent.decoders import ImageDecoder, mlp_decoder
 from cgu_domainbed.latent.prior import build_prior
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.settings import Settings
-
-COLUMN_NOISE = 0.05
 
 Corruption = Callable[[Tensor], Tensor]
 KEEP = nn.Identity()
@@ -30,45 +28,25 @@ class Code(NamedTuple):
     """What the decoder should give back."""
 
 
-class Coder(nn.Module):
-    """q(z | x) on an encoder's features, and p(x | z)."""
+def gaussian(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and log spread of q(z | x), from an encoder's last layer."""
+    mean, log_spread = outputs.chunk(2, -1)
+    return mean, (log_spread - 1).clamp(-6, 2)
 
-    noise: float
+
+class ColumnCoder(nn.Module):
+    """Each column is its own latent. Only q's spread is learnt."""
+
+    noise = 0.05
     """The standard deviation of p(x | z)."""
-    n_latents: int
-    n_features: int
-    scaler: RunningScaler
-    decoder: nn.Module
-    decodes_features = False
+    names_columns = True
 
     def __init__(self, trunk: Encoder) -> None:
         super().__init__()
         self.trunk = trunk
-
-    @property
-    def kind(self) -> str:
-        """The encoder's name, to show. To decide something, ask for a property."""
-        return self.trunk.name
-
-    @property
-    def names_columns(self) -> bool:
-        """Whether each latent is one of the input's columns."""
-        return self.trunk.names_columns
-
-    def forward(self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP) -> Code:
-        raise NotImplementedError
-
-
-class ColumnCoder(Coder):
-    """Each column is its own latent. Only q's spread is learnt."""
-
-    noise = COLUMN_NOISE
-
-    def __init__(self, trunk: Encoder) -> None:
-        super().__init__(trunk)
         self.n_latents = self.n_features = trunk.n_outputs
         self.scaler = ColumnScaler(self.n_latents)
-        self.log_spread = nn.Parameter(torch.full((self.n_latents,), math.log(COLUMN_NOISE)))
+        self.log_spread = nn.Parameter(torch.full((self.n_latents,), math.log(self.noise)))
         self.decoder = nn.Identity()
 
     def forward(self, x: Tensor, corrupt: Corruption = KEEP, drop_features: Corruption = KEEP) -> Code:
@@ -76,18 +54,19 @@ class ColumnCoder(Coder):
         return Code(x, self.log_spread.expand_as(x), x, x)
 
 
-class NetworkCoder(Coder):
-    """A neural encoder and decoder."""
+class NetworkCoder(nn.Module):
+    """q(z | x) on a network's features, and a neural p(x | z)."""
 
     noise = 1.0
+    names_columns = False
 
     def __init__(self, trunk: Encoder, input_shape: tuple[int, ...], settings: Settings) -> None:
-        super().__init__(trunk)
-        self.n_latents = settings.resolved("n_latents")
+        super().__init__()
+        self.trunk, self.n_latents = trunk, settings.resolved("n_latents")
         self.scaler = input_scaler(input_shape)
         self.n_features = math.prod(input_shape) if trunk.features_are_inputs else trunk.n_outputs
         self.posterior = nn.Linear(trunk.n_outputs, 2 * self.n_latents)
-        shape = (self.n_features,) if self.decodes_features else input_shape
+        shape = (self.n_features,) if isinstance(self, BackboneCoder) else input_shape
         if trunk.has_dense_decoder or len(shape) == 1:
             self.decoder = mlp_decoder(self.n_latents, shape, settings.encoder_width)
         else:
@@ -101,17 +80,11 @@ class NetworkCoder(Coder):
         else:
             features = self.trunk(corrupt(x if self.trunk.is_pretrained else standardised))
             hidden = drop_features(features)
-        return self._code(hidden, features, standardised)
-
-    def _code(self, hidden: Tensor, features: Tensor, target: Tensor) -> Code:
-        mean, log_spread = self.posterior(hidden).chunk(2, -1)
-        return Code(mean, (log_spread - 1).clamp(-6, 2), features, target)
+        return Code(*gaussian(self.posterior(hidden)), features, standardised)
 
 
 class BackboneCoder(NetworkCoder):
     """An autoencoder of a backbone's features. Pixels are so many that they would swamp the KL term."""
-
-    decodes_features = True
 
     def __init__(self, trunk: Encoder, input_shape: tuple[int, ...], settings: Settings) -> None:
         super().__init__(trunk, input_shape, settings)
@@ -123,7 +96,10 @@ class BackboneCoder(NetworkCoder):
     def of_features(self, features: Tensor, drop_features: Corruption = KEEP) -> Code:
         standardised = self.feature_scaler(features)
         # Detached, or the encoder would make its features easy to reconstruct by making them constant.
-        return self._code(drop_features(standardised), features, standardised.detach())
+        return Code(*gaussian(self.posterior(drop_features(standardised))), features, standardised.detach())
+
+
+Coder = ColumnCoder | NetworkCoder
 
 
 class IVAE(nn.Module):
@@ -135,8 +111,8 @@ class IVAE(nn.Module):
         on_features = trunk.is_pretrained and settings.resolved("reconstruct") == "features"
         network = BackboneCoder if on_features else NetworkCoder
         self.coder = ColumnCoder(trunk) if trunk.names_columns else network(trunk, input_shape, settings)
-        self.kind = self.coder.kind
-        self.n_latents = self.coder.n_latents
+        self.kind, self.n_latents = trunk.name, self.coder.n_latents
+        self.decodes_inputs = not on_features
         self.prior = build_prior(settings.prior, self.n_latents, n_conditions)
         self.kl_weight = settings.resolved("kl_weight")
 
@@ -144,10 +120,6 @@ class IVAE(nn.Module):
         """The mean and standard deviation of q(z | x), and the full features that they come from."""
         mean, log_spread, features, _ = self.coder(x)
         return mean, log_spread.exp(), features
-
-    @property
-    def decodes_inputs(self) -> bool:
-        return not self.coder.decodes_features
 
     def decode(self, z: Tensor) -> Tensor:
         """The mean of p(x | z) in the input's own units, or else the backbone's features."""

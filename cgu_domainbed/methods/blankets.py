@@ -1,4 +1,4 @@
-"""What the second stage hands to the third, and the staged CMBRL's way to find it (supplement C.7)."""
+"""Stage 2: the latents that each head predicts from, by graphs G ~ p(G | Z, Y, U) or by CMBRL's tests."""
 
 import warnings
 from dataclasses import dataclass, field, replace
@@ -11,10 +11,15 @@ from torch import Tensor
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.findings import Findings
-from cgu_domainbed.graphs import ConvergenceWarning, graph_uncertainty
+from cgu_domainbed.graphs import ConvergenceWarning, blanket_roles, graph_uncertainty, infer_posterior
+from cgu_domainbed.graphs.custom import draw_graphs
 from cgu_domainbed.graphs.samplers.mc3 import MAX_DISAGREEMENT
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
+from cgu_domainbed.settings import Settings
+from cgu_domainbed.shortcuts.sample import RIDGE, Cells, centred, one_hot, within
+
+MOST_LATENTS = 50  # In a graph.
 
 
 class EmptyBlanketWarning(UserWarning):
@@ -85,10 +90,50 @@ def report_blankets(blankets: Blankets, read: Tensor) -> Findings:
     return found
 
 
-def by_tests(z: Tensor, rows: Rows, candidates: Tensor, noise: Noise, significance: float) -> Blankets:
-    """The paper does not name its test. Ours is a partial F test of each latent given all the others."""
-    latents, y = z[:, candidates].double().numpy(), rows.y.double().numpy()
-    u = np.eye(int(rows.domain.max()) + 1)[rows.domain]
+def by_graphs(
+    z: Tensor, rows: Rows, candidates: Tensor, noise: Noise, settings: Settings, discrete: bool, device: str
+) -> Blankets:
+    """A latent that is no candidate is drawn with no children, so that it can mask no other."""
+    chosen = noise.permutation(len(rows))[: settings.graph_rows]
+    latents, y, u = (part[chosen].double().numpy() for part in (z, rows.y, rows.domain))
+    table = np.column_stack([latents, y.argmax(1) if discrete else y, u])
+    n_latents, domain, links = z.shape[1], table.shape[1] - 1, Cells(latents, y, u).target_chi_square
+    forbidden = np.zeros((domain + 1, domain + 1), bool)
+    forbidden[:n_latents][~candidates] = True
+    if settings.recipe == "paper":
+        # Assumption 1(c) bars a child of both Y and U. Each latent keeps the edge that has the larger χ².
+        between = np.square(centred(latents) - within(latents, u)).sum(0) / (latents.var(0) + RIDGE)
+        follows_y = links > between
+        forbidden[domain, :n_latents], forbidden[n_latents:domain, :n_latents] = follows_y, ~follows_y
+
+    # What never varies has no part in any graph, and neither do the least related of too many latents.
+    varies, room = np.ptp(table, axis=0) > 0, max(0, min(MOST_LATENTS, len(y) - y.shape[1] - 3))
+    kept = sorted([latent for latent in np.argsort(-links) if varies[latent]][:room])
+    nodes = np.array([*kept, *(node for node in range(n_latents, domain) if varies[node]), domain])
+    graphs, diagnostics = np.zeros((settings.n_graphs, *forbidden.shape), bool), {}
+    if kept and (targets := list(range(len(kept), len(nodes) - 1))):
+        roles: dict[str, Any] = {"discrete": targets * discrete, "targets": targets, "domain": len(nodes) - 1}
+        sampler, count, seed = settings.sampler, settings.n_graphs, noise.seed()
+        if callable(sampler):
+            graphs[:, nodes[:, None], nodes] = draw_graphs(sampler, table[:, nodes], count, seed, **roles)
+        else:
+            roles |= {
+                "forbidden": forbidden[nodes][:, nodes],
+                "device": device,
+                "effort": settings.sampler_effort,
+            }
+            # Edges between latents seldom mix, and no prediction reads them. See `Blankets.are_settled`.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                posterior = infer_posterior(table[:, nodes], sampler, count, seed, **roles)
+            graphs[:, nodes[:, None], nodes], diagnostics = posterior.dags, posterior.diagnostics
+    found = blanket_roles(graphs, range(n_latents, domain), domain)
+    members, children = torch.from_numpy(np.stack([found.blanket, found.domain_children])[..., :n_latents])
+    return Blankets(members, children, torch.from_numpy(graphs), diagnostics)
+
+
+def by_tests(z: Tensor, rows: Rows, candidates: Tensor, significance: float) -> Blankets:
+    """Supplement C.7 does not name its test. Ours is a partial F test of each latent given all the others."""
+    latents, y, u = z[:, candidates].double().numpy(), rows.y.double().numpy(), one_hot(rows.domain.numpy())
     y_by_u = np.hstack([u, (y[:, :, None] * u[:, None, :]).reshape(len(y), -1)])
     constant_and_y = np.hstack([np.ones((len(y), 1)), y])
     blanket, domain_children = torch.zeros(2, 1, len(candidates), dtype=torch.bool)

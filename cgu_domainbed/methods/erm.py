@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from cgu_domainbed.encoders.choice import build_network
 from cgu_domainbed.encoders.scaling import input_scaler
 from cgu_domainbed.heads.uncertainty import Prediction, of_one_head
-from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.methods.learner import Learner, Losses
 from cgu_domainbed.rows import Batch
 
 
@@ -25,7 +25,7 @@ class ERMLearner(Learner):
         fit = self.output(self.trunk(x if self.trunk.is_pretrained else self.scaler(x)))
         return F.pad(fit, (0, self.likelihood.n_parameters - self.likelihood.size))
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: Batch) -> Losses:
         self.scaler.observe(batch.x)
         return self.likelihood.nll(self(batch.x), batch.y).mean(), {}
 

@@ -4,9 +4,7 @@ Equation numbers in this file are that paper's.
 """
 
 import math
-from collections import deque
 from itertools import combinations
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +13,8 @@ from cgu_domainbed.encoders.scaling import input_scaler
 from cgu_domainbed.heads.network import Networks
 from cgu_domainbed.heads.uncertainty import Prediction, of_one_head
 from cgu_domainbed.latent.grouped import GatedCoder, GroupedCoder
-from cgu_domainbed.latent.mixture import MixturePrior
-from cgu_domainbed.methods.learner import Learner
+from cgu_domainbed.latent.prior import MixturePrior
+from cgu_domainbed.methods.learner import Learner, Losses
 from cgu_domainbed.rows import Batch
 from cgu_domainbed.settings import GROUPS, JointSettings
 
@@ -37,7 +35,7 @@ class CMBRLJointLearner(Learner):
         settings, shape = self.settings, self.problem.input_shape
         size, width = settings.group_size, settings.head_width
         self.scaler = input_scaler(shape)
-        coder_type = GatedCoder if settings.resolved("decoder") == "gated" else GroupedCoder
+        coder_type = GatedCoder if settings.decoder == "gated" else GroupedCoder
         self.coder = coder_type(shape, settings, pretrained)
         self.prior = MixturePrior(settings.mixture_size, settings.n_spurious)
         masks = torch.tensor([[group in subset for group in GROUPS] for subset in SUBSETS])
@@ -47,9 +45,8 @@ class CMBRLJointLearner(Learner):
         self.child_mean = nn.Sequential(
             nn.Linear(size + self.likelihood.size, width), nn.ReLU(), nn.Linear(width, size)
         )
-        self.recent: deque[Tensor] = deque(maxlen=REFRESH_EVERY)
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: Batch) -> Losses:
         """Eq. 5 for each input value, with the departures that the settings turn on."""
         settings = self.settings
         self.scaler.observe(batch.x)
@@ -60,29 +57,19 @@ class CMBRLJointLearner(Learner):
         blanket, spurious = z.split(self.coder.sizes, 1)
         self._refresh_prior(mean[:, blanket.shape[1] :].detach())
 
-        is_warm = self.steps_taken >= settings.resolved("warm_up") * self.training_steps
+        is_warm = self.steps_taken >= settings.warm_up * self.training_steps
         decoded = self.coder.decode(z) if is_warm else self.coder.decode_spurious(z)
         squared_error = nn.functional.mse_loss(decoded, x)
         terms = {"divergence": self.divergence(mean, log_spread, spurious)}
         if is_warm:
             whole, parents = self._errors(self.classifiers, blanket, y)
-            terms["label"] = settings.resolved("label_weight") * whole
+            terms["label"] = settings.label_weight * whole
             terms["constraint"] = settings.constraint_weight * (parents + self._child_error(blanket, y))
             terms["readers"] = self._errors(self.readers, blanket.detach(), y).sum()
-            if weight := settings.resolved("swap_weight"):
-                terms["swap"] = weight * self._swapped_error(blanket, spurious, y)
+            if settings.swap_weight:
+                terms["swap"] = settings.swap_weight * self._swapped_error(blanket, spurious, y)
         loss = 0.5 * squared_error + sum(terms.values()) / x.shape[1]
         return loss, {"reconstruction": squared_error, "divergence": terms["divergence"]}
-
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | {"recent": list(self.recent)}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        self.recent = deque((spurious.to(self.device) for spurious in state["recent"]), REFRESH_EVERY)
-
-    def finish(self, progress: bool = False) -> None:
-        self.recent.clear()  # No buffer, so it would stay behind when the model moves to another device.
 
     def divergence(self, mean: Tensor, log_spread: Tensor, spurious: Tensor) -> Tensor:
         """Eq. 3's two KL terms: the blanket's in closed form, and z_o's from its sample."""
@@ -119,15 +106,15 @@ class CMBRLJointLearner(Learner):
         return self.scaler(x)
 
     def _sample(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        scale = self.settings.resolved("input_noise")
+        scale = self.settings.input_noise
         mean, log_spread = self.coder.encode(x, scale * self.noise.normal(x) if scale else 0.0)
         return mean, log_spread, mean + log_spread.exp() * self.noise.normal(mean)
 
     def _refresh_prior(self, spurious: Tensor) -> None:
         # The host hands out batches and no epochs, so the clusters are those of the latest rows.
-        self.recent.append(spurious)
+        self.recent = [*self.recent, spurious][-REFRESH_EVERY:]
         if (self.steps_taken + 1) % REFRESH_EVERY == 0 and spurious.isfinite().all():
-            self.prior.refresh(torch.cat(list(self.recent)), self.noise.seed())
+            self.prior.refresh(torch.cat(self.recent), self.noise.seed())
 
     def _errors(self, heads: Networks, blanket: Tensor, y: Tensor) -> Tensor:
         return self.likelihood.training_loss(heads(blanket), y[:, None]).mean(0)

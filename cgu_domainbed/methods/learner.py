@@ -1,10 +1,9 @@
 """What every method shares. DomainBed's `update` drives `step`, and an estimator drives `fit`."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, ClassVar, Self
 
@@ -32,6 +31,7 @@ from cgu_domainbed.settings import BaseSettings
 MOST_ROWS = 60_000  # That the stages after the first look at.
 AllRows = Callable[[], Iterable[Batch]]
 """Gives each training row once, unaugmented and in a random order."""
+Losses = tuple[Tensor, dict[str, Tensor]]
 
 
 class Learner(nn.Module):
@@ -42,6 +42,7 @@ class Learner(nn.Module):
     Attributes:
         settings: The values in use: none is left to the recipe, and the encoder is not `auto`.
         as_given: What the caller gave for those that were settled here.
+        recent: What training keeps of its recent steps. It is no part of the model.
     """
 
     name: ClassVar[str]
@@ -67,7 +68,7 @@ class Learner(nn.Module):
         self.targets = RunningScaler((self.likelihood.size,), "column")
         self.findings: Findings = {}
         self.steps_taken = 0
-        self._optimiser: torch.optim.Optimizer | None = None
+        self.recent: list[Tensor] = []
         with self.noise.initialising():
             self.build(pretrained)
 
@@ -75,7 +76,7 @@ class Learner(nn.Module):
         """Create the networks."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def loss(self, batch: Batch) -> Losses:
         """The training loss, and figures to log. `batch.y` holds the likelihood's standardised features."""
         raise NotImplementedError
 
@@ -122,23 +123,23 @@ class Learner(nn.Module):
         log = self._train(batch) if self.steps_taken < self.training_steps else {}
         self.steps_taken += 1
         if self.steps_taken == self.settings.steps:
+            vars(self).pop("_optimiser", None)
             self.finish(progress)
+            self.recent = []
         return log
 
     def training_state(self) -> dict[str, Any]:
         """What it takes, beside `state_dict()`, to go on training exactly as if never stopped."""
-        optimiser = self._optimiser.state_dict() if self._optimiser else None
-        return {"optimiser": optimiser, "noise": self.noise.generator.get_state()}
+        noise = self.noise.generator.get_state()
+        return {"optimiser": self._optimiser.state_dict(), "noise": noise, "recent": list(self.recent)}
 
     def load_training_state(self, state: dict[str, Any]) -> None:
         """Call it after `load_state_dict`, with the model on its device."""
         self.noise.generator.set_state(state["noise"])
-        if state["optimiser"]:
-            self._optimiser = self._new_optimiser()
+        self.recent = [each.to(self.device) for each in state.get("recent", [])]
+        if saved := state["optimiser"]:
             # The moments alone: the groups follow from the model, and each step sets their rates.
-            self._optimiser.load_state_dict(
-                self._optimiser.state_dict() | {"state": state["optimiser"]["state"]}
-            )
+            self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": saved["state"]})
 
     def fit(
         self,
@@ -152,30 +153,25 @@ class Learner(nn.Module):
 
         `subjects` numbers each row's subject from 0, if rows repeat.
         """
-        ids = torch.from_numpy(np.random.default_rng(0).permutation(len(y)))
-
+        ids = torch.from_numpy(shuffled_codes(np.arange(len(y))))
         subject = ids if subjects is None else torch.from_numpy(shuffled_codes(subjects))
-
-        def batch(rows: Tensor) -> Batch:
-            parts = (torch.as_tensor(np.array(part[rows.numpy()])) for part in (x, y, domain))
-            return Batch(*(part.to(self.device) for part in parts), ids[rows], subject[rows])  # type: ignore[call-arg]
-
-        draw: Callable[[int], Tensor] = partial(self.noise.integers, len(y))
+        size, last = self.settings.batch_size * min(self.problem.n_domains, 4), self.settings.steps - 1
+        draw: Callable[[], Tensor] = partial(self.noise.integers, len(y), size)
         if self.settings.class_balanced:
             weights = torch.from_numpy(1 / np.bincount(y)[y])
-            draw = partial(weights.multinomial, replacement=True, generator=self.noise.generator)
-        size = self.settings.batch_size * min(self.problem.n_domains, 4)
+            draw = partial(weights.multinomial, size, replacement=True, generator=self.noise.generator)
+
+        def batch(rows: Tensor) -> Batch:
+            parts = (torch.as_tensor(np.array(part[rows.numpy()])).to(self.device) for part in (x, y, domain))
+            return Batch(*(*parts, ids[rows], subject[rows]))
 
         def all_rows() -> Iterator[Batch]:
             return map(batch, ids.argsort()[:MOST_ROWS].split(size))
 
-        last = self.settings.steps - 1
-        for _ in stage(
-            range(self.steps_taken, min(self.training_steps, last)), "training the encoder", progress
-        ):
-            self.step(batch(draw(size)), all_rows)
+        for _ in stage("training the encoder", progress, min(self.training_steps, last) - self.steps_taken):
+            self.step(batch(draw()), all_rows)
         self.steps_taken = last
-        self.step(batch(draw(size)), all_rows, progress)
+        self.step(batch(draw()), all_rows, progress)
         return self
 
     @torch.no_grad()
@@ -233,40 +229,22 @@ class Learner(nn.Module):
         batch = self.checked(batch)
         if not self.likelihood.discrete:
             self.targets.observe(batch.y)
-        with torch.enable_grad(), self._learning_batch_norm():
-            loss, log = self.loss(replace(batch, y=self.targets(batch.y)))
-        if not loss.isfinite():
-            raise InputError(
-                f"The loss is not finite at step {self.steps_taken}. "
-                "Lower lr, or check the data for extreme values."
-            )
-        optimiser = self._optimiser = self._optimiser or self._new_optimiser()
-        for group in optimiser.param_groups:
-            group["lr"] = self._rate(group["full_lr"])
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        if self.steps_taken + 1 == self.training_steps:
-            optimiser.zero_grad()
-            self._optimiser = None
+        try:
+            super().train(not self.settings.freeze_bn)
+            with torch.enable_grad():
+                loss, log = self.loss(replace(batch, y=self.targets(batch.y)))
+        finally:
+            self.eval()
+        rates = [self._rate(group["full_lr"]) for group in self._optimiser.param_groups]
+        descend(self._optimiser, loss, rates)
         return {name: value.item() for name, value in ({"loss": loss} | log).items()}
 
     def _rate(self, full: float) -> float:
         """Full speed, then down to zero over the last third."""
         return full * min(1.0, 3 * (1 - self.steps_taken / self.training_steps))
 
-    @contextmanager
-    def _learning_batch_norm(self) -> Iterator[None]:
-        if self.settings.freeze_bn:
-            yield
-            return
-        super().train()
-        try:
-            yield
-        finally:
-            self.eval()
-
-    def _new_optimiser(self) -> torch.optim.Optimizer:
+    @cached_property
+    def _optimiser(self) -> torch.optim.Optimizer:
         # Built at the first step, once the host has moved the model to its device.
         def treatment(named: tuple[str, Tensor]) -> tuple[float, float]:
             # A decoder's and a prior's gradients are so small that a penalty would erase them.
@@ -305,30 +283,39 @@ class Learner(nn.Module):
             ours = [name for name in state_dict if name.startswith(prefix)]
             state = migrated({name.removeprefix(prefix): state_dict.pop(name) for name in ours})
             state_dict.update({prefix + name: value for name, value in state.items()})
-            description = read_description(state[DESCRIPTION_KEY])
             # What the caller left open may have been settled otherwise when the model was saved.
-            names = *self.as_given, "encoder", "class_balanced"
-            saved = {name: description["settings"][name] for name in names}
-            used = {
-                name: value
-                for name, value in saved.items()
-                if value not in (vars(self.settings)[name], CUSTOM)
-            }
-            if used:
+            saved, own = read_description(state[DESCRIPTION_KEY])["settings"], self.settings.to_dict()
+            left_open = *self.as_given, "encoder", "class_balanced"
+            if used := {name: saved[name] for name in left_open if saved[name] not in (own[name], CUSTOM)}:
                 self.settings = replace(self.settings, **used)
                 with self.noise.initialising():
                     self.build(pretrained=False)
                 self.to(self.device)
-            given = {"likelihood": self.likelihood, "head": vars(self.settings).get("head")}
-            for name in self.fitted_parts:
-                part = rebuilt(description["parts"].get(name), name, state, given)
-                setattr(self, name, part and part.to(self.device))
+            self._rebuild_parts(state)
         super()._load_from_state_dict(state_dict, prefix, *args)
 
+    def _rebuild_parts(self, state: Mapping[str, Tensor]) -> None:
+        outlines = read_description(state[DESCRIPTION_KEY])["parts"]
+        given = {"likelihood": self.likelihood, "head": vars(self.settings).get("head")}
+        for name in self.fitted_parts:
+            part = rebuilt(outlines.get(name), name, state, given)
+            setattr(self, name, part and part.to(self.device))
 
-def stage(work: Iterable[Any], name: str, progress: bool) -> Iterable[Any]:
-    """A progress bar for one stage."""
-    return tqdm(work, desc=f"{name:<22}", disable=not progress, ncols=88)
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor, rates: list[float]) -> None:
+    """One step down the loss, at a learning rate for each of the optimiser's groups."""
+    if not loss.isfinite():
+        raise InputError("The loss is not finite. Lower lr, or check the data for extreme values.")
+    for group, rate in zip(optimiser.param_groups, rates, strict=True):
+        group["lr"] = rate
+    loss.backward()
+    optimiser.step()
+    optimiser.zero_grad()
+
+
+def stage(name: str, progress: bool, steps: int = 1) -> Iterable[int]:
+    """The steps of one stage, under a progress bar."""
+    return tqdm(range(steps), desc=f"{name:<22}", disable=not progress, ncols=88)
 
 
 def _require_finite(values: Tensor, what: str) -> None:

@@ -1,11 +1,8 @@
 """The staged methods, as the parts that they choose. The settings' names are read here, and not below."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-
-from torch import Tensor
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs.samplers.exact import MAX_NODES
@@ -21,10 +18,6 @@ from cgu_domainbed.heads.trees import MOST_OUTPUTS, grow_trees
 from cgu_domainbed.heads.uncertainty import Weighting, check_weighting, exponential, inverse
 from cgu_domainbed.latent.ivae import Coder
 from cgu_domainbed.likelihoods import Likelihood
-from cgu_domainbed.methods.blankets import Blankets, by_tests
-from cgu_domainbed.methods.graph_posterior import GraphPosterior
-from cgu_domainbed.randomness import Noise
-from cgu_domainbed.rows import Rows
 from cgu_domainbed.settings import Settings
 
 RIDGE = Ridge((1e-3, 0.3, 1.0))
@@ -35,34 +28,24 @@ NARROW = 200  # Features. More make each step dear, and are fitted in fewer.
 @dataclass(frozen=True)
 class Parts:
     n_heads: int
-    blankets: Callable[[Tensor, Rows, Tensor, Noise], Blankets]
     heads: MixtureFit
     weighting: Weighting | None
     restyle: float = 0.0
 
 
-def cgu_bayes(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
+def cgu_bayes(settings: Settings, likelihood: Likelihood, coder: Coder) -> Parts:
     n_nodes = coder.n_latents + (1 if likelihood.discrete else likelihood.size) + 1
     if settings.sampler == "exact" and n_nodes > MAX_NODES:
         raise InputError(
             f"sampler='exact' handles {MAX_NODES} nodes, and the latents, Y and U make {n_nodes}. "
             "Lower n_latents, or use sampler='mc3'."
         )
-    graphs = GraphPosterior(
-        settings.resolved("sampler"),
-        settings.sampler_effort,
-        settings.n_graphs,
-        settings.resolved("graph_rows"),
-        likelihood.discrete,
-        shares_children=settings.recipe != "paper",
-        device=device,
-    )
-    return Parts(settings.n_graphs, graphs, _on_blankets(settings, likelihood, coder), _weighting(settings))
+    return Parts(settings.n_graphs, _on_blankets(settings, likelihood, coder), _weighting(settings))
 
 
-def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
+def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder) -> Parts:
     """The other members are behind the cut too: no weight can see that one is confidently wrong."""
-    parts = cgu_bayes(settings, likelihood, coder, device)
+    parts = cgu_bayes(settings, likelihood, coder)
     if coder.names_columns:
         erm = Predictor("erm", all_latents, _head(settings, likelihood, coder))
         linear = Predictor("linear", all_latents, RIDGE, prior=0.5)
@@ -82,14 +65,11 @@ def cgu_bayes_plus_plus(settings: Settings, likelihood: Likelihood, coder: Coder
         raise InputError(
             f"There are {len(members)} members, and at most {MOST_MEMBERS} can share the mixture."
         )
-    return replace(
-        parts, heads=replace(parts.heads, predictors=members), restyle=settings.resolved("restyle")
-    )
+    return replace(parts, heads=replace(parts.heads, predictors=members), restyle=settings.restyle)
 
 
-def cmbrl(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> Parts:
-    tests = partial(by_tests, significance=settings.significance)
-    return Parts(1, tests, _on_blankets(settings, likelihood, coder), None)
+def cmbrl(settings: Settings, likelihood: Likelihood, coder: Coder) -> Parts:
+    return Parts(1, _on_blankets(settings, likelihood, coder), None)
 
 
 def _on_blankets(settings: Settings, likelihood: Likelihood, coder: Coder) -> MixtureFit:
@@ -97,9 +77,9 @@ def _on_blankets(settings: Settings, likelihood: Likelihood, coder: Coder) -> Mi
     return MixtureFit(
         [Predictor("graphs", blankets, _head(settings, likelihood, coder))],
         settings.n_draws,
-        noise_scale=0.7 / math.sqrt(settings.resolved("kl_weight")) if is_scaled else 1.0,
-        refines=settings.resolved("refine_heads"),
-        scales_uncertainty=settings.resolved("scale_alpha"),
+        noise_scale=0.7 / math.sqrt(settings.kl_weight) if is_scaled else 1.0,
+        refines=settings.refine_heads,
+        scales_uncertainty=settings.scale_alpha,
     )
 
 
@@ -107,21 +87,18 @@ def _head(settings: Settings, likelihood: Likelihood, coder: Coder) -> Trainer:
     if callable(settings.head):
         check_head(settings.head, coder.n_latents, likelihood.n_parameters)
         return GradientDescent(partial(CustomHeads.untrained, head=settings.head), settings.head_steps)
-    untrained = partial(
-        Networks.untrained, width=settings.head_width, linear_path=settings.resolved("refine_heads")
-    )
+    untrained = partial(Networks.untrained, width=settings.head_width, linear_path=settings.refine_heads)
     network = GradientDescent(untrained, settings.head_steps)
     if not settings.blend:
         return network
-    trees: dict[Trainer, float] = (
-        {grow_trees: 0.4} if coder.names_columns and likelihood.size <= MOST_OUTPUTS else {}
-    )
-    return Stacking({network: 0.4, RIDGE: 0.2, **trees})
+    shares: dict[Trainer, float] = {network: 0.4, RIDGE: 0.2}
+    if coder.names_columns and likelihood.size <= MOST_OUTPUTS:
+        shares[grow_trees] = 0.4
+    return Stacking(shares)
 
 
 def _weighting(settings: Settings) -> Weighting | None:
-    if callable(rule := settings.resolved("weighting")):
+    if callable(rule := settings.weighting):
         return check_weighting(rule)
-    return {"uniform": None, "exponential": partial(exponential, alpha=settings.alpha), "inverse": inverse}[
-        rule
-    ]
+    rules = {"uniform": None, "exponential": partial(exponential, alpha=settings.alpha), "inverse": inverse}
+    return rules[rule]

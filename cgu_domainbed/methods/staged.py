@@ -1,9 +1,8 @@
 """The three stages that CGU-Bayes and CMBRL share: latents, blankets, heads."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,24 +10,27 @@ from torch import Tensor, nn
 from cgu_domainbed.adaptation.fitting import Adaptation
 from cgu_domainbed.adaptation.views import views_of
 from cgu_domainbed.cuts.cut import Cut, cut_from
-from cgu_domainbed.cuts.rivals import with_rivals
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.fitted import outline, rebuilt
+from cgu_domainbed.formats import DESCRIPTION_KEY
 from cgu_domainbed.graphs.additive import straightened
 from cgu_domainbed.heads.coverage import ErrorTable
 from cgu_domainbed.heads.mixture import Encoded, Mixture
 from cgu_domainbed.heads.predictors import Training, probe_errors
 from cgu_domainbed.heads.uncertainty import Prediction, of_one_head
 from cgu_domainbed.latent.basis import Basis
-from cgu_domainbed.latent.encoding import encode_rows
-from cgu_domainbed.latent.first_stage import FirstStage
-from cgu_domainbed.latent.frozen import FrozenTargets
 from cgu_domainbed.latent.ivae import IVAE, BackboneCoder, Coder
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import recipes
-from cgu_domainbed.methods.averaging import WeightAverage
-from cgu_domainbed.methods.blankets import Blankets, checked, ending_with, report_blankets
-from cgu_domainbed.methods.learner import AllRows, Learner, stage
+from cgu_domainbed.methods.blankets import (
+    Blankets,
+    by_graphs,
+    by_tests,
+    checked,
+    ending_with,
+    report_blankets,
+)
+from cgu_domainbed.methods.first_stage import FirstStage, FrozenTargets, encode_rows
+from cgu_domainbed.methods.learner import AllRows, Learner, Losses, stage
 from cgu_domainbed.model import Model, class_offsets
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, Rows
@@ -55,80 +57,30 @@ class StagedLearner(Learner):
     reads_columns = True
     fitted_parts = ("cut", "probe", "frozen", "model")
     settings: Settings
-
-    @staticmethod
-    def choose_parts(settings: Settings, likelihood: Likelihood, coder: Coder, device: str) -> recipes.Parts:
-        raise NotImplementedError
+    choose_parts: ClassVar[Callable[[Settings, Likelihood, Coder], recipes.Parts]]
 
     def build(self, pretrained: bool) -> None:
-        problem = self.problem
-        self.first_stage = FirstStage(problem, self.settings, pretrained)
-        self.known = Knowledge.of(problem.columns, problem.causes, problem.shortcuts, self.ivae)
-        self.parts = self.choose_parts(self.settings, self.likelihood, self.ivae.coder, "cpu")
-        self.cut: Cut | None = None  # These four last from the judge's verdict until the last step.
+        self.first_stage = FirstStage(self.problem, self.settings, self.noise, pretrained)
+        self.known = Knowledge.of(self.problem, self.ivae.coder)
+        self.parts = type(self).choose_parts(self.settings, self.likelihood, self.ivae.coder)
+        self.cut: Cut | None = None  # These three last from the judge's verdict until the last step.
         self.probe: ErrorTable | None = None
         self.frozen: FrozenTargets | None = None
-        self.average = WeightAverage()
         self.model: Model | None = None
 
     def step(self, batch: Batch, all_rows: AllRows, progress: bool = False) -> dict[str, float]:
         self.all_rows = all_rows
         if not (self.steps_taken or self.known.columns):
             self._rehearse(batch)
-        if self.steps_taken >= self.first_stage.judged_at and not (self.cut or self.model):
+        is_due = self.settings.supervision and self.steps_taken >= self.first_stage.judged_at
+        if is_due and not (self.cut or self.model):
             self._cut_before_labels()
         log = super().step(batch, all_rows, progress)
         del self.all_rows
         return log
 
-    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        step, style = self.steps_taken, self.parts.restyle
-        return self.first_stage.loss(batch, step, self.cut, self.frozen, style, self.noise)
-
-    def training_state(self) -> dict[str, Any]:
-        return super().training_state() | {"average": [self.average.steps, self.average.means]}
-
-    def load_training_state(self, state: dict[str, Any]) -> None:
-        super().load_training_state(state)
-        steps, means = state.get("average", (0, []))
-        self.average = WeightAverage(steps, [mean.to(self.device) for mean in means])
-
-    def handover(self) -> dict[str, Any]:
-        """Gather what `finish` starts from, but for the networks' weights. It is asked within `finish`.
-
-        Returns:
-            Tensors and plain values, for `take_over`.
-        """
-        parts = nn.ModuleDict({name: part for name in ("cut", "probe") if (part := getattr(self, name))})
-        shapes = {name: outline(part) for name, part in parts.items()}
-        described = json.dumps({"parts": shapes, "findings": self.findings})
-        return {
-            "described": described,
-            "tensors": parts.state_dict(),
-            "noise": self.noise.generator.get_state(),
-        }
-
-    def take_over(self, state: dict[str, Tensor], handover: dict[str, Any]) -> None:
-        """Take another learner's first stage as this one's, so that only the last step is left.
-
-        Args:
-            state: The `state_dict` of that learner, once finished.
-            handover: What its `handover` gave.
-        """
-        for name in ("first_stage", "targets"):
-            own = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
-            self.get_submodule(name).load_state_dict(own)
-        described = json.loads(handover["described"])
-        for name, shape in described["parts"].items():
-            setattr(self, name, rebuilt(shape, name, handover["tensors"], {"likelihood": self.likelihood}))
-        if self.cut:  # Among learnt latents all heads have one cut.
-            self.cut.axes = self.cut.axes[:1].repeat(self.parts.n_heads, 1)
-        self.noise.generator.set_state(handover["noise"])
-        self.findings, self.steps_taken, self.first_stage.steps = (
-            described["findings"],
-            self.settings.steps - 1,
-            0,
-        )
+    def loss(self, batch: Batch) -> Losses:
+        return self.first_stage.loss(batch, self.steps_taken, self.cut, self.frozen, self.parts.restyle)
 
     @torch.no_grad()
     def finish(self, progress: bool = False) -> None:
@@ -137,26 +89,24 @@ class StagedLearner(Learner):
         Args:
             progress: Whether to show a progress bar for each stage.
         """
-        self.average.write_to(self.first_stage.weights())
-        self.parts = self.choose_parts(self.settings, self.likelihood, self.ivae.coder, str(self.device))
-        for _ in stage([0], "judging stability", progress):
-            rows = self._rows()
-            basis, cut = self.cut.cpu().followed(rows) if self.cut else self._judge(rows)
-        for _ in stage([0], "finding blankets", progress):
-            blankets = self._blankets(rows, basis, basis.active & ~cut.common, self.noise)
-            if cut.rivals:
-                rivals = zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True)
-                blankets = ending_with(blankets, [self._rival(rows, basis, *each) for each in rivals])
-            if self.settings.cut == "domain_children":
-                cut = Cut(cut.axes | blankets.domain_children & ~self.known.causes, cut.shortcut, cut.n_rows)
-        for _ in stage([0], "training the heads", progress):
-            self.fit_heads(rows, basis, blankets, cut, self.known)
-        self.cut, self.probe, self.frozen, self.average = None, None, None, WeightAverage()
+        self.frozen = None
+        for weight, average in zip(self.first_stage.weights(), self.recent, strict=False):
+            weight.copy_(average)
+        for _ in stage("judging stability", progress):
+            rows = self._encode(self.all_rows())  # Stage 1 was trained on Eq. 7.
+            basis, cut = self.cut.cpu().followed(rows) if self.cut else self._judge(rows)  # Our addition.
+        for _ in stage("finding blankets", progress):
+            blankets = self._blankets_behind(cut, rows, basis)  # Stage 2: G ~ p(G | Z, Y, U).
+        if self.settings.cut == "domain_children":
+            cut.axes |= blankets.domain_children & ~self.known.causes
+        for _ in stage("training the heads", progress):
+            self.fit_heads(rows, basis, blankets, cut, self.known)  # Stage 3: Eq. 8, one head a graph.
+        self.cut = self.probe = None
         self.to(self.device)
 
     def infer(self, x: Tensor, quickly: bool = False) -> Prediction:
         if self.model:
-            return self.model(self.encoded(x), self.parts.weighting, quickly)
+            return self.model(self.encoded(x), self.parts.weighting, quickly)  # Eq. 1 to 3.
         return of_one_head(self.likelihood, self.first_stage.base_rate().expand(len(x), -1))
 
     def judge_stability(
@@ -173,7 +123,7 @@ class StagedLearner(Learner):
         Returns:
             A `Decision`: the outcome, the aligned basis, and each likely cut with its odds.
         """
-        basis, rotate = Basis.standardising(rows, bounded=bool(known.columns)), bool(self.settings.align)
+        basis, rotate = Basis.standardising(rows, bounded=bool(known.columns)), self.settings.align
         if not rotate and self.settings.cut != "evidence":
             return Decision("not_examined", basis)
         return search(rows, basis, self.likelihood, known, seed, rotate)
@@ -190,7 +140,8 @@ class StagedLearner(Learner):
         Returns:
             The `Blankets`.
         """
-        return self.parts.blankets(z, rows, candidates, noise)
+        discrete, device = self.likelihood.discrete, str(self.device)
+        return by_graphs(z, rows, candidates, noise, self.settings, discrete, device)
 
     def fit_heads(self, rows: Rows, basis: Basis, blankets: Blankets, cut: Cut, known: Knowledge) -> None:
         """Stage 3: train one head on each blanket, less the cut.
@@ -245,14 +196,35 @@ class StagedLearner(Learner):
         if self.model:
             self.model.site = adaptation.site.to(self.device) if adaptation and adaptation.site else None
 
+    def handover(self) -> dict[str, Tensor]:
+        """What `finish` starts from, but for the networks' weights. It is asked within `finish`."""
+        wanted = "cut.", "probe.", DESCRIPTION_KEY
+        state = {name: value.clone() for name, value in self.state_dict().items() if name.startswith(wanted)}
+        return state | {"noise": self.noise.generator.get_state()}
+
+    def take_over(self, state: dict[str, Tensor], handover: dict[str, Tensor]) -> None:
+        """Take another learner's finished `state` and its `handover`, so that only the last step is left."""
+        for name in ("first_stage", "targets"):
+            own = {key.removeprefix(f"{name}."): v for key, v in state.items() if key.startswith(f"{name}.")}
+            self.get_submodule(name).load_state_dict(own)
+        self._rebuild_parts(handover)
+        if self.cut:  # Among learnt latents all heads have one cut.
+            self.cut.axes = self.cut.axes[:1].repeat(self.parts.n_heads, 1)
+        self.set_extra_state(handover[DESCRIPTION_KEY])
+        self.noise.generator.set_state(handover["noise"])
+        self.steps_taken, self.first_stage.steps = self.settings.steps - 1, 0
+
     @property
     def _averages(self) -> bool:
         return bool(self.cut and self.settings.average_weights and self.ivae.coder.trunk.is_pretrained)
 
     def _train(self, batch: Batch) -> dict[str, float]:
         log = super()._train(batch)
-        if self._averages:
-            self.average.add(self.first_stage.weights())
+        if self._averages:  # Step t counts in proportion to t. So the start fades, however long the run is.
+            weights = [weight.detach() for weight in self.first_stage.weights()]
+            self.recent = self.recent or [weight.clone() for weight in weights]
+            step = self.steps_taken - self.first_stage.judged_at + 1
+            torch._foreach_lerp_(self.recent, weights, 2 / (step + 1))
         return log
 
     def _rate(self, full: float) -> float:
@@ -263,23 +235,26 @@ class StagedLearner(Learner):
     @torch.no_grad()
     def _cut_before_labels(self) -> None:
         """A backbone is still frozen, so one pass gives the features for all of this."""
-        rows, coder = self._rows(), self.ivae.coder
+        rows, coder = self._encode(self.all_rows()), self.ivae.coder
         if isinstance(coder, BackboneCoder):
-            rows = self.first_stage.warm_up(rows, None, self.noise)
+            rows = self.first_stage.warm_up(coder, rows, None)
         basis, cut = self._judge(rows)
         self.probe = probe_errors(self.likelihood, rows, basis, cut, self.noise).to(self.device)
         self.cut = cut.to(self.device)
         if isinstance(coder, BackboneCoder):
-            self.first_stage.warm_up(rows, self.cut, self.noise)
-            self.frozen = FrozenTargets.of(rows, coder.feature_scaler).to(self.device)
+            self.first_stage.warm_up(coder, rows, self.cut)
+            ids, order = rows.ids.sort()
+            features = coder.feature_scaler(rows.features[order].to(self.device))
+            self.frozen = FrozenTargets(ids, features.bfloat16()).to(self.device)
 
-    def _rows(self) -> Rows:
-        return encode_rows(self.ivae, self.targets, self.likelihood, map(self.checked, self.all_rows()))
+    @torch.no_grad()
+    def _encode(self, batches: Iterable[Batch]) -> Rows:
+        return encode_rows(self.ivae, self.targets, self.likelihood, map(self.checked, batches))
 
     def _rehearse(self, batch: Batch) -> None:
         """Run a second stage that is the user's on one batch, so that a fault in it costs no training."""
-        if callable(self.settings.sampler) or type(self).find_blankets is not StagedLearner.find_blankets:
-            rows = encode_rows(self.ivae, self.targets, self.likelihood, [self.checked(batch)])
+        if callable(self.settings.sampler) or type(self).find_blankets.__module__ != __name__:
+            rows = self._encode([batch])
             basis = Basis(rows.mean.mean(0), torch.eye(self.ivae.n_latents))
             self._blankets(rows, basis, basis.active, Noise(0))
 
@@ -289,22 +264,25 @@ class StagedLearner(Learner):
             rows, known, lambda basis: self._blankets(rows, basis, basis.active, Noise(seed)), seed
         )
         cut = cut_from(decision, rows, known, self.likelihood, self.parts.n_heads, follows)
-        if follows and known.columns:
-            cut = with_rivals(cut, decision, known)
         self.findings |= report(decision, known, self.problem.n_domains) | {"offset": cut.explains_away}
         return decision.basis, cut
 
-    def _rival(self, rows: Rows, basis: Basis, left_out: Tensor, cut: Tensor) -> Blankets:
-        """Graphs of the rows as they would be if the links that are left out, but not `cut`, had failed."""
-        failed = left_out & ~cut
-        found = self._blankets(rows, basis, basis.active & ~left_out, self.noise, failed)
-        return replace(found, members=found.members & ~failed)
+    def _blankets_behind(self, cut: Cut, rows: Rows, basis: Basis) -> Blankets:
+        """A rival's are drawn as if the links that it leaves out, but does not cut, had failed."""
+        blankets, rivals = self._blankets(rows, basis, basis.active & ~cut.common, self.noise), []
+        if not cut.rivals:
+            return blankets
+        for left_out, axes in zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True):
+            failed = left_out & ~axes
+            found = self._blankets(rows, basis, basis.active & ~left_out, self.noise, failed)
+            rivals.append(replace(found, members=found.members & ~failed))
+        return ending_with(blankets, rivals)
 
     def _blankets(
         self, rows: Rows, basis: Basis, candidates: Tensor, noise: Noise, failed: Tensor | None = None
     ) -> Blankets:
         rows = rows.independent()
-        z = basis.draw(rows, noise)
+        z = basis.of(rows.mean + rows.spread * noise.normal(rows.mean))
         if failed is not None:
             z = z[noise.permutation(len(z))].where(failed, z)
         if self.known.columns:
@@ -318,11 +296,11 @@ class CGUBayesLearner(StagedLearner):
     It takes the arguments of `StagedLearner`. Its `find_blankets` must return the graphs too.
     """
 
-    name, choose_parts = "CGUBayes", staticmethod(recipes.cgu_bayes)
+    name, choose_parts = "CGUBayes", recipes.cgu_bayes
 
 
 class CGUBayesPlusPlusLearner(StagedLearner):
-    name, choose_parts = "CGUBayesPlusPlus", staticmethod(recipes.cgu_bayes_plus_plus)
+    name, choose_parts = "CGUBayesPlusPlus", recipes.cgu_bayes_plus_plus
 
 
 class CMBRLLearner(StagedLearner):
@@ -332,4 +310,7 @@ class CMBRLLearner(StagedLearner):
     each latent given all the others.
     """
 
-    name, choose_parts = "CMBRL", staticmethod(recipes.cmbrl)
+    name, choose_parts = "CMBRL", recipes.cmbrl
+
+    def find_blankets(self, z: Tensor, rows: Rows, candidates: Tensor, noise: Noise) -> Blankets:
+        return by_tests(z, rows, candidates, self.settings.significance)

@@ -6,28 +6,18 @@ from scipy import linalg
 
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.sample import Sample
+from cgu_domainbed.shortcuts.sample import Cells
 
 
 def aligned(basis: Basis, rows: Rows, patterns: np.ndarray, free: np.ndarray) -> tuple[Basis, np.ndarray]:
     """The basis in which each pattern has one of the `free` latents to itself, and those latents."""
     z = basis.of(rows.mean).double().numpy()[:, free]
-    mixing, axes = align(
-        patterns[:, free], fit_cells(z, rows.y.double().numpy(), rows.domain.numpy()).covariance
-    )
+    mixing, axes = align(patterns[:, free], Cells(z, rows.y, rows.domain).covariance)
     transform = np.eye(len(free))
     # Each latent keeps its spread, so a rare flag is not blown up.
     transform[np.ix_(free, free)] = mixing * z.std(0) / (z @ mixing).std(0).clip(0.03)
-    return Basis(basis.centre, basis.transform @ torch.from_numpy(transform).float()), np.flatnonzero(free)[
-        axes
-    ]
-
-
-def extended(patterns: np.ndarray, sample: Sample, seen: np.ndarray) -> np.ndarray:
-    """Patterns over the latents that the judge saw, with how all the others move along them."""
-    covariance = fit_cells(sample.z, sample.y, sample.domain).covariance
-    return np.linalg.solve(covariance[seen][:, seen], patterns.T).T @ covariance[seen]
+    moved = Basis(basis.centre, basis.transform @ torch.from_numpy(transform).float())
+    return moved, np.flatnonzero(free)[axes]
 
 
 def align(patterns: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,8 +28,6 @@ def align(patterns: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.
     others stay exactly as they were.
     """
     n_axes, n_latents = patterns.shape
-    if not n_axes:
-        return np.eye(n_latents), np.zeros(0, int)
     # Each axis replaces the latent that carries most of it.
     axes, remaining = np.zeros(n_axes, int), patterns.copy()
     for index, pattern in enumerate(remaining):

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg, stats
 
-from cgu_domainbed.shortcuts.cells import fit_cells
-from cgu_domainbed.shortcuts.sample import Sample, orthonormal, within, without
+from cgu_domainbed.shortcuts.sample import Cells, Sample, orthonormal, within, without
 from cgu_domainbed.shortcuts.thresholds import LEVEL
 
 WILD = 8  # Standard deviations of the residuals.
@@ -30,12 +29,13 @@ class Shift:
     def of(cls, sample: Sample, kept: np.ndarray | None = None) -> Self:
         """Among the `kept` directions, (latents, directions), or else among all."""
         squares, sample = sample.z**2, sample if kept is None else sample.with_latents(sample.z @ kept)
-        cells = fit_cells(sample.z, sample.y, sample.domain)
+        cells = Cells(sample.z, sample.y, sample.domain)
         white = orthonormal(within(sample.z, sample.domain))
         (pulls, left), n_latents = _pulls(sample, white), max(white.shape[1], 1)
         degrees = max(cells.degrees * white.shape[1], 1)
         chance = stats.chi2.isf(LEVEL / n_latents, degrees)
-        latents, target = cells.interaction_chi_square - chance, np.square(pulls).sum() - chance
+        latents = np.linalg.solve(cells.covariance, cells.interaction).trace() - chance
+        target = np.square(pulls).sum() - chance
         signal = 1 - left / (1 - stats.chi2.isf(LEVEL, n_latents) / len(sample))
         curves = orthonormal(without(within(squares, sample.domain), white))
         unbent = np.square(_pulls(sample, white, curves)[0]).sum() - chance
@@ -62,7 +62,7 @@ def without_wild_rows(sample: Sample) -> Sample:
 
 def of_interaction(sample: Sample, most: int) -> np.ndarray:
     """(directions, latents): where the latents depend on y most differently (Wang et al., 2022)."""
-    cells = fit_cells(sample.z, sample.y, sample.domain)
+    cells = Cells(sample.z, sample.y, sample.domain)
     filters = linalg.eigh(cells.interaction, cells.covariance)[1]
     return (cells.covariance @ filters).T[::-1][: min(most, cells.degrees)]
 

@@ -1,15 +1,14 @@
 """The principle, for columns, factors and directions: how far does a cut shift beyond what it leaves?"""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
-from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.directions import Shift, of_interaction, of_pulls, without_wild_rows
 from cgu_domainbed.shortcuts.links import Links
-from cgu_domainbed.shortcuts.sample import Sample, codes, one_hot, orthonormal, standardised
+from cgu_domainbed.shortcuts.sample import Cells, Sample, codes, one_hot, orthonormal, standardised
 from cgu_domainbed.shortcuts.thresholds import GAP, NEGLIGIBLE, SHARPNESS, USUAL
 
 MOST_CUT = 6  # Columns, factors or directions. It limits the cost.
@@ -73,7 +72,7 @@ def factors_to_cut(sample: Sample, rows: np.ndarray, found: list[np.ndarray]) ->
             return
         chosen = np.hstack([flags[each] for each in order[:count]])
         # Within the cells, so that what merely goes with y is not taken for part of a factor.
-        patterns = orthonormal(fit_cells(chosen, sample.y, sample.domain).residuals).T @ sample.z
+        patterns = orthonormal(Cells(chosen, sample.y, sample.domain).residuals).T @ sample.z
         if 0 < len(patterns) < sample.z.shape[1]:
             rest, weakest = shift_without(tested, patterns), links[last]
             gap = (weakest.chi_square[0] - weakest.chance) / (rest.size + weakest.degrees**0.5)
@@ -94,12 +93,6 @@ def directions_to_cut(sample: Sample) -> Iterator[Proposal]:
             rest = shift_without(sample, patterns[:count])
             gap = whole.gap_to(rest, drift=usual * max(whole.signal - rest.signal, 0))
             yield Proposal("fitted", patterns[:count], gap, count * size, _share(rest.signal, whole.signal))
-
-
-def rejudged(columns: Proposal, sample: Sample, is_cut: np.ndarray) -> Proposal:
-    """With the gap that it has as a direction, if that is the larger."""
-    gap = 0 if is_cut.all() else Shift.of(sample).gap_to(Shift.of(sample.with_latents(sample.z[:, ~is_cut])))
-    return replace(columns, gap=max(gap, columns.gap))
 
 
 def shift_without(sample: Sample, patterns: np.ndarray) -> Shift:

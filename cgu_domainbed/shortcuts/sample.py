@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 from cgu_domainbed.latent.basis import Basis
@@ -12,6 +13,7 @@ from cgu_domainbed.rows import Rows
 
 MOST_ROWS, MOST_CLASSES, MOST_LATENTS = 12_000, 20, 256  # Limits on the cost of a test.
 FEWEST_ROWS = 15  # Of a domain, to have a slope of its own.
+RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,8 @@ class Sample:
     def straightened(self, latents: np.ndarray) -> Self:
         """These latents, each as the normal scores of its ranks if y explains more of those."""
         z = self.z[:, latents]
-        forms = np.stack(
-            [standardised(tamed(z)), standardised(stats.norm.ppf(stats.rankdata(z, axis=0) / (len(z) + 1)))]
-        )
+        scores = stats.norm.ppf(stats.rankdata(z, axis=0) / (len(z) + 1))
+        forms = np.stack([standardised(tamed(z)), standardised(scores)])
         told = np.square(orthonormal(within(self.y, self.domain)).T @ forms).sum(1)
         return self.with_latents(np.where(told[1] > told[0], forms[1], forms[0]))
 
@@ -68,6 +69,29 @@ class Sample:
         z = within(self.z, self.domain)
         ranked = np.argsort(-np.square(orthonormal(centred(self.y)).T @ standardised(z)).sum(0))
         return np.sort(ranked[(among & (z.std(0) > 1e-3))[ranked]][:most])
+
+
+class Cells:
+    """A regression of standardised latents on y within each domain, which for classes gives the cell means.
+
+    Attributes:
+        covariance: Of the `residuals`.
+        interaction: The scatter that Y×U explains beyond Y + U. By chance it is Wishart(covariance, degrees).
+        target_chi_square: Each latent's dependence on y within the domains.
+    """
+
+    def __init__(self, z: ArrayLike, y: ArrayLike, domain: ArrayLike) -> None:
+        domain = codes(np.asarray(domain))
+        z, y = (within(np.asarray(part, float), domain) for part in (z, y))
+        self.residuals, rank = np.empty_like(z), 0
+        for rows in one_hot(domain).T.astype(bool):
+            self.residuals[rows] = without(z[rows], basis := orthonormal(y[rows]))
+            rank += basis.shape[1]  # Empty cells only cost degrees of freedom.
+        left = max(len(z) - rank - domain.max() - 1, 1)
+        self.covariance = self.residuals.T @ self.residuals / left + RIDGE * np.eye(z.shape[1])
+        beyond = without(z, shared := orthonormal(y)) - self.residuals
+        self.interaction, self.degrees = beyond.T @ beyond, rank - shared.shape[1]
+        self.target_chi_square = np.sum(z**2 - self.residuals**2, 0) / self.covariance.diagonal()
 
 
 def codes(labels: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """From encoded rows to a decision: which latents to cut, in a basis that is aligned to them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,20 +8,15 @@ import torch
 from torch import Tensor
 
 from cgu_domainbed.latent.basis import Basis
-from cgu_domainbed.latent.ivae import IVAE
+from cgu_domainbed.latent.ivae import Coder
 from cgu_domainbed.likelihoods import Likelihood
+from cgu_domainbed.problem import Problem
 from cgu_domainbed.rows import Rows
-from cgu_domainbed.shortcuts.alignment import aligned, extended
+from cgu_domainbed.shortcuts.alignment import aligned
+from cgu_domainbed.shortcuts.directions import Shift
 from cgu_domainbed.shortcuts.factors import factors, separations
-from cgu_domainbed.shortcuts.judge import (
-    Proposal,
-    best,
-    columns_to_cut,
-    directions_to_cut,
-    factors_to_cut,
-    rejudged,
-)
-from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Sample, codes
+from cgu_domainbed.shortcuts.judge import Proposal, best, columns_to_cut, directions_to_cut, factors_to_cut
+from cgu_domainbed.shortcuts.sample import MOST_LATENTS, Cells, Sample, codes
 from cgu_domainbed.shortcuts.thresholds import NEGLIGIBLE, SEPARATION
 
 MOST_MIXED, ROWS_A_LATENT = 64, 10  # Least squares must be able to fit the latents of a mix.
@@ -38,10 +32,10 @@ class Knowledge:
     shortcuts: Tensor
 
     @classmethod
-    def of(cls, columns: Sequence[str], causes: Sequence[str], shortcuts: Sequence[str], ivae: IVAE) -> Self:
-        names = tuple(columns) if ivae.coder.names_columns else ()
-        each = names or [None] * ivae.n_latents
-        return cls(names, *(torch.tensor([name in role for name in each]) for role in (causes, shortcuts)))
+    def of(cls, problem: Problem, coder: Coder) -> Self:
+        columns = problem.columns if coder.names_columns else ()
+        names, roles = columns or [None] * coder.n_latents, (problem.causes, problem.shortcuts)
+        return cls(columns, *(torch.tensor([name in role for name in names]) for role in roles))
 
     @property
     def column(self) -> np.ndarray:
@@ -82,17 +76,27 @@ def search(
     mix = _best_mix(whole.with_latents(whole.z[:, mixed]), tested, known) if can_mix else None
     if mix and mix.kind == "fitted":
         # Some fitted mix always cancels out in training, so columns that do as well by its test come first.
-        seen_by_mix = sample.with_latents(sample.z[:, mixed])
-        plain = [rejudged(each, seen_by_mix, cut[mixed]) for each, cut in zip(plain, named, strict=True)]
+        plain = [_as_direction(each, sample, mixed, cut) for each, cut in zip(plain, named, strict=True)]
         mix = mix if best([mix, *plain]) is mix else None
     if mix:
-        basis, axes = aligned(basis, rows, extended(mix.patterns, whole, mixed) * ~causes, free)
+        # The latents that the judge did not see move along its patterns too.
+        covariance = Cells(whole.z, whole.y, whole.domain).covariance[mixed]
+        patterns = np.linalg.solve(covariance[:, mixed], mix.patterns.T).T @ covariance
+        basis, axes = aligned(basis, rows, patterns * ~causes, free)
         cut = np.isin(range(len(free)), axes)
         return Decision("judged", basis, ((cut, 1.0),), mix, Sample.of(rows, basis, likelihood)[tested])
     cuts = [(np.zeros(len(free), bool), 1.0), *zip(named, (each.odds for each in plain), strict=True)]
     cuts.sort(key=lambda each: -each[1])
     likely = tuple((cut, odds / cuts[0][1]) for cut, odds in cuts if odds > NEGLIGIBLE * cuts[0][1])
     return Decision("judged", basis, likely, best(plain), sample)
+
+
+def _as_direction(columns: Proposal, sample: Sample, mixed: np.ndarray, is_cut: np.ndarray) -> Proposal:
+    """With the gap that it has as a direction among the `mixed` latents, if that is the larger."""
+    if not len(kept := mixed[~is_cut[mixed]]):
+        return columns
+    whole, rest = (Shift.of(sample.with_latents(sample.z[:, latents])) for latents in (mixed, kept))
+    return replace(columns, gap=max(whole.gap_to(rest), columns.gap))
 
 
 def _best_mix(sample: Sample, tested: np.ndarray, known: Knowledge) -> Proposal | None:

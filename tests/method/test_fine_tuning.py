@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from cgu_domainbed.encoders.backbones import load_backbone
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.heads.ridge import Ridge
-from cgu_domainbed.latent import first_stage, style
+from cgu_domainbed.latent import style
 from cgu_domainbed.likelihoods import Categorical, Gaussian
-from cgu_domainbed.methods import METHODS
+from cgu_domainbed.methods import METHODS, first_stage
 from cgu_domainbed.methods.erm import ERMLearner
 from cgu_domainbed.problem import Problem
 from cgu_domainbed.randomness import Noise
@@ -104,13 +104,14 @@ def test_the_model_is_the_mean_of_its_steps_each_weighted_by_its_number(build):
         assert not torch.allclose(expected, path[-1][name], rtol=1e-6, atol=1e-7)
 
 
-def test_fine_tuning_resumes_as_if_never_stopped(build):
+@pytest.mark.parametrize("stop", [2, 5], ids=["just before the warm-up", "while averaging"])
+def test_fine_tuning_resumes_as_if_never_stopped(build, stop):
     whole, resumed = build("CGUBayesPlusPlus"), build("CGUBayesPlusPlus")
-    list(steps_of(whole, 5))
+    list(steps_of(whole, stop))
     resumed.load_state_dict(copy.deepcopy(whole.state_dict()))
     resumed.load_training_state(copy.deepcopy(whole.training_state()))
     for learner in (whole, resumed):
-        list(steps_of(learner, 3))
+        list(steps_of(learner, 8 - stop))
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
     assert not any(name.startswith("frozen") for name in whole.state_dict())
 

@@ -10,7 +10,7 @@ from torch import distributions
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.latent.grouped import GroupedCoder
-from cgu_domainbed.latent.mixture import MixturePrior
+from cgu_domainbed.latent.prior import MixturePrior
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import CMBRLJointLearner
 from cgu_domainbed.methods.learner import Problem

@@ -19,7 +19,10 @@ def test_the_priors_score_is_the_gradient_of_its_density(name):
     prior, z, condition = build_prior(name, 3, 2), torch.randn(7, 3, requires_grad=True), torch.randn(7, 2)
     for parameter in prior.parameters():
         parameter.data.normal_(std=0.3)
-    (gradient,) = torch.autograd.grad(prior.log_density(z, condition).sum(), z)
+    linear, quadratic, mixing = prior.coefficients(condition).split(prior.sizes, -1)
+    gaussian = linear * z - 0.5 * (0.31 + torch.nn.functional.softplus(quadratic)) * z**2
+    log_density = gaussian.sum() + (mixing * torch.tanh(z @ prior.weight + prior.bias)).sum()
+    (gradient,) = torch.autograd.grad(log_density, z)
     torch.testing.assert_close(prior(z, condition), gradient)
 
 

@@ -8,9 +8,8 @@ from scipy import stats
 
 from cgu_domainbed.methods.blankets import p_values
 from cgu_domainbed.shortcuts.alignment import align
-from cgu_domainbed.shortcuts.cells import fit_cells
 from cgu_domainbed.shortcuts.factors import factors
-from cgu_domainbed.shortcuts.sample import Sample
+from cgu_domainbed.shortcuts.sample import Cells, Sample
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
@@ -30,7 +29,7 @@ def test_the_interaction_is_the_textbook_contrast():
     z = rng.normal(size=(300, 1)) + (y * domain)[:, None]
     cells = [z[(y == a) & (domain == b)] for a in (0, 1) for b in (0, 1)]
     contrast = np.dot([1, -1, -1, 1], [cell.mean() for cell in cells])
-    model = fit_cells(z, np.eye(2)[y], domain)
+    model = Cells(z, np.eye(2)[y], domain)
     assert model.degrees == 1
     assert model.interaction.item() == pytest.approx(contrast**2 / sum(1 / len(cell) for cell in cells))
 

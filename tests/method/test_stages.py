@@ -14,10 +14,10 @@ from cgu_domainbed.encoders.small_conv import SmallConvEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import EmptyBlanketWarning
 from cgu_domainbed.latent.basis import Basis
-from cgu_domainbed.latent.supervision import PACE, Supervisor
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods import CGUBayesLearner, CMBRLLearner
 from cgu_domainbed.methods.blankets import Blankets
+from cgu_domainbed.methods.first_stage import PACE, Supervisor
 from cgu_domainbed.problem import Problem
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Batch, Rows
