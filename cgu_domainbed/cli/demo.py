@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     import torch
 
     from cgu_domainbed.demo import demo_data, run_demo
-    from cgu_domainbed.reports.explanation.overview import write_overview
+    from cgu_domainbed.reports.explanation.images import write_overview
 
     data = demo_data(args.seed)
     test_images = data.tests["in_domain"][0]

@@ -33,22 +33,19 @@ def run(args: argparse.Namespace) -> None:
     _check(args)
 
     from cgu_domainbed.estimators.loading import load_finished
-    from cgu_domainbed.reports.explanation.blocks import LeftOut
     from cgu_domainbed.reports.explanation.page import explain, figure_folder, write_page
 
     model = load_finished(args.model)
     try:
-        splits, remarks = _find_data(model, args.data), []
+        splits, why_no_data = _find_data(model, args.data), ""
     except (InputError, OSError) as error:
         if args.data:
             raise
-        splits, remarks = [], [f"This page was made without data. {error}"]
-    title = "/".join(args.model.absolute().parts[-2 if args.model.name == "model.pkl" else -1 :])
-    page = explain(model, splits, title, args.rows, remarks, str(args.model))
-    write_page(page, args.out)
-    for note in [*remarks, *(block for block in page.blocks if isinstance(block, LeftOut))]:
+        splits, why_no_data = [], str(error)
+    write_page(page := explain(model, splits, args.model, args.out, args.rows, why_no_data))
+    for note in page.texts("aside"):
         print(f"cgu explain: note: {note}", file=sys.stderr)
-    print(next(iter(page.sections)))
+    print(page.texts("h2")[0])
     folder = figure_folder(args.out)
     print(f"Wrote {args.out}" + f", and its figures as PDF files in {folder}" * folder.is_dir())
 

@@ -2,31 +2,22 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import norm
 
-from cgu_domainbed.reports.explanation.measures import coverage, loss_after_rejecting, reliability
+from cgu_domainbed.reports.explanation.trust import loss_after_rejecting, reliability
 
 
 @pytest.mark.parametrize("excess", [0.0, 0.2])
 def test_calibration_error_is_the_overconfidence(excess):
     rng = np.random.default_rng(0)
     confidence = rng.uniform(0.5, 1, 100_000)
-    claimed, actual, error = reliability(confidence, rng.random(len(confidence)) < confidence - excess)
+    actual, error = reliability(confidence, rng.random(len(confidence)) < confidence - excess)
     assert error == pytest.approx(excess, abs=0.006)
-    assert claimed - actual == pytest.approx(np.full(10, excess), abs=0.02)
+    assert (actual.index - actual).to_numpy() == pytest.approx(np.full(10, excess), abs=0.02)
 
 
 def test_equal_confidences_share_a_bin():
-    claimed, actual, error = reliability(np.full(400, 0.5), np.arange(400) < 200)
-    assert (claimed.tolist(), actual.tolist(), error) == ([0.5], [0.5], 0)
-
-
-def test_coverage_of_errors_twice_as_wide_as_claimed():
-    levels = np.array([0.5, 0.9])
-    errors = 2 * norm.ppf(np.linspace(0, 1, 10_001)[1:-1])
-    assert coverage(errors, levels) == pytest.approx(
-        2 * norm.cdf(norm.ppf(0.5 + levels / 2) / 2) - 1, abs=1e-3
-    )
+    actual, error = reliability(np.full(400, 0.5), np.arange(400) < 200)
+    assert (actual.index.tolist(), actual.tolist(), error) == ([0.5], [0.5], 0)
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

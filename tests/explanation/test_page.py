@@ -12,41 +12,26 @@ from cgu_domainbed.cli import main
 from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.structure import Structure
+from cgu_domainbed.figures import save
 from cgu_domainbed.likelihoods import Categorical
 from cgu_domainbed.methods.erm import ERMLearner
 from cgu_domainbed.methods.learner import Problem
 from cgu_domainbed.outputs import FIGURE
 from cgu_domainbed.reports.explanation import outcome
-from cgu_domainbed.reports.explanation.blocks import LeftOut, Picture, Table
 from cgu_domainbed.reports.explanation.graph import edge_shares
-from cgu_domainbed.reports.explanation.page import COLUMNS, FIGURES, explain
+from cgu_domainbed.reports.explanation.page import explain
 from cgu_domainbed.reports.explanation.sources import model_splits, split_examples
-from cgu_domainbed.reports.explanation.style import rendered
 from cgu_domainbed.settings import BaseSettings
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.userdata import Examples
+from tests.explanation.pages import measures, tables, words
 from tests.quick import suited
 from tests.release.make_models import MODELS
 
 QUICK = {"steps": 9, "head_steps": 60, "n_graphs": 3, "sampler_effort": 0.02, "refine_heads": False}
+OF_PREDICTIONS = {"calibration", "rejection", "weights"}
 SHORTCUT = r"<script>$\oops$"
 pytestmark = pytest.mark.filterwarnings("ignore:.*(converged|one domain)")
-
-
-def pictures(page):
-    return {block.name: block for block in page.blocks if isinstance(block, Picture)}
-
-
-def scores(page):
-    return next(
-        block.rows for block in page.blocks if isinstance(block, Table) and "Trained on" in block.headings
-    )
-
-
-def words(page):
-    return " ".join(
-        [*page.sections, *(str(block) for block in page.blocks if isinstance(block, str | LeftOut))]
-    )
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +60,9 @@ def fitted(tmp_path_factory):
 def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys):
     stale = fitted / "page-figures" / "saliency.pdf"
     stale.parent.mkdir()
-    stale.write_bytes(rendered(Figure(), "pdf", FIGURE))
-    stale.with_stem("cut-2-sites").write_bytes(stale.read_bytes())
+    save(Figure, stale, FIGURE)
+    for name in ("cut-2-sites", "graph of last week"):
+        stale.with_stem(name).write_bytes(stale.read_bytes())
     data = (fitted / "t.csv").rename(fitted / "moved.csv")
     status = main(["explain", str(fitted / "m.pt"), "--out", str(fitted / "page.html")])
     data.rename(fitted / "t.csv")
@@ -90,21 +76,21 @@ def test_the_command_names_the_shortcut_as_text_even_without_data(fitted, capsys
     assert "made without data. There is no file" in page
     assert set(re.findall(r'src="(.{10})', page)) == {"data:image"}
     pdfs = {path.stem: path.read_bytes() for path in stale.parent.iterdir()}
-    assert pdfs.keys() == {"suspects", "graph", "roles", "responses"}
+    assert pdfs.keys() == {"graph", "roles", "responses", "graph of last week"}
     assert all(pdf.startswith(b"%PDF") and b"/Type3" not in pdf for pdf in pdfs.values())
 
 
 def test_scores_are_the_models_and_say_what_was_trained_on(fitted):
     model, frame = load(fitted / "m.pt"), pd.read_csv(fitted / "t.csv")
     errors = (model.predict(frame) != frame.y).groupby(frame.site == "C").mean()
-    page = explain(model, model_splits(model, None), "")
-    assert [row[:4] for row in scores(page)] == [
-        ["Training sites", "1,000", "yes", f"{errors[False]:.1%}"],
-        ["Held out: C", "500", "no", f"{errors[True]:.1%}"],
+    page = explain(model, model_splits(model, None))
+    assert tables(page, "")[0].headings[1:] == ["Training sites", "Held out: C"]
+    assert [measures(page)[label] for label in ("Rows scored", "Trained on", "Error")] == [
+        ["1,000", "500"],
+        ["yes", "no"],
+        [f"{errors[False]:.1%}", f"{errors[True]:.1%}"],
     ]
-    shortcut, cause, _ = (
-        np.ptp(axes.lines[0].get_ydata()) for axes in pictures(page)["responses"].figure.axes
-    )
+    shortcut, cause, _ = (np.ptp(axes.lines[0].get_ydata()) for axes in page.figures["responses"].axes)
     assert shortcut < 1e-4 < 0.2 < cause
 
 
@@ -117,10 +103,10 @@ def test_other_files_may_have_been_trained_on_or_have_no_labels(fitted, tmp_path
             "no",
         ]
     frame.drop(columns=["y", "site"]).to_csv(tmp_path / "bare.csv", index=False)
-    page = explain(model, model_splits(model, tmp_path / "bare.csv"), "")
+    page = explain(model, model_splits(model, tmp_path / "bare.csv"))
     assert "The data have no labels" in words(page)
-    assert pictures(page).keys() == {"suspects", "graph", "roles", "responses", "weights"}
-    assert "Importance" in page.sections[COLUMNS][1].headings
+    assert page.figures.keys() == {"graph", "roles", "responses", "weights"}
+    assert tables(page, "Importance")
 
 
 @pytest.mark.parametrize(
@@ -138,11 +124,12 @@ def test_bad_options(fitted, monkeypatch, capsys, options, message):
     assert message in capsys.readouterr().err
 
 
-def test_an_unfinished_checkpoint_is_refused(fitted):
+def test_an_unfinished_checkpoint_is_refused(fitted, tmp_path, capsys):
     model = load(fitted / "m.pt")
     model.learner_.steps_taken = 4
-    with pytest.raises(InputError, match="step 4 of 9"):
-        explain(model, [], "")
+    model.save(tmp_path / "m.pt")
+    assert main(["explain", str(tmp_path / "m.pt"), "--out", str(tmp_path / "page.html")]) == 1
+    assert "step 4 of 9" in capsys.readouterr().err
 
 
 def test_what_is_read_beyond_the_graphs_is_marked_and_gets_no_edge(fitted):
@@ -150,17 +137,20 @@ def test_what_is_read_beyond_the_graphs_is_marked_and_gets_no_edge(fitted):
     learner, age = model.learner_, model.latent_names_.index("age")
     learner.mixture.graphs[:, age] = learner.mixture.graphs[:, :, age] = False
     learner.findings |= {"widened": True, "sampler": {"converged": 0.0, "blanket_disagreement": 0.0}}
-    page = explain(model, [], "")
+    page = explain(model, [])
     assert "beyond their graphs' own: “age”." in words(page)
     assert "converge" not in words(page)
-    axes = pictures(page)["graph"].figure.axes[0]
-    assert (
-        sum(line.get_markerfacecolor() == "white" and line.get_markersize() < 10 for line in axes.lines) == 1
-    )
-    table = next(block for block in page.blocks if isinstance(block, Table) and "Added" in block.headings)
-    assert next(row for row in table.rows if row[0] == "age")[1:] == [*["0%"] * 4, "100%", "100%", "0%"]
+    axes = page.figures["roles"].axes[0]
+    shares = axes.collections[0].get_array()[
+        :, [each.get_text() for each in axes.get_xticklabels()].index("age")
+    ]
+    roles = dict(zip((each.get_text() for each in axes.get_yticklabels()), shares, strict=True))
+    assert roles == dict.fromkeys(["parent", "child", "spouse", "unstable", "cut"], 0) | {
+        "added": 1,
+        "blanket": 1,
+    }
     learner.findings |= {"widened": False, "sampler": {"converged": 1.0, "blanket_disagreement": 0.9}}
-    assert "did not converge on the target's blanket" in words(explain(model, [], ""))
+    assert "did not converge on the target's blanket" in words(explain(model, []))
 
 
 def test_the_evidence_is_what_was_measured(fitted):
@@ -172,8 +162,8 @@ def test_the_evidence_is_what_was_measured(fitted):
         "slopes": [-0.5, None],
     }
     model.findings_["evidence"]["gap"] = 4.2
-    page = explain(model, [], "")
-    table = next(block for block in page.sections["The suspects"] if isinstance(block, Table))
+    page = explain(model, [])
+    table = tables(page, "Suspect")[0]
     assert table.rows[0] == [SHORTCUT, "0.777", "0.040", "25%", "-0.50", "—"]
     assert "shifts 4.2 times as much" in words(page)
 
@@ -195,8 +185,8 @@ def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
 
 @pytest.mark.parametrize("name", ["wide", "plus_plus", "paper", "job/model.pkl"])
 def test_a_model_of_the_earlier_release_shows_no_figures_of_its_rules(name):
-    page = explain(load(MODELS / (name if "/" in name else f"{name}/model.cgu")), [], "")
-    assert not any(isinstance(block, Table) and "Set" in block.headings for block in page.blocks)
+    page = explain(load(MODELS / (name if "/" in name else f"{name}/model.cgu")), [])
+    assert not tables(page, "Set")
     for phrase in ("holds no invariance tests", "that the sampler did not draw"):
         assert (phrase in words(page)) == (name != "paper")
 
@@ -212,15 +202,15 @@ def test_a_cut_axis_that_mixes_columns():
     learner.findings["axes"] = [
         {"latent": int(axis), "kind": "fitted", "chance": 1, "shift_log_odds": 9, "slope_log_odds": 9}
     ]
-    page = explain(model, [], "")
+    page = explain(model, [])
     assert "“mix 1” is carried by “d” (64%) and “c” (36%)." in words(page)
     assert model.cut_columns_ == []
-    roles = {name: role.text for name, role in page.sections[COLUMNS][1].rows}
+    roles = dict(tables(page, "Role")[0].rows)
     assert [name for name in roles if roles[name] == "Partly cut"] == ["c", "d"]
     assert sorted(model.latent_names_) == ["a", "b", "c*", "mix 1"]
     assert "CMBRL finds one blanket" in words(page)
-    assert "That needs data" in words(page)
-    names = [label.get_text() for label in pictures(page)["traversals"].figure.axes[0].get_yticklabels()]
+    assert "made without data" in words(page)
+    names = [label.get_text() for label in page.figures["traversals"].axes[0].get_yticklabels()]
     assert sorted(names) == ["a", "b", "c*", "mix 1"]
 
 
@@ -244,13 +234,15 @@ def regression():
 def test_images_with_several_targets_from_arrays(regression, tmp_path):
     model, x, y = regression
     np.savez(tmp_path / "d.npz", X=x, y=y)
-    page = explain(model, model_splits(model, tmp_path / "d.npz"), "")
-    assert "too few to tell" in next(iter(page.sections))
+    page = explain(model, model_splits(model, tmp_path / "d.npz"))
+    assert "too few to tell" in page.texts("h2")[0]
     assert "There is one training site" in words(page)
-    assert pictures(page).keys() == {*FIGURES} - {"responses"}
-    assert pictures(page)["saliency"].caption.startswith("Grad-CAM")
+    assert page.figures.keys() == {"extremes", "saliency", "traversals", "graph", "roles"} | OF_PREDICTIONS
+    assert page.texts("figcaption")[1].startswith("Grad-CAM")
     low, high = model.predict_interval(x, 0.9)
-    assert scores(page)[0][-1] == f"{((low <= y) & (y <= high)).mean():.1%}"
+    cover = ((low <= y) & (y <= high)).mean()
+    assert measures(page)["90% intervals for a training site: true values held"] == [f"{cover:.1%}"]
+    assert page.figures["calibration"].axes[0].lines[0].get_xydata()[-2] == pytest.approx([0.9, cover])
 
 
 def test_several_targets_are_one_node(regression):
@@ -284,6 +276,6 @@ def test_any_other_learner_gets_what_needs_only_predictions():
     table = simulate_table(0, rows=20)
     learner = ERMLearner(Problem(table.x.shape[1:], Categorical(2), 3), BaseSettings(steps=3), seed=0)
     model = CGUBayesClassifier.from_learner(learner.fit(table.x, table.y, table.domain), {})
-    page = explain(model, split_examples(model, Examples(table.x, table.y, None)), "", most_rows=50)
-    assert pictures(page).keys() == {"calibration", "rejection"}
-    assert scores(page)[0][1:3] == ["50 of 60", "not known"]
+    page = explain(model, split_examples(model, Examples(table.x, table.y, None)), most_rows=50)
+    assert page.figures.keys() == {"calibration", "rejection"}
+    assert "50 of their 60 rows" in words(page) and measures(page)["Trained on"] == ["not known"]

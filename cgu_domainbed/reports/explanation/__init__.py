@@ -1,1 +1,1 @@
-"""What a model found and why it decides as it does, as one page and as figures."""
+"""The page of `cgu explain`. Python computes facts and draws figures, and the templates put them in words."""

@@ -1,8 +1,9 @@
-"""The section on what the latents of an image model stand for."""
+"""What the latents of an image model stand for, and where it looks."""
 
-from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -10,145 +11,127 @@ from torch import Tensor, nn
 
 from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.estimators.structure import Structure
+from cgu_domainbed.figures import save
 from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Terms, listed
-from cgu_domainbed.reports.explanation.heads import bypasses_latents
-from cgu_domainbed.reports.explanation.latents import LATENT, Latents, fits_of
+from cgu_domainbed.outputs import OVERVIEW
+from cgu_domainbed.reports.explanation.charts import WIDTH, drawing, shortened
+from cgu_domainbed.reports.explanation.graph import draw_graph
+from cgu_domainbed.reports.explanation.latents import (
+    chosen_latents,
+    decoded,
+    describe_latents,
+    fits_of,
+    swept,
+)
 from cgu_domainbed.reports.explanation.pixels import as_rgb, draw_tiles
-from cgu_domainbed.reports.explanation.saliency import GRAD_CAM, saliency
+from cgu_domainbed.reports.explanation.saliency import saliency
 from cgu_domainbed.reports.explanation.splits import Split
-from cgu_domainbed.reports.explanation.style import WIDTH, shortened
-from cgu_domainbed.reports.explanation.subject import NEEDS_DATA, Subject
-from cgu_domainbed.reports.explanation.traversals import N_STEPS, chosen_latents, draw_traversal, title_latent
+from cgu_domainbed.reports.explanation.subject import Subject
+from cgu_domainbed.reports.explanation.wording import Facts
 
-N_EXAMPLES = 6
-
-
-def image_blocks(subject: Subject, learner: StagedLearner, latents: Latents) -> Iterator[Block]:
-    chosen, z = chosen_latents(latents, 4), subject.some_latents(learner)
-    yield Terms({"Latent": f"{LATENT} It has no name, so the pictures are the only guide to what it means."})
-    if not subject.splits:
-        yield LeftOut("real images by latent, and where the model looks", NEEDS_DATA)
-    elif subject.is_frozen and not subject.splits[0].photos:
-        yield LeftOut(
-            "real images by latent, and where the model looks",
-            "The data hold features, and not their images.",
-        )
-    else:
-        figure = _grid(len(chosen), 1.25)
-        for axes, latent in zip(figure.axes, chosen, strict=True):
-            order = z[:, latent].argsort().numpy()
-            ends = [_pictures(subject.splits[0][rows[:N_STEPS]], learner) for rows in (order, order[::-1])]
-            draw_tiles(axes, np.stack(ends), rows=["low", "high"])
-            title_latent(axes, latents, latent)
-        yield Picture(
-            "extremes",
-            figure,
-            f"Of {len(z)} real images, those lowest and highest in some of the latents. What tells the two "
-            "rows apart hints at what that latent measures.",
-        )
-        yield _saliency_block(subject, learner, latents)
-    if subject.is_frozen or not learner.ivae.decodes_inputs:
-        yield LeftOut(
-            "pictures drawn by the model", "It works on a pretrained network's features, not on pixels."
-        )
-    else:
-        starts = "a real image" if subject.splits else "random latents"
-        figure = _grid(len(chosen), 1.85)
-        for axes, latent in zip(figure.axes, chosen, strict=True):
-            draw_traversal(axes, learner, latents, latent, z, n_rows=3)
-        yield Picture(
-            "traversals",
-            figure,
-            f"Pictures drawn by the model. Each row starts from {starts}, and moves one latent from low to "
-            "high, in standard deviations, while the others are held.",
-        )
+N_EXAMPLES, N_EXTREMES, N_STEPS = 6, 5, 9
+Tiles = tuple[np.ndarray, list[str], list[str]]
+"""Pictures (rows, columns, h, w, 3), and the labels of their rows and columns."""
 
 
-def _grid(n_panels: int, height: float) -> Figure:
-    across, down = min(n_panels, 2), (n_panels + 1) // 2
-    figure = Figure(figsize=(WIDTH * across / 2, height * down))
-    for panel in range(n_panels):
-        figure.add_subplot(down, across, panel + 1)
+def image_facts(subject: Subject, structure: Structure, latents: pd.DataFrame) -> Facts:
+    learner, titles, z = structure.learner, chosen_latents(latents, 4), subject.some_latents(structure)
+    takes_pixels, facts = len(learner.problem.input_shape) > 1, Facts()
+    if takes_pixels and learner.ivae.decodes_inputs:
+        facts["traversals"] = _figure(_traversals(structure, titles, z, n_starts=2))
+    if subject.scored and (takes_pixels or subject.scored[0].split.photos):
+        orders, count = (z[:, latent].argsort().numpy() for latent in titles), min(N_EXTREMES, len(z))
+        ends = [
+            _pictures(subject.scored[0].split[np.r_[order[:count], order[-count:]]], learner)
+            for order in orders
+        ]
+        facts["extremes"] = _figure((np.stack(ends), [*titles.values()], ["low"] * count + ["high"] * count))
+        try:
+            facts |= _heat_maps(subject, learner, latents)
+        except InputError as error:  # A frozen backbone's weights may have gone.
+            facts["failure"] = str(error)
+    return facts
+
+
+def write_overview(learner: StagedLearner, images: Tensor, path: Path) -> None:
+    """The demo's picture: the graph, beside a cut latent and a kept one. It moves `learner` to the CPU."""
+    latents = describe_latents(structure := Structure(learner.cpu()))
+    z = torch.from_numpy(structure.encode(images)).float()
+    with drawing():
+        figure = Figure(figsize=(9, 4.2))
+        left, right = figure.subplots(1, 2)
+        draw_graph(left, structure, latents)
+        draw_tiles(right, *_traversals(structure, chosen_latents(latents, 2), z, n_starts=3))
+        left.set_title("Label Y, domain U and the latents that matter most")
+        right.set_title("One latent swept through the decoder")
+        save(lambda: figure, path, OVERVIEW)
+
+
+def _figure(tiles: Tiles) -> Figure:
+    down, across, height, width, _ = tiles[0].shape
+    figure = Figure(figsize=(WIDTH, 0.5 + (WIDTH - 1) * min(1, down * height / (across * width))))
+    draw_tiles(figure.subplots(), *tiles)
     return figure
+
+
+def _traversals(structure: Structure, titles: dict[int, str], z: Tensor, n_starts: int) -> Tiles:
+    steps = torch.cat([swept(z, latent, n_starts, N_STEPS) for latent in titles])
+    pictures = np.stack([as_rgb(row, structure.learner.ivae) for row in decoded(structure, steps)])
+    rows = [title for title in titles.values() for _ in z[:n_starts]]
+    return pictures, rows, ["low", *[""] * (N_STEPS - 2), "high"]
 
 
 def _files(split: Split) -> Tensor:
     assert split.photos
-    paths = [split.photos.paths[row] for row in split.rows]
-    return torch.from_numpy(read_images(paths, allow_truncated=True))
+    return torch.from_numpy(
+        read_images([split.photos.paths[row] for row in split.rows], allow_truncated=True)
+    )
 
 
 def _pictures(split: Split, learner: StagedLearner) -> np.ndarray:
-    if split.photos:
-        return _files(split).permute(0, 2, 3, 1).numpy() / 255
-    return as_rgb(split.inputs(), learner.ivae)
+    return (
+        _files(split).permute(0, 2, 3, 1).numpy() / 255
+        if split.photos
+        else as_rgb(split.inputs(), learner.ivae)
+    )
 
 
-def _saliency_block(subject: Subject, learner: StagedLearner, latents: Latents) -> Block:
-    examples = [split[: N_EXAMPLES // len(subject.splits)] for split in subject.splits]
-    spurious = "cut latents" if latents.is_cut.any() else "unused latents"
-    groups = {"used latents": latents.in_blanket, spurious: latents.spurious}
-    groups = {name: members for name, members in groups.items() if members.any()}
-    try:
-        images, front, encoder = _route(examples, learner)
-    except InputError as error:
-        return LeftOut(GRAD_CAM, str(error))
+def _heat_maps(subject: Subject, learner: StagedLearner, latents: pd.DataFrame) -> Facts:
+    """For the used latents, and for the cut ones or, failing any, the others."""
+    count = N_EXAMPLES // len(subject.scored)
+    examples = [each.split[:count] for each in subject.scored]
+    groups = dict(list(latents.groupby("part", observed=True).groups.items())[:2])
+    front: nn.Module = nn.Identity()  # From the images to the model's inputs.
+    if photos := examples[0].photos:
+        from cgu_domainbed.encoders.backbones import load_backbone
+
+        front = encoder = load_backbone(photos.backbone, photos.weights or None).eval()
+        images = encoder.normalise(torch.cat([_files(split) for split in examples]))
+    else:
+        encoder = learner.ivae.coder.trunk
+        images = encoder.as_floats(torch.cat([split.inputs() for split in examples]))
+
+    def score(z: Tensor, part: str) -> Tensor:
+        """If used, the lead that they give the predicted class, or their fit's distance from the mean."""
+        are_in = torch.from_numpy(np.isin(range(z.shape[1]), groups[part]))
+        if part != "used" or not latents["influence"].any():
+            return z[:, are_in].square().sum(1)
+        fit = fits_of(learner, z.where(are_in, z.detach()))[:, : learner.likelihood.size]
+        return fit.amax(1) - fit.mean(1) if subject.is_discrete else fit.square().sum(1)
 
     def scores(x: Tensor) -> list[Tensor]:
         z = learner.encoded(front(x)).z
-        return [
-            _evidence(learner, z.where(torch.from_numpy(members), z.detach()))
-            if name == "used latents" and latents.influence.any()
-            else z[:, members].square().sum(1)
-            for name, members in groups.items()
-        ]
+        return [score(z, part) for part in groups]
 
     technique, heat = saliency(scores, images, encoder)
     pictures = np.concatenate([_pictures(split, learner) for split in examples])
     overlays = 0.35 * pictures.mean(-1, keepdims=True) + 0.65 * colormaps["inferno"](heat.numpy())[..., :3]
-    figure = Figure(figsize=(WIDTH, 0.45 + 0.97 * (1 + len(groups))))
-    axes = figure.subplots()
-    draw_tiles(
-        axes, np.concatenate([pictures[None], overlays]), ["input", *groups], _labels(subject, examples)
-    )
-    axes.set_title(technique)
-
-    caption = (
-        "Grad-CAM" if technique == GRAD_CAM else "With no convolutional maps for Grad-CAM, |gradient × input|"
-    )
-    bright = {"used latents": "get their evidence for the prediction", spurious: "respond"}
-    where = listed([f"where the {name} {bright[name]}" for name in groups])
-    caption += f" makes these heat maps, which are bright {where}. They are a rough guide."
-    if bypasses_latents(learner):
-        caption += " They leave out the part of the model that does not read the latents."
-    if len(examples) > 1:
-        caption += f" From the left: {'; '.join(f'{len(split)} of “{split.name}”' for split in examples)}."
-    return Picture("saliency", figure, caption)
-
-
-def _route(examples: list[Split], learner: StagedLearner) -> tuple[Tensor, nn.Module, nn.Module]:
-    """Float images, what turns them into the model's inputs, and the network whose maps to look at."""
-    if photos := examples[0].photos:
-        from cgu_domainbed.encoders.backbones import load_backbone
-
-        backbone = load_backbone(photos.backbone, photos.weights or None).eval()
-        return backbone.normalise(torch.cat([_files(split) for split in examples])), backbone, backbone
-    trunk = learner.ivae.coder.trunk
-    return trunk.as_floats(torch.cat([split.inputs() for split in examples])), nn.Identity(), trunk
-
-
-def _evidence(learner: StagedLearner, z: Tensor) -> Tensor:
-    """The heads' lead for the predicted class, or the squared distance of their prediction from the mean."""
-    fit = fits_of(learner, z)[:, : learner.likelihood.size]
-    return fit.amax(1) - fit.mean(1) if learner.likelihood.discrete else fit.square().sum(1)
-
-
-def _labels(subject: Subject, examples: list[Split]) -> list[str]:
-    learner, labels = subject.model.learner_, []
-    if learner.likelihood.discrete:
-        names = [*(shortened(name, 14) for name in subject.outputs), "unknown"]
-        for x, y in (batch for split in examples for batch in split.batches(subject.input_shape)):
-            for row, guess in enumerate(learner.predict(x).parameters.argmax(1)):
-                labels.append(f"says {names[guess]}" + ("" if y is None else f"\nlabel {names[y[row]]}"))
-    return labels
+    names = [*(shortened(name, 12) for name in subject.outputs), "unknown"]
+    labels = [
+        f"says {names[guess]}" + ("" if each.y is None else f"\nlabel {names[each.y[row]]}")
+        for each in subject.scored * subject.is_discrete
+        for row, guess in enumerate(each.answer.predicted[:count])
+    ]
+    figure = _figure((np.concatenate([pictures[None], overlays]), ["input", *groups], labels))
+    return {"saliency": figure, "technique": technique, "examples": examples}

@@ -40,14 +40,14 @@ def _black_and_white(images: Tensor, ivae: IVAE) -> np.ndarray:
     return np.array([low, high if high > low else low + 1])
 
 
-def draw_tiles(axes: Axes, tiles: np.ndarray, rows: Sequence[str] = (), columns: Sequence[str] = ()) -> None:
-    """Draw (rows, columns, h, w, 3) as one picture with white gaps, with any labels for rows and columns."""
+def draw_tiles(axes: Axes, tiles: np.ndarray, rows: Sequence[str], columns: Sequence[str]) -> None:
+    """Draw (rows, columns, h, w, 3) as one picture with white gaps, with labels for the first of each."""
     zoom = max(1, 56 // tiles.shape[2])  # So that the gaps between small images are thin.
     tiles = tiles.repeat(zoom, 2).repeat(zoom, 3)
     gap = max(2, tiles.shape[2] // 32)
     padded = np.pad(tiles, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)), constant_values=1)
     axes.imshow(np.concatenate(np.concatenate(padded, 1), 1)[:-gap, :-gap], interpolation="none")
     axes.set_yticks((np.arange(len(rows)) + 0.5) * padded.shape[2], rows)
-    axes.set_xticks((np.arange(len(columns)) + 0.5) * padded.shape[3], columns, fontsize=7)
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * padded.shape[3], columns, fontsize="small")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

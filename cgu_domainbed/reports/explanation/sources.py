@@ -13,8 +13,8 @@ import pandas as pd
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import CGUBayesEstimator
-from cgu_domainbed.reports.explanation.blocks import counted, listed
 from cgu_domainbed.reports.explanation.splits import Photos, Split
+from cgu_domainbed.reports.explanation.wording import counted, listed
 from cgu_domainbed.userdata import Examples, read_for_model
 from cgu_domainbed.userdata.provenance import Provenance
 
@@ -39,31 +39,18 @@ def model_splits(model: CGUBayesEstimator, path: Path | None) -> list[Split]:
 def split_examples(model: CGUBayesEstimator, examples: Examples, is_own: bool = False) -> list[Split]:
     """`is_own` says that these are the data that the model was fitted on."""
     read, rows = _reader(model, examples), np.arange(len(examples.X))
+    own = Split("Training sites", "yes" if is_own else "not known", rows, read, is_of_training_domains=True)
     if examples.domains is None:
-        return [
-            Split("All rows", "yes" if is_own else "not known", rows, read, is_of_training_domains=is_own)
-        ]
-    domains = np.asarray(examples.domains).astype(str)
-    is_new = ~np.isin(domains, model.domains_.astype(str))
-    new = listed(np.unique(domains[is_new]).tolist(), 3)
-    # A model that was given no domains cannot tell a new one from its own.
-    is_sure = is_own or len(model.domains_) > 1
-    splits = [
-        Split(
-            "Training sites",
-            "yes" if is_own else "not known",
-            rows[~is_new],
-            read,
-            is_of_training_domains=True,
-        ),
-        Split(
-            f"Held out: {new}" if is_sure else f"Sites: {new}",
-            "no" if is_sure else "not known",
-            rows[is_new],
-            read,
-        ),
-    ]
-    return [replace(split, sites=domains) for split in splits if len(split)]
+        return [replace(own, name="All rows", is_of_training_domains=is_own)]
+    sites = np.asarray(examples.domains).astype(str)
+    is_new = ~np.isin(sites, model.domains_.astype(str))
+    names = listed(np.unique(sites[is_new]).tolist(), 3)
+    new = Split(f"Held out: {names}", "no", rows[is_new], read)
+    if (
+        not is_own and len(model.domains_) == 1
+    ):  # Given no domains, a model cannot tell a new one from its own.
+        new = replace(new, name=f"Sites: {names}", trained_on="not known")
+    return [replace(split, sites=sites) for split in (own[~is_new], new) if len(split)]
 
 
 def _reader(model: CGUBayesEstimator, examples: Examples) -> Callable[[np.ndarray], tuple[Any, Any]]:
@@ -71,10 +58,8 @@ def _reader(model: CGUBayesEstimator, examples: Examples) -> Callable[[np.ndarra
     if model.encoder_ is not None:
         x = model.encoder_.transform(x)
     if y is not None and (classes := getattr(model, "classes_", None)) is not None:
-        labels, y = (
-            y,
-            pd.Index(classes.tolist(), dtype=object).get_indexer(pd.Index(y.tolist(), dtype=object)),
-        )
+        labels = pd.Index(y.tolist(), dtype=object)
+        y = pd.Index(classes.tolist(), dtype=object).get_indexer(labels)
         if (unknown := y < 0).any():
             warnings.warn(
                 f"The model does not know the class of {counted(unknown.sum(), 'row')}, such as "

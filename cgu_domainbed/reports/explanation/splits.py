@@ -62,10 +62,6 @@ class Split:
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         return replace(self, rows=self.rows[index])
 
-    def shuffled(self) -> Self:
-        """Files are often sorted by class. After this, the first rows are a fair sample."""
-        return self[np.random.default_rng(0).permutation(len(self))]
-
     def inputs(self) -> Tensor:
         return torch.as_tensor(self.read(self.rows)[0])
 

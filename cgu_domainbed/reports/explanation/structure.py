@@ -1,131 +1,64 @@
-"""The section on the graph, the blanket and each latent's role."""
-
-from collections.abc import Iterator
+"""The graph, each latent's roles, and what a table's latents stand for."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.graphs import graph_uncertainty
 from cgu_domainbed.methods.blankets import Blankets
-from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.reports.explanation import graph
-from cgu_domainbed.reports.explanation.blocks import Block, LeftOut, Picture, Table, counted, listed
-from cgu_domainbed.reports.explanation.latents import Latents
-from cgu_domainbed.reports.explanation.style import WIDTH, shortened
+from cgu_domainbed.reports.explanation import charts
+from cgu_domainbed.reports.explanation.columns import mean_prediction
+from cgu_domainbed.reports.explanation.graph import draw_graph
+from cgu_domainbed.reports.explanation.latents import (
+    chosen_latents,
+    decoded,
+    feature_movements,
+    feature_shares,
+    swept,
+)
+from cgu_domainbed.reports.explanation.subject import Subject
+from cgu_domainbed.reports.explanation.wording import Facts
 
-MOST_IN_CHART = 50
-
-
-def structure_blocks(structure: Structure, latents: Latents) -> Iterator[Block]:
-    learner, order = structure.learner, latents.ranked(latents.active)
-    noun = "feature" if structure.columns else "latent"
-    yield (
-        "The target's Markov blanket is its parents, children and spouses: all that bears on it. Each head "
-        f"predicts from a blanket, less any cut. Of the {counted(len(order), noun)} in use, "
-        f"at least half of the heads predict from {latents.in_blanket.sum()}."
-    )
-    if structure.n_reserves:
-        yield (
-            f"This page leaves out {counted(structure.n_reserves, 'graph')} that the model keeps in reserve. "
-            "Each lacks a strong link, and has no weight unless a new site's rows show that link to fail."
-        )
-    yield from _additions(structure, latents, noun)
-    if not structure.is_plain.all() and any(latents.names[latent].endswith("*") for latent in order):
-        yield "A star marks a column from which the shortcut has been taken out."
-    if structure.mixture.graphs is not None:
-        yield from _posterior(structure, latents, noun)
-    else:
-        yield LeftOut(
-            "the graph and its uncertainty", f"{learner.name} finds one blanket, and draws no graphs."
-        )
-    if not order:
-        return
-    if latents.roles and (latents.in_blanket & (latents.roles["unstable"] >= 0.5)).any():
-        yield (
-            f"Some {noun}s look unstable in the graphs, and are kept. On many rows a slight shift is enough "
-            "for an edge from the domain, so an edge alone is no ground for a cut."
-        )
-    added = {"added": latents.beyond} if latents.beyond.any() else {}
-    shares = {**latents.roles, "blanket": latents.blanket, **added, "cut": latents.cut}
-    caption = (
-        f"The share of the heads for which each {noun} has each role, the most influential first. "
-        "Blanket means that the head predicts from it."
-    )
-    if added:
-        caption += " Added means that it does so beyond the blanket of its own graph."
-    if latents.roles:
-        caption += " Unstable means a child of both the target and the domain."
-    if len(order) > MOST_IN_CHART:
-        caption += f" These are the first {MOST_IN_CHART}."
-    yield Picture("roles", _chart(shares, latents, order[:MOST_IN_CHART]), caption)
-    rows = [[latents.names[j], *(f"{share[j]:.0%}" for share in shares.values())] for j in order]
-    yield Table([name.capitalize() for name in (noun, *shares)], rows, "The shares as numbers")
+MOST_FEATURES, MOST_CURVES = 24, 6
+ONE_FEATURE = 0.995  # The share from which a latent is just that feature.
 
 
-def _are_settled(learner: StagedLearner) -> bool:
-    return Blankets(
-        learner.mixture.blankets, learner.mixture.cuts, diagnostics=learner.findings.get("sampler", {})
-    ).are_settled
+def structure_facts(subject: Subject, structure: Structure, latents: pd.DataFrame) -> Facts:
+    mixture, used = structure.mixture, latents.query("part == 'used'")
+    found = Blankets(mixture.blankets, mixture.cuts, diagnostics=subject.findings.get("sampler", {}))
+    facts: Facts = {"n_active": len(latents), "n_used": len(used), "is_settled": found.are_settled}
+    if mixture.graphs is not None:
+        facts["uncertainty"] = graph_uncertainty(structure.blankets)
+        facts["added"] = used["label"][used["added"] >= 0.5].tolist()
+    if latents.empty:
+        return facts
+    if mixture.graphs is not None:
+        facts["graph"] = Figure(figsize=(charts.WIDTH, 4))
+        draw_graph(facts["graph"].subplots(), structure, latents)
+    roles = latents[: charts.MOST_NAMED].set_index("label").drop(columns=["part", "influence"])
+    facts["roles"] = charts.heatmap(roles.T, "Blues", 0, 1)
+    return facts | _sweeps(subject, structure, chosen_latents(latents, 8)) if subject.is_table else facts
 
 
-def _additions(structure: Structure, latents: Latents, noun: str) -> Iterator[str]:
-    """What the model reads beyond the blankets that were found, and why."""
-    learner = structure.learner
-    if not structure.blankets.any():
-        yield "The blankets are empty, so their heads predict the base rate."
-    if learner.problem.causes:
-        yield "Your declared causes are in every blanket, whatever the data say."
-    if names := [f"“{latents.names[latent]}”" for latent in latents.ranked(latents.is_beyond)]:
-        yield f"Added to at least half of the heads' blankets, beyond their graphs' own: {listed(names, 12)}."
-    if structure.other_members:
-        yield (
-            f"The mixture's members {listed(structure.other_members)} have no graph. They read all the "
-            f"{'features' if structure.columns else 'features of the encoder'}, less the cut."
-        )
-
-
-def _posterior(structure: Structure, latents: Latents, noun: str) -> Iterator[Block]:
-    learner, read = structure.learner, structure.blankets
-    findings, n_active = learner.findings, int(latents.active.sum())
-    yield (
-        f"The graph uncertainty is {graph_uncertainty(read):.2f}: two of the {len(read)} heads differ "
-        f"by that many {noun}s, on average, in what they predict from."
-        if len(read) > 1
-        else "One graph was drawn, so the graph uncertainty cannot be measured."
-    )
-    if not _are_settled(learner):
-        is_measured = "blanket_disagreement" in findings["sampler"]
-        finding = " on the target's blanket" if is_measured else ", so its blankets may not be settled"
-        yield (
-            f"The sampler, {learner.settings.sampler}, did not converge{finding}. Read the graphs as good "
-            "candidates, not as frequencies, or train again with a higher sampler_effort."
-        )
-    figure = Figure(figsize=(WIDTH, 4))
-    graph.draw_graph(figure.subplots(), structure, latents)
-    caption = (
-        "The posterior graph over the target Y, the domain U and the latents. The more graphs have an edge, "
-        "the heavier it is; between latents, only edges in at least half are drawn. Data often cannot tell "
-        "which way an edge points."
-    )
-    if latents.is_beyond.any():
-        caption += " A hollow latent is read by the heads, though half or more of the graphs leave it out."
-    if n_active > graph.MOST_LATENTS:
-        caption += f" The {n_active - graph.MOST_LATENTS} latents that matter least are not shown."
-    yield Picture("graph", figure, caption)
-
-
-def _chart(shares: dict[str, np.ndarray], latents: Latents, order: list[int]) -> Figure:
-    names = [shortened(latents.names[latent]) for latent in order]
-    height = 0.3 + 0.2 * len(shares) + 0.065 * max(map(len, names))
-    figure = Figure(figsize=(min(WIDTH, 2 + 0.3 * len(order)), height))
-    axes = figure.subplots()
-    values = np.array(list(shares.values()))[:, order]
-    cells = axes.pcolormesh(values, cmap="Blues", vmin=0, vmax=1, edgecolor="white", linewidth=0.5)
-    axes.set_xticks(np.arange(len(order)) + 0.5, names, rotation=90, fontsize=7)
-    axes.set_yticks(np.arange(len(shares)) + 0.5, list(shares))
-    axes.invert_yaxis()
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-    figure.colorbar(cells, ticks=[0, 1], format="{x:.0%}", aspect=2 * len(shares), pad=0.02)
-    return figure
+def _sweeps(subject: Subject, structure: Structure, titles: dict[int, str]) -> Facts:
+    """What each of these latents does to the prediction, and to the decoded columns."""
+    z, shares, curves = subject.some_latents(structure), feature_shares(structure), {}
+    is_feature = shares.max(1) > ONE_FEATURE
+    for latent, title in titles.items():
+        rows = decoded(structure, steps := swept(z, latent, n_starts=64, n_steps=15))
+        means = mean_prediction(structure.learner, rows.flatten(0, 1)).unflatten(0, rows.shape[:2]).mean(0)
+        is_column = structure.columns and is_feature[latent]
+        values = rows[..., shares[latent].argmax()] if is_column else steps[..., latent]
+        curves[title] = pd.DataFrame(means.numpy() / subject.units, values.mean(0).numpy(), subject.outputs)
+    outputs = sum(curve.std() for curve in curves.values()).nlargest(MOST_CURVES).index
+    if subject.is_discrete and len(outputs) == 2:
+        outputs = subject.outputs[1:]
+    label = "Probability" if subject.is_discrete else "Prediction"
+    facts = {"responses": charts.panels({title: curve[outputs] for title, curve in curves.items()}, label)}
+    if not is_feature[chosen := list(titles)].all():
+        names = np.array(structure.names)[chosen]
+        movements = pd.DataFrame(feature_movements(structure)[chosen], names, subject.features)
+        reach = movements.abs().max().nlargest(MOST_FEATURES)
+        facts["traversals"] = charts.heatmap(movements[reach.index], "RdBu_r", -reach.max(), reach.max())
+    return facts
