@@ -41,8 +41,8 @@ def draw_graph(axes: Axes, structure: Structure, latents: pd.DataFrame) -> None:
                 arrow.set(color=colour, linewidth=width, alpha=0.2 + 0.8 * share, mutation_scale=9)
                 axes.add_patch(arrow)
     for node, letter in ((_TARGET, "Y"), (_DOMAIN, "U")):
-        ring = {"boxstyle": "circle", "facecolor": "white"}
-        axes.text(*places[node], letter, ha="center", va="center", weight="bold", bbox=ring)
+        (x, y), ring = places[node], {"boxstyle": "circle", "facecolor": "white"}
+        axes.text(x, y, letter, ha="center", va="center", weight="bold", bbox=ring)
     for part, some in shown.groupby("part", observed=True):
         axes.scatter(some["x"], some["y"], color=_COLOURS[part], label=part, zorder=2)
     for row in shown.itertuples():

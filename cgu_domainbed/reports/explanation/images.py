@@ -1,6 +1,7 @@
 """What the latents of an image model stand for, and where it looks."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -103,13 +104,13 @@ def _heat_maps(subject: Subject, learner: StagedLearner, latents: pd.DataFrame) 
     examples = [each.split[:count] for each in subject.scored]
     groups = dict(list(latents.groupby("part", observed=True).groups.items())[:2])
     front: nn.Module = nn.Identity()  # From the images to the model's inputs.
+    encoder: Any = learner.ivae.coder.trunk
     if photos := examples[0].photos:
         from cgu_domainbed.encoders.backbones import load_backbone
 
         front = encoder = load_backbone(photos.backbone, photos.weights or None).eval()
         images = encoder.normalise(torch.cat([_files(split) for split in examples]))
     else:
-        encoder = learner.ivae.coder.trunk
         images = encoder.as_floats(torch.cat([split.inputs() for split in examples]))
 
     def score(z: Tensor, part: str) -> Tensor:

@@ -51,7 +51,7 @@ def _sweeps(subject: Subject, structure: Structure, titles: dict[int, str]) -> F
         is_column = structure.columns and is_feature[latent]
         values = rows[..., shares[latent].argmax()] if is_column else steps[..., latent]
         curves[title] = pd.DataFrame(means.numpy() / subject.units, values.mean(0).numpy(), subject.outputs)
-    outputs = sum(curve.std() for curve in curves.values()).nlargest(MOST_CURVES).index
+    outputs = pd.concat(curves).groupby(level=0).std().sum().nlargest(MOST_CURVES).index
     if subject.is_discrete and len(outputs) == 2:
         outputs = subject.outputs[1:]
     label = "Probability" if subject.is_discrete else "Prediction"
