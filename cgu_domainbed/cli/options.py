@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,25 +14,26 @@ from cgu_domainbed.settings import DEFAULT_METHOD, AllSettings
 
 if TYPE_CHECKING:
     from cgu_domainbed.data.tables import TableFormat
-    from cgu_domainbed.userdata.source import Source
+    from cgu_domainbed.userdata.labelled import Labelled
+    from cgu_domainbed.userdata.reader import Reader
 
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
 def add_format_arguments(parser: argparse.ArgumentParser) -> None:
     """The options of every command that reads a table."""
-    group = parser.add_argument_group("table format (detected unless given)")
-    group.add_argument("--separator", help="one character, 'tab' or 'space'")
-    group.add_argument("--encoding", help="such as utf-8 or cp1252")
-    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    group.add_argument("--header-line", type=int, metavar="N", help="the line of the column names, from 1")
-    group.add_argument(
-        "--columns", **SEVERAL, metavar="NAME", help="the columns' names, for a file with no header"
-    )
-    group.add_argument(
-        "--missing", **SEVERAL, metavar="MARK", help="further marks for a missing cell, such as -9"
-    )
-    group.add_argument("--sheet", metavar="NAME", help="which sheet of a workbook to read")
+    add = parser.add_argument_group("table format (detected unless given)").add_argument
+    add("--separator", help="one character, 'tab' or 'space'")
+    add("--encoding", help="such as utf-8 or cp1252")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add("--header-line", type=int, metavar="N", help="the line of the column names, from 1")
+    add("--columns", **SEVERAL, metavar="NAME", help="the columns' names, for a file with no header")
+    add("--missing", **SEVERAL, metavar="MARK", help="further marks for a missing cell, such as -9")
+    add("--sheet", metavar="NAME", help="which sheet of a workbook to read")
 
 
 def table_format(args: argparse.Namespace) -> "TableFormat":
@@ -46,14 +48,15 @@ def table_format(args: argparse.Namespace) -> "TableFormat":
 
 
 def add_data_argument(parser: argparse.ArgumentParser, meaning: str) -> None:
-    """DATA, and how its tables are read."""
-    parser.add_argument("data", type=Path, nargs="+", metavar="DATA", help=meaning)
+    """DATA, how its tables are read, and where the model runs on it."""
+    parser.add_argument("--device", help="such as cpu or cuda (default: a GPU if there is one)")
+    parser.add_argument("data", type=user_path, nargs="+", metavar="DATA", help=meaning)
     add_format_arguments(parser)
 
 
 def data_and_format(args: argparse.Namespace) -> tuple[Path, "TableFormat"]:
     """What `add_data_argument` parsed. Several files become their folder and their names within it."""
-    paths, format = [path.expanduser() for path in args.data], table_format(args)
+    paths, format = args.data, table_format(args)
     if len(paths) == 1:
         return paths[0], format
     folder = Path(os.path.commonpath([os.path.abspath(path.parent) for path in paths]))  # noqa: PTH100
@@ -63,22 +66,12 @@ def data_and_format(args: argparse.Namespace) -> tuple[Path, "TableFormat"]:
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     """DATA and how to read it, for the commands that train."""
     add = parser.add_argument
-    add_data_argument(
-        parser, "a table, one table a site, a table of image paths, or domain/class/image folders"
-    )
+    add_data_argument(parser, "tables of inputs or of image paths, or domain/class/image folders")
     add("--task", choices=["classification", "regression"], help="default: inferred from the target")
     add = parser.add_argument_group("columns").add_argument
     add("--target", **SEVERAL, metavar="COL", help="what to predict: a class, or one or more quantities")
-    add(
-        "--domain",
-        metavar="COL",
-        help="where each row comes from, such as its hospital; 'file' is its file's name",
-    )
-    add(
-        "--group",
-        metavar="COL",
-        help="the subject, such as a patient, if one has several rows; or 'none' (default: detected)",
-    )
+    add("--domain", metavar="COL", help="each row's site, such as a hospital; 'file' is its file's name")
+    add("--group", metavar="COL", help="whose rows repeat, such as a patient, or 'none' (default: detected)")
     add("--categorical", **SEVERAL, metavar="COL", help="take these as categories, whatever they hold")
     add("--ignore", **SEVERAL, metavar="COL", help="leave these out")
     add("--causes", **SEVERAL, metavar="COL", help="known causes of the target, which are never cut")
@@ -94,18 +87,37 @@ def data_paths(args: argparse.Namespace) -> list[Path]:
     """The files or folders that DATA names, so that no output overwrites one."""
     from cgu_domainbed.data.tables.site_files import matches, tables_in
 
-    paths = [match for path in args.data for match in matches(path.expanduser())]
+    paths = [match for path in args.data for match in matches(path)]
     return paths + [table for path in paths if path.is_dir() for table in tables_in(path)]
 
 
-def data_source(args: argparse.Namespace) -> "Source":
-    """What `add_source_arguments` parsed."""
+def labelled_data(args: argparse.Namespace, settings: dict[str, Any]) -> "Labelled":
+    """Read what `add_source_arguments` parsed, once the method and the device are known to exist."""
+    from cgu_domainbed.devices import find_device
+    from cgu_domainbed.estimators.base import find_method
+    from cgu_domainbed.userdata.labelled import read_labelled
     from cgu_domainbed.userdata.source import Source
 
-    names = ("target", "domain", "task", "categorical", "ignore", "causes", "shortcuts", "image_column")
-    options = {name: getattr(args, name) for name in (*names, "group", "images", "image_size", "cache_dir")}
+    find_method(args.method)
+    find_device(args.device)
     data, format = data_and_format(args)
-    return Source(data=data, format=format, **options)
+    return read_labelled(Source.of(vars(args) | vars(format) | {"data": data}), settings)
+
+
+def open_reader(args: argparse.Namespace) -> "Reader":
+    """MODEL, on its device, with DATA to read."""
+    from cgu_domainbed.devices import find_device
+    from cgu_domainbed.estimators.loading import load_finished
+    from cgu_domainbed.userdata.reader import Reader
+
+    model = load_finished(args.model)
+    model.learner_.to(find_device(args.device))
+    return Reader(model, *data_and_format(args))
+
+
+def next_steps(saved: Path) -> str:
+    model = shlex.quote(str(saved))
+    return f"Saved {saved}. Next: cgu explain {model}, or cgu predict {model} DATA --out FILE.csv"
 
 
 def add_method_arguments(parser: argparse.ArgumentParser) -> None:
@@ -113,16 +125,15 @@ def add_method_arguments(parser: argparse.ArgumentParser) -> None:
     add("--method", default=DEFAULT_METHOD, help=f"{DEFAULT_METHOD} (default), CGUBayes or CMBRL")
     add("--seed", type=int, default=0, help="default: 0")
     add("--set", **SEVERAL, metavar="NAME=VALUE", help="any of the method's settings, such as n_graphs=5")
-    add("--device", help="such as cpu or cuda (default: a GPU if there is one)")
 
 
 def method_settings(args: argparse.Namespace) -> dict[str, Any]:
-    """The checked values of --set. --seed is checked too."""
+    """The estimator's arguments, checked."""
     settings = dict(map(_setting, args.set))
     AllSettings.from_mapping(settings)
     if not 0 <= args.seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}.")
-    return settings
+    return settings | {"method": args.method, "random_state": args.seed, "device": args.device}
 
 
 def _setting(text: str) -> tuple[str, Any]:

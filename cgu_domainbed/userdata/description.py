@@ -1,4 +1,4 @@
-"""A TOML file that gives a user's data a name. docs/own-data.md describes the format."""
+"""A TOML file that gives a user's data a name."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,15 +8,13 @@ from typing import Any, get_args, get_origin, get_type_hints
 from pydantic import Field, create_model
 
 from cgu_domainbed.data.tables import TableFormat
-from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.userdata.source import Source
-from cgu_domainbed.validation import Table, parse_toml
+from cgu_domainbed.validation import Table, parse_toml, text_of
 
-_SOURCE = {key: hint for key, hint in get_type_hints(Source).items() if key != "format"}
-_TABLE_FORMAT = get_type_hints(TableFormat)
 _SETTINGS = {"backbone": str, "backbone_weights": Path}
-_HINTS = {"format": int, "name": str, "unit": str, "augment": bool} | _SOURCE | _SETTINGS | _TABLE_FORMAT
+_OWN = {"format": int, "name": str, "unit": str, "augment": bool}
+_HINTS = get_type_hints(Source) | get_type_hints(TableFormat) | _SETTINGS | _OWN
 _PLAIN = {key: get_args(hint)[0] if isinstance(hint, UnionType) else hint for key, hint in _HINTS.items()}
 _KEYS = {key: list if get_origin(hint) else hint for key, hint in _PLAIN.items()}
 _IN_TOML: dict[Any, Any] = {
@@ -43,28 +41,17 @@ class Description:
 def read_description(path: Path) -> Description:
     """Check the file, without opening the data. Its paths start at its own folder."""
     try:
-        with open_text(path, detect_encoding(path)) as file:
-            return _description(_File.checked(parse_toml(file.read())).model_dump(exclude_unset=True), path)
+        given = _File.checked(parse_toml(text_of(path))).model_dump(exclude_unset=True)
+        if "data" not in given:
+            raise InputError('say where the table or the image folders are, as in data = "patients.csv".')
+        if not (name := given.get("name", path.stem)).isidentifier():
+            raise InputError(f'{name!r} cannot name a dataset. Use letters, digits and _, as in "Site_2".')
+        given |= {
+            key: path.absolute().parent / Path(given[key]).expanduser() for key in given if _KEYS[key] is Path
+        }
+        settings = {key: str(given[key]) for key in _SETTINGS if key in given}
+        return Description(
+            path, name, Source.of(given), given.get("unit", ""), settings, given.get("augment", False)
+        )
     except (UnicodeError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
-
-
-def _description(given: dict[str, Any], path: Path) -> Description:
-    if "data" not in given:
-        raise InputError('say where the table or the image folders are, as in data = "patients.csv".')
-    for key, value in given.items():
-        if _KEYS[key] is Path:
-            given[key] = path.absolute().parent / Path(value).expanduser()
-        elif _KEYS[key] is list and isinstance(value, str):
-            given[key] = [value]
-    if not (name := given.get("name", path.stem)).isidentifier():
-        raise InputError(
-            f'{name!r} cannot name a dataset. Use letters, digits and _, as in name = "Clinics".'
-        )
-
-    def some(keys: Any) -> dict[str, Any]:
-        return {key: given[key] for key in keys if key in given}
-
-    source = Source(**some(_SOURCE), format=TableFormat(**some(_TABLE_FORMAT)))
-    settings = {key: str(value) for key, value in some(_SETTINGS).items()}
-    return Description(path, name, source, given.get("unit", ""), settings, given.get("augment", False))

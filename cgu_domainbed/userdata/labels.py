@@ -1,17 +1,22 @@
 """Columns of labels and of targets, and the task that they imply."""
 
 import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.spellings import loosely, respelt
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, abridged
+from cgu_domainbed.problem import MOST_CLASSES, MOST_DOMAINS
 
 MOST_CODES = 20
+_LIMITS = {
+    "domains": (MOST_DOMAINS, "A domain is a source of many rows, such as a site, and not an ID."),
+    "classes": (MOST_CLASSES, "A class has many rows. For a quantity, set `task` to regression."),
+}
 
 
 def infer_task(targets: pd.DataFrame) -> tuple[str, str]:
@@ -51,17 +56,7 @@ def class_labels(column: pd.Series) -> np.ndarray:
     return np.array(texts, dtype=object)[codes]
 
 
-def note_lookalikes(column: pd.Series) -> None:
-    labels = list(column.unique())
-    for key, count in Counter(map(loosely, labels)).most_common(1):
-        if count > 1:
-            alike = " and ".join(repr(label) for label in labels if loosely(label) == key)
-            warnings.warn(
-                f"{alike} in {column.name!r} are kept apart. If they are one, respell.", stacklevel=2
-            )
-
-
-def spelt_as(texts: Sequence[str] | pd.Series, known: Sequence[object]) -> np.ndarray:
+def spelt_as(texts: Sequence[str] | pd.Series | np.ndarray, known: Sequence[object]) -> np.ndarray:
     """Each text as the known label that it stands for, if any: a spreadsheet turns 007 into 7."""
     exact = {str(label): label for label in known}
     codes, distinct = pd.factorize(pd.Series(texts))
@@ -69,14 +64,50 @@ def spelt_as(texts: Sequence[str] | pd.Series, known: Sequence[object]) -> np.nd
     return pd.Series(labels, dtype=object).infer_objects().to_numpy()[codes]
 
 
-def labelled_rows(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    """The rows that have a value in each of the columns. The others are counted in a warning."""
+def have_labels(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """A mask of the rows that have a value in each of the columns. The others are counted in a warning."""
+    kept = np.ones(len(frame), bool)
     for name in columns:
-        missing = frame[name].isna().to_numpy()
-        if missing.all():
-            raise InputError(f"No row of {frame.attrs['source']} has a value in {name!r}.")
+        missing = kept & frame[name].isna().to_numpy()
+        if not (kept := kept & ~missing).any():
+            raise InputError(f"No row has a value in {name!r}.")
         if missing.any():
             first = locate(frame, missing.argmax())
             warnings.warn(f"Left out {missing.sum():,} row(s) with no {name!r}, from {first}.", stacklevel=2)
-            frame = frame[~missing]
-    return frame
+    return kept
+
+
+def check_labels(labels: np.ndarray, what: str, column: str | None) -> None:
+    """Refuse `domains` or `classes` that are likely IDs, and name any two that look alike."""
+    (limit, remedy), distinct = _LIMITS[what], pd.unique(labels)
+    where = f"column {column!r}" if column else "the data"
+    if (count := len(distinct)) > limit or (column and count > max(MOST_CODES, len(labels) / 2)):
+        raise InputError(
+            f"There are {count:,} {what} in {len(labels):,} rows of {where}. The limit is {limit}, with two "
+            f"rows each on average. {remedy}"
+        )
+    note_lookalikes(distinct, where)
+
+
+def note_lookalikes(distinct: Iterable[object], where: str) -> None:
+    alike = defaultdict(list)
+    for label in map(str, distinct):
+        alike[loosely(label)].append(repr(label))
+    if len(some := max(alike.values(), key=len)) > 1:
+        warnings.warn(
+            f"{' and '.join(some)} in {where} are kept apart. If they are one, respell.", stacklevel=2
+        )
+
+
+def note_lone_classes(y: np.ndarray, domains: np.ndarray) -> None:
+    """Name the classes that only one of several domains has, which may be a site's own code for a gap."""
+    counts = pd.Series(y).groupby([y, domains]).size().unstack()
+    if counts.shape[1] > 1 and len(lone := counts[counts.count(axis=1) == 1].stack().dropna()):
+        named = abridged(
+            f"{label!r} ({count:,.0f} rows at {site!r})" for (label, site), count in lone.items()
+        )
+        warnings.warn(
+            f"A label that only one site has is learnt as a class: {named}. If it stands for no label, empty "
+            "those cells, and if for another class, respell it.",
+            stacklevel=2,
+        )

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.estimators import CGUBayesClassifier, CGUBayesRegressor, answers
+from cgu_domainbed.estimators import CGUBayesClassifier, answers
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.spreadsheet_cells import joined
+from cgu_domainbed.userdata.fitting import Model
 
-Model = CGUBayesClassifier | CGUBayesRegressor
 Columns = dict[str, np.ndarray]
 DIGITS = 6
 
@@ -31,23 +31,15 @@ def main_columns(
     return columns
 
 
-def flag_columns(flags: pd.DataFrame, names_columns: bool) -> Columns:
-    columns = {"unfamiliar": np.where(flags["flagged"], "true", "false")}
-    if names_columns:
-        cells = {names: joined(names) for names in set(flags["columns"])}
-        columns["unfamiliar_columns"] = np.array([cells[names] for names in flags["columns"]], dtype=object)
-    return columns
-
-
-def set_column(
+def class_sets(
     model: CGUBayesClassifier, prediction: Prediction, level: float, is_new: np.ndarray
-) -> Columns:
+) -> np.ndarray:
     usual, wide = (answers.class_sets(model.learner_, prediction, level, new) for new in (False, True))
     members = np.where(is_new[:, None], wide, usual)
     # Rows share few sets, so each is spelt once.
     codes, _ = pd.factorize(np.array([row.tobytes() for row in members], dtype=object))
     cells = [joined(model.classes_[members[row]]) for row in np.unique(codes, return_index=True)[1]]
-    return {"prediction_set": np.array(cells, dtype=object)[codes]}
+    return np.array(cells, dtype=object)[codes]
 
 
 def _quantities(

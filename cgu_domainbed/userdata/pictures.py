@@ -15,6 +15,8 @@ from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
 from cgu_domainbed.data.columns import file_of, locate
 from cgu_domainbed.data.photos.frozen import cached_features
 from cgu_domainbed.data.photos.images import IMAGE_SUFFIXES, image_header, read_images
+from cgu_domainbed.data.tables import TableFormat
+from cgu_domainbed.data.tables.site_files import holds_tables, matches
 from cgu_domainbed.devices import Device
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE
 from cgu_domainbed.errors import InputError
@@ -96,26 +98,26 @@ class ImageRecipe:
     def settings(self) -> dict[str, Any]:
         """The methods' defaults on such inputs."""
         if self.mode == "pixels":
+            is_large = self.size > LARGEST_MLP_SIDE
             return (
-                {"encoder": "conv", "supervision": 1.0, "kl_weight": 0.5}
-                if self.size > LARGEST_MLP_SIDE
-                else {"encoder": "mlp"}
+                {"encoder": "conv", "supervision": 1.0, "kl_weight": 0.5} if is_large else {"encoder": "mlp"}
             )
         return dict(FROZEN_SETTINGS if self.mode == "frozen" else FINETUNE_SETTINGS)
 
-    def inputs(
-        self, paths: Sequence[Path], data: Path, cache_dir: Path | None = None, device: Device = None
-    ) -> Any:
-        """All the images of the folder or table `data`. Frozen features are cached beside it."""
-        if self.mode == "frozen":
-            data = absolute(data)
-            root, cache_dir = data if data.is_dir() else data.parent, cache_dir or data.parent / CACHE_FOLDER
-            return cached_features(
-                list(map(absolute, paths)), root, cache_dir, self.backbone, self._weights(), device=device
+    def inputs(self, paths: Sequence[Path], data: Path | None, cache_dir: Path | None, device: Device) -> Any:
+        """All the images. Frozen features are cached beside the folder or table `data`, if it is given."""
+        if self.mode != "frozen":
+            files = ImageFiles(paths, self.size, self.grey)
+            return (
+                files[:]
+                if self.mode == "pixels" and math.prod(files.shape) <= MOST_BYTES_IN_MEMORY
+                else files
             )
-        files = ImageFiles(paths, self.size, self.grey)
-        fits = self.mode == "pixels" and math.prod(files.shape) <= MOST_BYTES_IN_MEMORY
-        return files[:] if fits else files
+        if data is None:
+            return np.concatenate(list(self.batches(paths, device)))
+        data, paths = absolute(data), list(map(absolute, paths))
+        root, cache_dir = data if data.is_dir() else data.parent, cache_dir or data.parent / CACHE_FOLDER
+        return cached_features(paths, root, cache_dir, self.backbone, self._weights(), device=device)
 
     def batches(self, paths: Sequence[Path], device: Device = None) -> Iterator[np.ndarray]:
         """The same, a few at a time and without a cache."""
@@ -129,12 +131,6 @@ class ImageRecipe:
         for start in range(0, len(files), count):
             yield files[start : start + count]
 
-    def uncached(self, paths: Sequence[Path], device: Device = None) -> Any:
-        """The same in one piece, without a cache. Pixels are decoded only as they are asked for."""
-        if self.mode == "frozen":
-            return np.concatenate(list(self.batches(paths, device)))
-        return ImageFiles(paths, self.size, self.grey)
-
     def _weights(self) -> str | None:
         file = Path(self.weights)
         if self.weights and not (file.is_file() and content_digest(file) == self.weights_digest):
@@ -142,6 +138,13 @@ class ImageRecipe:
                 f"The model was fitted on features from {file}, which is gone or has changed. Put it back."
             )
         return self.weights or None
+
+
+def holds_images(path: Path, format: TableFormat) -> bool:
+    """True for an image or a folder of them, and False for tables."""
+    if not matches(path):
+        raise InputError(f"There is no file or folder {path}.")
+    return not (format.files or holds_tables(path))
 
 
 def absolute(path: Path) -> Path:

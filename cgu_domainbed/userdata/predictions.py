@@ -1,86 +1,151 @@
-"""A model's predictions for a file or folder, as a stream of CSV rows."""
+"""A model's predictions for a file or folder, as a stream of CSV rows and a summary of them."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TextIO
+from dataclasses import dataclass, field
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
-import torch
 
-from cgu_domainbed.data.tables import TableFormat
-from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.data.columns import find_columns
+from cgu_domainbed.errors import MOST_NAMED, InputError, abridged
 from cgu_domainbed.estimators import CGUBayesClassifier, answers
 from cgu_domainbed.heads.extrapolation import FAR
-from cgu_domainbed.heads.uncertainty import Prediction
-from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.spreadsheet_cells import as_text
-from cgu_domainbed.userdata.adapting import SiteModels, earlier_adaptation
-from cgu_domainbed.userdata.output_columns import Columns, Model, flag_columns, main_columns, set_column
-from cgu_domainbed.userdata.parts import Part, read_parts
-from cgu_domainbed.userdata.provenance import Provenance
-from cgu_domainbed.userdata.row_domains import are_new
-from cgu_domainbed.userdata.summary import Summary
-
-DOMAIN_IS = ("auto", "new", "training")
+from cgu_domainbed.spreadsheet_cells import as_text, joined
+from cgu_domainbed.userdata.adapting import adapt_to_each, earlier_adaptation, find_sites
+from cgu_domainbed.userdata.fitting import take_rows
+from cgu_domainbed.userdata.labels import spelt_as
+from cgu_domainbed.userdata.output_columns import class_sets, main_columns
+from cgu_domainbed.userdata.reader import Reader
 
 
-def predict_in_parts(
-    model: Model,
-    data: Path,
-    format: TableFormat,
-    keep: Sequence[str] = (),
-    level: float = 0.9,
-    domain_is: str = "auto",
-    summary: Summary | None = None,
-    *,
-    adapt: bool = False,
-    class_frequencies: bool = False,
-) -> Iterator[pd.DataFrame]:
-    """One row for each of the input's, in its order, after the columns in `keep` or the image's path.
+@dataclass
+class Predictions:
+    """Iterating gives one row for each of the input's, in its order, and counts what `summary` says.
 
-    `summary` is filled in as the parts go by. With `adapt`, each site's rows are predicted by the model as
-    adapted to that site, and `model` stays as it is.
+    The options are those of `cgu predict`. With `adapt`, the reader's own model stays as it is.
     """
-    known, learner, summary = Provenance.of(model), model.learner_, summary or Summary()
-    if domain_is not in DOMAIN_IS:
-        raise InputError(f"`domain_is` cannot be {domain_is!r}. {suggest(domain_is, DOMAIN_IS)}")
-    answers.check_request(learner, level, new_domain=domain_is == "new" and learner.problem.n_domains < 2)
-    may_be_new = domain_is != "training" and answers.knows_new_domains(learner)
-    by_domain, by_site = may_be_new and domain_is == "auto", None
-    summary.adaptation = earlier_adaptation(model, is_dropped=adapt)
-    for part in read_parts(model, data, format, keep, with_domains=by_domain or adapt):
-        if adapt and not by_site:  # Only now, so that a misspelt column stops the run before the long work.
-            by_site = SiteModels(model, data, format, class_frequencies)
-            summary.adaptation += by_site.lines()
-        is_new = np.full(len(part.kept), may_be_new)
-        if by_domain and part.domains is not None:
-            is_new = are_new(part.domains, model.domains_.tolist(), known.held_out)
-            _count_domains(part.domains, is_new, summary)
-        if is_new.any() and not summary.new:  # It may warn, and once is enough.
-            answers.check_request(learner, level, new_domain=True)
-        summary.rows += len(is_new)
-        summary.new += int(is_new.sum())
 
-        if by_site:
-            output = pd.concat(
-                _output(adapted, part.subset(rows), known.targets, level, is_new[rows], summary).set_axis(
-                    rows
+    reader: Reader
+    keep: Sequence[str] = ()
+    level: float = 0.9
+    domain_is: str = "auto"
+    adapt: bool = False
+    class_frequencies: bool = False
+    _rows: Counter[str] = field(default_factory=Counter)
+    """Counts of `all`, the `flagged` ones, other `far` ones, and those of a `new` domain."""
+    _at_fault: Counter[str] = field(default_factory=Counter)
+    _new_sites: list[str] = field(default_factory=list)
+    _adaptation: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[pd.DataFrame]:
+        reader, model, by_site = self.reader, self.reader.model, dict[Any, Any]()
+        answers.check_request(model.learner_, self.level, self.domain_is == "new" and len(model.domains_) < 2)
+        # The frames have the model's spelling of its own columns, and the output has the file's.
+        used = dict(zip(find_columns(reader.headers, reader.kinds, reader.path), reader.kinds, strict=True))
+        headers = [*used] * bool(reader.known.images) + find_columns(reader.headers, self.keep, reader.path)
+        kept = {used.get(header, header): header for header in headers}
+        self._adaptation = earlier_adaptation(model)
+        if self.adapt:
+            by_site, self._adaptation = adapt_to_each(reader, find_sites(reader), self.class_frequencies)
+        for frame, inputs in reader.batches(dict.fromkeys(kept, "text")):
+            sites, outputs = reader.sites(frame), []
+            is_new = self._are_new(sites)
+            for site in pd.unique(sites) if by_site else [None]:
+                rows = sites == site if by_site else np.ones(len(sites), bool)
+                columns = self._columns(
+                    by_site.get(site, model), take_rows(inputs, rows), is_new[rows], headers
                 )
-                for adapted, rows in by_site.in_turn(part)
-            ).sort_index()
+                outputs.append(pd.DataFrame(columns, np.flatnonzero(rows)))
+            cells = frame[list(kept)].rename(columns=kept).convert_dtypes().reset_index(drop=True)
+            yield cells.join(pd.concat(outputs))
+
+    def summary(self) -> Iterator[str]:
+        """Lines on unfamiliar rows, on the rows' calibration, and on what the model is adapted to."""
+        if answers.knows_what_is_familiar(self.reader.model.learner_):
+            yield f"Unfamiliar rows: {self._share('flagged')}."
         else:
-            output = _output(model, part, known.targets, level, is_new, summary)
-        yield pd.concat([part.kept.reset_index(drop=True), output], axis=1)
+            yield "This model cannot flag unfamiliar rows, as it has no record of its training rows."
+        if counts := [f"{name!r} ({count:,})" for name, count in self._at_fault.most_common()]:
+            yield f"Columns at fault: {abridged(counts)}. Check their units, and any marks for missing cells."
+        if self._rows["far"]:
+            yield (
+                f"Unflagged rows over {FAR:g} standard deviations outside the "
+                f"training range: {self._share('far')}. Their predictions are extrapolations."
+            )
+        yield self._calibration()
+        yield from self._adaptation
+
+    def _are_new(self, sites: np.ndarray) -> np.ndarray:
+        """Which rows get the intervals or sets of a new domain. A held-out 7 is not a training 007."""
+        model = self.reader.model
+        is_new = np.full(
+            len(sites), self.domain_is != "training" and answers.knows_new_domains(model.learner_)
+        )
+        if self.domain_is == "auto":
+            is_new &= ~pd.Series(spelt_as(sites, self.reader.known_sites)).isin(model.domains_).to_numpy()
+        if is_new.any() and not self._rows["new"]:  # It may warn, and once is enough.
+            answers.check_request(model.learner_, self.level, new_domain=True)
+        self._new_sites = list(dict.fromkeys([*self._new_sites, *sites[is_new]]))[: MOST_NAMED + 1]
+        self._rows.update(all=len(sites), new=is_new.sum())
+        return is_new
+
+    def _columns(self, model: Any, inputs: Any, is_new: np.ndarray, kept: list[str]) -> dict[str, Any]:
+        prediction, learner = model.prediction(inputs, quickly=True), model.learner_
+        columns = main_columns(model, prediction, self.reader.known.targets, self.level, is_new)
+        for name in set(kept).intersection(columns):
+            raise InputError(f"The column {name!r} cannot be kept, as the output has one of that name.")
+        is_flagged = np.zeros(len(is_new), bool)
+        if answers.knows_what_is_familiar(learner):
+            flags = answers.unfamiliar(learner, prediction)
+            is_flagged = flags["flagged"].to_numpy()
+            columns[_free("unfamiliar", kept)] = np.where(is_flagged, "true", "false")
+            if model.encoder_ and learner.ivae.coder.names_columns:
+                cells = {names: joined(names) for names in set(flags["columns"])}
+                columns[_free("unfamiliar_columns", kept)] = np.array(
+                    [cells[names] for names in flags["columns"]], object
+                )
+            self._at_fault.update(name for names in flags["columns"] for name in names)
+        self._rows.update(
+            flagged=is_flagged.sum(), far=((prediction.excess > FAR).numpy() & ~is_flagged).sum()
+        )
+        if isinstance(model, CGUBayesClassifier):
+            columns[_free("prediction_set", kept)] = class_sets(model, prediction, self.level, is_new)
+        return columns
+
+    def _calibration(self) -> str:
+        model, where = self.reader.model, self.reader.where
+        what = "sets" if self.reader.classes else "intervals"
+        if self.domain_is != "training" and not answers.knows_new_domains(model.learner_):
+            why = (
+                "was fitted on one domain"
+                if len(model.domains_) < 2
+                else "holds no errors from left-out domains"
+            )
+            return f"The {what} cover rows like the training rows, and not a new domain, as the model {why}."
+        if self.domain_is != "auto":
+            return f"All rows got the {what} of a {self.domain_is} domain, as --domain-is says."
+        if not self._rows["new"]:
+            return f"All rows are from training domains, by {where}, and got their {what}."
+        sites = abridged(repr(site) if site else "blank" for site in self._new_sites)
+        which = (
+            f"{self._share('new')}, where {where} is {sites}"
+            if self.reader.domain
+            else "all, as their domains are not known"
+        )
+        return f"Rows with the {what} of a new domain: {which} (--domain-is changes that)."
+
+    def _share(self, kind: str) -> str:
+        return f"{self._rows[kind]:,} of {self._rows['all']:,} ({self._rows[kind] / self._rows['all']:.1%})"
 
 
 def write_csv(parts: Iterable[pd.DataFrame], file: TextIO, separator: str = ",") -> int:
     """Write the parts under one header, and count their rows."""
     count = 0
     for part in parts:
-        text = part.select_dtypes(exclude="number")
-        for name, column in text.items():
+        for name, column in part.select_dtypes(exclude="number").items():
             part[name] = column.map({cell: as_text(cell) for cell in column.dropna().unique()})
         header = not count and [as_text(name) for name in part.columns]
         part.to_csv(file, sep=separator, header=header, index=False, lineterminator="\n")
@@ -88,45 +153,7 @@ def write_csv(parts: Iterable[pd.DataFrame], file: TextIO, separator: str = ",")
     return count
 
 
-def _output(
-    model: Model, part: Part, targets: Sequence[str], level: float, is_new: np.ndarray, summary: Summary
-) -> pd.DataFrame:
-    prediction = model.prediction(part.inputs, quickly=True)
-    columns = main_columns(model, prediction, targets, level, is_new)
-    for name in set(part.kept.columns).intersection(columns):
-        raise InputError(f"The column {name!r} cannot be kept, as the output has one of that name.")
-    further = _flags(model, part, prediction, summary)
-    if isinstance(model, CGUBayesClassifier):
-        further |= set_column(model, prediction, level, is_new)
-    columns |= {_free_name(name, part.kept.columns): cells for name, cells in further.items()}
-    return pd.DataFrame(columns)
-
-
-def _count_domains(domains: pd.Series, is_new: np.ndarray, summary: Summary) -> None:
-    summary.domains_in = "the domain folder" if domains.name is None else f"column {domains.name!r}"
-    summary.blank += int(domains.isna().sum())
-    summary.note_new_labels(domains[is_new].dropna().unique())
-
-
-def _flags(model: Model, part: Part, prediction: Prediction, summary: Summary) -> Columns:
-    learner, is_far = model.learner_, (prediction.excess > FAR).numpy()
-    columns: Columns = {}
-    if isinstance(learner, StagedLearner) and answers.knows_what_is_familiar(learner):
-        flags = answers.unfamiliar(learner, prediction)
-        columns = flag_columns(flags, model.encoder_ is not None and learner.ivae.coder.names_columns)
-        summary.flagged += int(flags["flagged"].sum())
-        summary.at_fault.update(name for names in flags["columns"] for name in names)
-        is_far &= ~flags["flagged"].to_numpy()
-    summary.far += int(is_far.sum())
-    if is_far.any() and model.encoder_ is not None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # These rows have been encoded, and warned of, before.
-            x = torch.as_tensor(model.encoder_.transform(part.inputs[is_far]))
-        summary.far_columns.update(answers.columns_outside(learner, x.to(learner.device)))
-    return columns
-
-
-def _free_name(name: str, kept: pd.Index) -> str:
+def _free(name: str, kept: list[str]) -> str:
     """A kept column has the first claim to the name of a flag or a set."""
     free = name
     while free in kept:

@@ -1,5 +1,7 @@
 """What a model from `cgu fit` remembers of its data, under `metadata_["data"]`."""
 
+import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -9,7 +11,8 @@ from cgu_domainbed.data.tables import TableFormat, table_columns
 from cgu_domainbed.data.tables.layout import NoHeaderError
 from cgu_domainbed.data.tables.site_files import table_files
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.userdata.pictures import ImageRecipe
+from cgu_domainbed.userdata.pictures import ImageRecipe, absolute
+from cgu_domainbed.userdata.source import Source
 
 if TYPE_CHECKING:
     from cgu_domainbed.estimators import CGUBayesEstimator
@@ -30,12 +33,21 @@ class Provenance:
     cache_dir: str | None = None
     table_format: TableFormat = field(default_factory=TableFormat)
 
-    def to_dict(self) -> dict[str, Any]:
-        format = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in asdict(self.table_format).items()
-        }
-        return {"format_version": FORMAT_VERSION, **asdict(self), "table_format": format}
+    @classmethod
+    def recorded(cls, source: Source, images: ImageRecipe | None, held_out: Sequence[str]) -> dict[str, Any]:
+        """What to save, as plain JSON values."""
+        known = cls(
+            kind="image_table" if source.image_column else "folders" if images else "table",
+            path=str(absolute(source.data)),
+            targets=source.target,
+            domain=source.domain,
+            held_out=list(held_out),
+            image_column=source.image_column,
+            images=images,
+            cache_dir=str(absolute(source.cache_dir)) if source.cache_dir else None,
+            table_format=source.format,
+        )
+        return json.loads(json.dumps({"format_version": FORMAT_VERSION, **asdict(known)}))
 
     @classmethod
     def of(cls, model: "CGUBayesEstimator") -> Self:
@@ -57,13 +69,13 @@ class Provenance:
         except (KeyError, TypeError) as error:
             raise InputError("The model's description of its data is damaged. Fit it again.") from error
 
-    def format_for(self, path: Path, given: TableFormat | None = None) -> TableFormat:
+    def format_for(self, path: Path, given: TableFormat) -> TableFormat:
         """The options that are `given`, with those from training that still hold.
 
         Marks for missing cells always do, and the columns' names do for a file without a header. The other
         options that the training files needed say nothing of any other file.
         """
-        given, trained = given or TableFormat(), self.table_format
+        trained = self.table_format
         if replace(given, files=None, missing=None) == TableFormat() and self._was_trained_on(path, given):
             return replace(trained, files=given.files, missing=given.missing or trained.missing)
         format = replace(given, missing=given.missing or trained.missing)
@@ -75,9 +87,9 @@ class Provenance:
         return format
 
     def _was_trained_on(self, path: Path, given: TableFormat) -> bool:
-        if not self.path:
-            return False
         with suppress(InputError):  # Some of the training files have gone.
-            trained = {file.resolve() for file in table_files(self.path, self.table_format)}
+            trained = (
+                {file.resolve() for file in table_files(self.path, self.table_format)} if self.path else set()
+            )
             return trained.issuperset(file.resolve() for file in table_files(path, given))
         return False

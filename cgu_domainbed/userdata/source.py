@@ -1,12 +1,21 @@
 """Where a user's data lie and how to read them, as `cgu fit`'s options or a TOML description say it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from itertools import combinations
 from pathlib import Path
+from typing import Any, Self
 
+import numpy as np
+
+from cgu_domainbed.data.columns import column_key, find_columns
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.errors import InputError, suggest
 
+NO_GROUP = "none"
 _CHOICES = {"task": ("classification", "regression"), "images": ("pixels", "frozen", "finetune")}
+_SEVERAL = ("target", "ignore", "causes", "shortcuts", "categorical")
+_SINGLE = ("domain", "group", "image_column")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,12 +38,50 @@ class Source:
     cache_dir: Path | None = None
     format: TableFormat = field(default_factory=TableFormat)
 
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise InputError(f"`{name}` cannot be {value!r}. {suggest(str(value), choices)}")
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        """From those `options` that are its own or its format's. One name may stand for a list of them."""
+
+        def given(kind: Any) -> dict[str, Any]:
+            return {key.name: options[key.name] for key in fields(kind) if options.get(key.name) is not None}
+
+        own = given(cls)
+        own["format"] = TableFormat(**given(TableFormat))
+        own |= {name: [str(each) for each in np.ravel(own[name])] for name in _SEVERAL if name in own}
+        own |= {name: Path(own[name]).expanduser() for name in ("data", "cache_dir") if name in own}
+        return cls(**own)
+
     @property
     def vouched(self) -> list[str]:
         """The columns that the user has called inputs, whatever they look like."""
         return [*self.causes, *self.shortcuts]
 
-    def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in (None, *choices):
-                raise InputError(f"`{name}` cannot be {value!r}. {suggest(value, choices)}")
+    def spelt_as(self, headers: Sequence[str]) -> Self:
+        """With each column as the table's `headers` spell it, once it is checked that none has two roles."""
+        keys, roles = set(map(column_key, headers)), dict[str, list[str]]()
+        for role in (*_SINGLE, *_SEVERAL):
+            given = getattr(self, role)
+            if role in _SINGLE:
+                given = [given] if given and (role, given) != ("group", NO_GROUP) else []
+            # Commas separate names, unless they are part of one.
+            names = (
+                part for name in given for part in ([name] if column_key(name) in keys else name.split(","))
+            )
+            roles[role] = list(dict.fromkeys(find_columns(headers, map(str.strip, names), self.data)))
+            if role in _SINGLE and len(roles[role]) > 1:
+                raise InputError(f"`{role}` takes one column. Join the columns into one.")
+        categorical = [name for name in roles.pop("categorical") if name not in roles["ignore"]]
+        for pair in combinations(roles, 2):
+            if pair != ("group", "ignore") and (both := set(roles[pair[0]]) & set(roles[pair[1]])):
+                raise InputError(
+                    f"{min(both)!r} is in `{pair[0]}` and is in `{pair[1]}`. It can be in only one of them."
+                )
+        spelt: dict[str, Any] = {
+            role: names[0] if role in _SINGLE else names for role, names in roles.items() if names
+        }
+        return replace(self, **spelt, categorical=categorical)

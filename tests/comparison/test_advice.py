@@ -17,7 +17,7 @@ def advice(measure="accuracy", **given):
         for site in range(min(map(len, models.values())))
         for model, values in models.items()
     ]
-    return advise(Standings.of(pd.DataFrame(records), measure, "CGUBayes", {"y": 1.0}))
+    return advise(Standings.of(pd.DataFrame(records), measure, "CGUBayes", [1.0]))
 
 
 def test_a_clear_lead_is_not_hidden_by_our_other_variant_or_beaten_by_the_adapted_one():

@@ -87,7 +87,7 @@ def test_image_folders(tmp_path, quick):
 
 def test_a_worker_process_gives_the_same_scores_and_its_notes(table, tmp_path, quick, capsys, monkeypatch):
     # One fold, since each worker takes seconds to import torch.
-    monkeypatch.setattr("cgu_domainbed.userdata.comparison.holding_out.plan_folds", lambda *_: [["c", "d"]])
+    monkeypatch.setattr("cgu_domainbed.userdata.comparison.front.plan_folds", lambda *_: [["c", "d"]])
     options = suited({"target": "outcome", "domain": "site", "method": "CMBRL", **quick})
     with pytest.warns(UserWarning, match="With 'c', 'd' held out: .*'note'"), monkeypatch.context() as patch:
         patch.setattr(

@@ -66,7 +66,7 @@ def test_scores_are_those_of_models_fitted_by_hand(result, shortcut, quick):
 
 
 def test_a_sites_labels_reach_no_model_that_is_scored_on_it(result, shortcut, quick, monkeypatch):
-    monkeypatch.setattr("cgu_domainbed.userdata.comparison.holding_out.plan_folds", lambda *_: [["d"]])
+    monkeypatch.setattr("cgu_domainbed.userdata.comparison.front.plan_folds", lambda *_: [["d"]])
     at_d = shortcut["site"] == "d"
     y = shortcut["outcome"].mask(at_d, np.random.default_rng(0).choice(["ill", "new"], len(at_d)))
     other = compare(shortcut[INPUTS], y, shortcut["site"], **ALONE, **quick)

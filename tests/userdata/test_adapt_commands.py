@@ -11,10 +11,9 @@ from PIL import Image
 from cgu_domainbed import load
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.tables import TableFormat, sources
-from cgu_domainbed.userdata import site_samples
-from cgu_domainbed.userdata.adapting import adapt_to_site
-from cgu_domainbed.userdata.predictions import predict_in_parts
-from cgu_domainbed.userdata.sites import find_sites
+from cgu_domainbed.userdata import adapting
+from cgu_domainbed.userdata.predictions import Predictions
+from cgu_domainbed.userdata.reader import Reader
 from tests.release.make_models import MODELS
 from tests.userdata.conftest import QUICK
 
@@ -66,7 +65,7 @@ def test_each_site_gets_its_own_link(cgu, new, monkeypatch):
     assert "adapt" not in said.lower()
     new.to_parquet("new.parquet")
     monkeypatch.setattr(sources, "PARQUET_CELLS", 700)
-    monkeypatch.setattr(site_samples, "MOST_CELLS", 700)
+    monkeypatch.setattr(adapting, "MOST_CELLS", 700)
     out, said = predicted(cgu, "outcome new.parquet --keep id --adapt")
     assert list(out) == list(plain) and out["id"].tolist() == new["id"].tolist()
     assert (plain["prediction"] == new["outcome"]).mean() < 0.8
@@ -107,7 +106,7 @@ def test_adapting_again_starts_from_the_original(cgu, new):
     model = load("york")
     before = model.predict_proba(new)
     (again,), (fresh,) = (
-        predict_in_parts(some, Path("new.csv"), TableFormat(), adapt=True)
+        Predictions(Reader(some, Path("new.csv"), TableFormat()), adapt=True)
         for some in (model, load("outcome"))
     )
     assert again.equals(fresh) and (model.predict_proba(new) == before).all()
@@ -174,9 +173,9 @@ def test_many_sites_are_abridged_and_too_many_refused(cgu, new):
 def test_a_large_site_is_sampled_from_end_to_end(new, monkeypatch):
     new.assign(dose=new["id"], site=["x", "x", "y"] * 200).to_parquet(data := Path("new.parquet"))
     monkeypatch.setattr(sources, "PARQUET_CELLS", 100)
-    monkeypatch.setattr(site_samples, "MOST_ROWS", 50)
-    model, format = load("outcome"), TableFormat()
-    samples = dict(site_samples.site_samples(model, data, format, find_sites(model, data, format)))
+    monkeypatch.setattr(adapting, "MOST_ROWS", 50)
+    reader = Reader(load("outcome"), data, TableFormat())
+    samples = dict(adapting.samples(reader, adapting.find_sites(reader)))
     assert [(sample["dose"] // 12).tolist() for sample in samples.values()] == [list(range(50))] * 2
     assert set(samples["x"]["dose"] % 3) == {0, 1} and set(samples["y"]["dose"] % 3) == {2}
 
@@ -221,8 +220,9 @@ def test_images_by_their_folders_or_their_table(cgu, scans):
     # Classes are not sites, even with folders inside them.
     shutil.copytree("scans/north", "deep/dark/batch/more")
     shutil.copytree("scans/north", "deep/light/batch/more")
-    for data, site in {"deep": "deep", "scans/west": "west", "scans/west/dark": None}.items():
-        assert adapt_to_site(model, Path(data), TableFormat())[0].metadata_["adapted_on"]["site"] == site
+    for data, site in {"deep": None, "scans/west": "west", "scans/west/dark": "west"}.items():
+        adapted, _ = adapting.adapt_to_one(Reader(model, Path(data), TableFormat()), None, False)
+        assert adapted.metadata_["adapted_on"]["site"] == site
     for site in ("north", "west"):
         shutil.copytree(f"scans/{site}/dark", f"flat/{site}")
     assert "'north', 'west' count as one site" in cgu("adapt model flat --out adapted")

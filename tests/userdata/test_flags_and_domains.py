@@ -3,7 +3,6 @@
 import csv
 import io
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,8 +12,9 @@ from cgu_domainbed import load
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.tables import TableFormat, sources
 from cgu_domainbed.spreadsheet_cells import as_text, joined
-from cgu_domainbed.userdata.predictions import predict_in_parts
-from cgu_domainbed.userdata.row_domains import are_new, domain_folders, domain_header
+from cgu_domainbed.userdata.labels import spelt_as
+from cgu_domainbed.userdata.predictions import Predictions
+from cgu_domainbed.userdata.reader import Reader
 from tests.release.make_models import MODELS
 from tests.userdata.conftest import QUICK
 
@@ -113,7 +113,7 @@ def test_each_row_is_calibrated_for_its_own_domain(predict, folder, rows):
     rows = rows[:8].drop(columns="Site ID").assign(site_id=list(labels))
     out, said = predict("y", rows)
     assert are_wide(out, folder, rows) == list(labels.values())
-    assert "4 of 8 (50.0%), where column 'site_id' is '4', 'Leeds', '1.5' or blank" in said
+    assert "4 of 8 (50.0%), where column 'site_id' is '4', blank, 'Leeds', '1.5'" in said
     assert "All rows are from training domains" in predict("y", rows[:4], "--keep", "SITE ID")[1]
     for choice in ("new", "training"):
         out, said = predict("y", rows, "--domain-is", choice)
@@ -173,29 +173,23 @@ def test_far_rows_are_counted_where_no_flag_tells_of_them(cgu, folder, rows):
     rows.to_csv("new.csv", index=False)
     said = cgu("predict model new.csv")
     assert said.count("outside the training range") == 1
-    assert "range of 'age': 3 of 40" in said
+    assert "range: 3 of 40" in said
 
 
 def test_extreme_inputs_leave_intervals_open(folder, rows, tmp_path):
     rows[:4].assign(age=[1e30, -1e30, 1e12, 1e6]).to_csv(tmp_path / "new.csv", index=False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        (out,) = predict_in_parts(load(folder / "y"), tmp_path / "new.csv", TableFormat(), (), 1e-12)
+        (out,) = Predictions(Reader(load(folder / "y"), tmp_path / "new.csv", TableFormat()), level=1e-12)
     assert (out["lower"] < out["upper"]).all()
 
 
-def test_labels_and_headers_that_look_alike():
-    labels = pd.Series(["007", "7", "07", None, "LEEDS"], dtype="category")
-    assert are_new(labels, ["007", "Leeds"], ["7"]).tolist() == [False, True, True, True, False]
-    assert domain_header(["Site", "site"], "site") == "site"
-    with pytest.warns(UserWarning, match="Several columns"):
-        assert domain_header(["Site", "SITE"], "site") is None
-
-
-def test_the_domain_folder_is_found_from_any_level():
-    image = Path("scans/east/dark/1.png")
-    assert {domain_folders([image], root)[0] for root in list(image.parents)[:3]} == {"east"}
-    assert domain_folders([Path("scans/east/dark/more/1.png")], Path("scans"))[0] == "east"
+def test_labels_and_headers_that_look_alike(cgu, folder, predict, rows):
+    meant = spelt_as(["007", "7", "07", "", "LEEDS"], ["007", "Leeds", "7"])
+    assert meant.tolist() == ["007", "7", "07", "", "Leeds"]
+    assert "where column 'Site ID' is '4'" in predict("y", rows.assign(site_id="other"))[1]
+    rows.rename(columns={"Site ID": "SITE ID"}).assign(site_id=1).to_csv("new.csv", index=False)
+    assert "several columns like" in cgu(f"predict {folder / 'y'} new.csv", status=1)
 
 
 def test_images_by_their_folders_or_their_table(cgu, scans):
@@ -203,6 +197,8 @@ def test_images_by_their_folders_or_their_table(cgu, scans):
     cgu(f"fit scans {small}")
     assert "24 of 72 (33.3%), where the domain folder is 'west'" in cgu("predict model scans --out out.csv")
     assert list(pd.read_csv("out.csv"))[-2:] == ["unfamiliar", "prediction_set"]
+    for level in ("scans/east", "scans/east/dark", "scans/east/dark/01.png"):
+        assert "All rows are from training domains" in cgu(f"predict model {level}")
     scans.to_csv("list.csv", index=False)
     assert "all, as their domains are not known" in cgu("predict model list.csv")
     cgu(f"fit list.csv --target level --domain site {small}")

@@ -24,7 +24,7 @@ def test_causes_and_shortcuts_reach_the_model(cgu, patients):
         ("--shortcuts site", "is in `domain`"),
         ("--shortcuts balance", "is in `ignore`"),
         ("--shortcuts id", "is left out"),
-        ("--causes sex --shortcuts sex", "in both"),
+        ("--causes sex --shortcuts sex", "is in `causes` and is in `shortcuts`"),
     ],
 )
 def test_a_column_that_is_no_input_is_refused(cgu, patients, options, message):

@@ -10,8 +10,8 @@ import pytest
 from cgu_domainbed import CGUBayesClassifier, load
 from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.data.tables import sources
+from cgu_domainbed.spreadsheet_cells import as_text
 from cgu_domainbed.userdata import read_for_model
-from cgu_domainbed.userdata.predictions import as_text
 from tests.release.make_models import MODELS
 
 FIT = "fit patients.csv --target outcome --domain site --ignore id pressure balance --out model"

@@ -1,5 +1,6 @@
 """From the scores to one sentence on what to use."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,16 +8,42 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.userdata.comparison.baselines import BOOSTING, CONSTANT, LINEAR, NAMES
 from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
 from cgu_domainbed.userdata.comparison.tables import by_site
-from cgu_domainbed.userdata.measures import MEASURES, Measure
+from cgu_domainbed.userdata.fitting import Study
+from cgu_domainbed.userdata.measures import MEASURES, OF_CLASSES, Measure, has_rare_class
 
 SIGNIFICANCE = 0.05  # Two-sided, since the leader is picked after the fact.
 FEWEST_SITES = 3  # Two can agree by luck, to the last digit.
 SITES_TO_SWEEP = 6  # Winning at all of so many passes a sign test, however uneven the leads.
 # A doubtful lead in the mean is given up for a gain at the worst site that is this many times as large.
 PRICE_OF_SAFETY = 2
+
+
+def deciding_measure(study: Study, given: str | None) -> tuple[str, list[str]]:
+    """What the advice rests on, and a remark if the data made it another than the usual one."""
+    y, choices = study.data.y, OF_CLASSES if study.data.has_classes else ("rmse", "r2")
+    if given not in (None, *choices):
+        task = "classes" if study.data.has_classes else "quantities"
+        raise InputError(f"`measure` cannot be {given!r} for {task}. {suggest(str(given), choices)}")
+    if given or not study.data.has_classes:
+        return given or "rmse", []
+    if study.estimator.class_balanced:
+        return "balanced_accuracy", []
+    # A class that only one site has is never both learnt and scored, and where it lies there is no AUC.
+    rows = pd.DataFrame({"y": y, "site": study.domains})
+    shared = rows.groupby("y")["site"].transform("nunique") > 1
+    scorable = rows.groupby("site")["y"].transform("nunique").gt(1) & shared.groupby(rows["site"]).transform(
+        "all"
+    )
+    if scorable.any() and has_rare_class(y[shared]):
+        return "auc", [
+            "A class is rare, and accuracy hardly counts it, so the advice rests on AUC (`measure` changes "
+            "that). To find that class, rank the rows by its probability, or set class_balanced."
+        ]
+    return "accuracy", []
 
 
 @dataclass(frozen=True)
@@ -28,13 +55,16 @@ class Standings:
     method: str
 
     @classmethod
-    def of(cls, scores: pd.DataFrame, name: str, method: str, spreads: dict[str, float]) -> Self:
+    def of(cls, scores: pd.DataFrame, name: str, method: str, spreads: Iterable[float]) -> Self:
         """Several targets are averaged. `spreads` are their standard deviations, which put RMSEs on a par."""
-        measure, tables = MEASURES[name], {target: by_site(scores, name, target) for target in spreads}
+        measure, tables = (
+            MEASURES[name],
+            [by_site(scores, name, target) for target in scores["target"].unique()],
+        )
         if len(tables) > 1 and name == "rmse":
             measure = Measure("standardised RMSE", ".3f", higher_is_better=False)
-            tables = {target: table / spreads[target] for target, table in tables.items()}
-        return cls(pd.concat(tables).groupby(level=1, sort=False).mean().dropna(), measure, method)
+            tables = [table / spread for table, spread in zip(tables, spreads, strict=True)]
+        return cls(pd.concat(tables).groupby(level=0, sort=False).mean().dropna(), measure, method)
 
     @property
     def merits(self) -> pd.DataFrame:

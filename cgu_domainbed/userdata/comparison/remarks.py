@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from cgu_domainbed.errors import abridged
-from cgu_domainbed.userdata.comparison import baselines
 from cgu_domainbed.userdata.comparison.advice import Standings
+from cgu_domainbed.userdata.comparison.baselines import CONSTANT, Baselines
 from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
-from cgu_domainbed.userdata.comparison.study import Study
 from cgu_domainbed.userdata.comparison.tables import measures_in
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS
 from cgu_domainbed.userdata.measures import MEASURES
@@ -17,7 +16,7 @@ from cgu_domainbed.userdata.measures import MEASURES
 STRANGE_SHARE = 0.2  # Of a site's rows. Every site has a few unfamiliar ones.
 
 
-def on_scores(study: Study, scores: pd.DataFrame) -> Iterator[str]:
+def on_scores(baselines: Baselines, scores: pd.DataFrame) -> Iterator[str]:
     """Undefined scores, and what the baselines were given."""
     for name in measures_in(scores):
         if len(sites := scores.loc[scores[name].isna(), "site"].unique()):
@@ -26,14 +25,11 @@ def on_scores(study: Study, scores: pd.DataFrame) -> Iterator[str]:
                 f"The {measure.title} is undefined where a site {measure.undefined_if}, so the mean and the "
                 f"worst leave out {_listed(sites)}."
             )
-    if study.image_features is not None:
-        yield (
-            f"The baselines read {study.image_features.shape[1]:,} pixel values or frozen features of each "
-            f"image, and boosting at most {baselines.IMAGE_COMPONENTS} principal components of them."
-        )
-    if len(study.y) > (cap := baselines.row_cap(study)):
-        yield f"The baselines train on at most {cap:,} rows, drawn at random."
-    if study.estimator.shortcuts is not None:
+    if baselines.images is not None:
+        yield f"The baselines read {baselines.images.shape[1]:,} pixel values or frozen features an image."
+    if len(baselines.study.domains) > baselines.row_cap:
+        yield f"The baselines train on at most {baselines.row_cap:,} rows, drawn at random."
+    if baselines.study.estimator.shortcuts is not None:
         yield "The columns that you named as shortcuts are kept from the baselines too."
 
 
@@ -83,7 +79,7 @@ def on_the_cut(sites: pd.DataFrame, standings: Standings, best: str | None) -> I
             f"Its mean {title} is {s.mean(s.method)} with the cut and {s.mean(UNCUT)} without."
         )
     if adapted := (sites["adaptation"] == "adapted").sum():
-        rival = best or baselines.CONSTANT
+        rival = best or CONSTANT
         said = f"Given each site's unlabelled rows, it adapted to {adapted} of {len(sites)} sites"
         if s.best([rival, ADAPTED]) == ADAPTED:
             yield (

@@ -1,5 +1,6 @@
-"""What a comparison returns."""
+"""What a comparison returns, and its counterpart for one split."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,11 @@ from matplotlib.figure import Figure
 from cgu_domainbed.figures import save
 from cgu_domainbed.outputs import COMPARISON_PLOT, SCORES, writing
 from cgu_domainbed.spreadsheet_cells import as_text
-from cgu_domainbed.userdata.comparison import plot, tables
-from cgu_domainbed.userdata.comparison.fold import ADAPTED
+from cgu_domainbed.userdata.comparison import plot, remarks, tables
+from cgu_domainbed.userdata.comparison.baselines import Baselines
+from cgu_domainbed.userdata.comparison.fold import ADAPTED, score_held_out
+from cgu_domainbed.userdata.fitting import Model, Study
+from cgu_domainbed.userdata.measures import MEASURES, has_rare_class
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,7 +75,7 @@ class Comparison:
         by_site = self.scores.astype({"site": object, "rows": "Int64"}).assign(over="site")
         table = pd.concat([by_site, self.summary])[["over", *self.scores]]
         table.insert(5, "saw_held_out_inputs", table["model"] == ADAPTED)
-        table[["site", "target"]] = table[["site", "target"]].map(lambda cell: as_text(_plain(cell)))
+        table[["site", "target"]] = table[["site", "target"]].map(lambda cell: as_text(str(cell)), "ignore")
         path = Path(path).expanduser()
         with writing(path, SCORES) as scratch:
             table.to_csv(scratch, sep="\t" if path.suffix.lower() == ".tsv" else ",", index=False)
@@ -81,5 +85,21 @@ class Comparison:
         return "\n\n".join(filter(None, parts))
 
 
-def _plain(label: object) -> str:
-    return "" if pd.isna(label) else str(label)
+def held_out_report(study: Study, model: Model, held_out: list[str]) -> Iterator[str]:
+    """For `cgu fit`: a line for each held-out domain, which scripts read, and the tables of `compare`."""
+    baselines, y = Baselines(study), study.data.y
+    scores = pd.concat([site.scores for site in score_held_out(study, baselines, model, held_out).values()])
+    for site, ours in scores[scores["model"] == model.method].groupby("site", sort=False):
+        if study.data.has_classes:
+            commonest = pd.Series(y[study.rows_of([site])]).value_counts(normalize=True).max()
+            said = f"accuracy {ours['accuracy'].item():.1%}; its commonest class makes up {commonest:.1%}"
+            said += (
+                f". A class is rare, so judge by the AUC: {MEASURES['auc'].shown(ours['auc'].item())}"
+                * has_rare_class(y)
+            )
+        else:
+            each = zip(ours["target"], ours["rmse"], ours["r2"].map(MEASURES["r2"].shown), strict=True)
+            said = "; ".join(f"{name}: RMSE {error:.4g}, R^2 {share}" for name, error, share in each)
+        yield f"Held-out domain {site}: {said}"
+    yield f"\n{tables.as_lines(scores)}\n"
+    yield from remarks.on_scores(baselines, scores)
