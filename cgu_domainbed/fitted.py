@@ -22,10 +22,9 @@ class Fitted(nn.Module):
         return part
 
     def __post_init__(self) -> None:
+        # Cloned, since a view would save all that it is cut from.
         for name in [name for name, value in vars(self).items() if isinstance(value, Tensor)]:
-            self.register_buffer(
-                name, vars(self).pop(name).clone()
-            )  # A view would save all that it is cut from.
+            self.register_buffer(name, vars(self).pop(name).clone())
 
 
 def outline(part: Any) -> Any:
@@ -41,18 +40,11 @@ def outline(part: Any) -> Any:
 def rebuilt(shape: Any, path: str, state: Mapping[str, Tensor], given: Mapping[str, Any]) -> Any:
     """The part with this outline, whose tensors lie under `path` in the `state`."""
     if isinstance(shape, list):
-        return nn.ModuleList(
-            rebuilt(each, f"{path}.{place}", state, given) for place, each in enumerate(shape)
-        )
+        return nn.ModuleList(rebuilt(each, f"{path}.{at}", state, given) for at, each in enumerate(shape))
     if not isinstance(shape, dict):
         return shape
     if shape["kind"] == "Tensor":
         return state[path]
     kind: Any = KINDS[shape["kind"]]
-    names = [entry.name for entry in fields(kind)]
-    return kind(
-        *(
-            given[name] if name in GIVEN else rebuilt(shape[name], f"{path}.{name}", state, given)
-            for name in names
-        )
-    )
+    parts = {name: rebuilt(shape[name], f"{path}.{name}", state, given) for name in shape if name != "kind"}
+    return kind(**parts, **{entry.name: given[entry.name] for entry in fields(kind) if entry.name in GIVEN})

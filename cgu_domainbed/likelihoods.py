@@ -1,82 +1,26 @@
 """p(y | parameters): the one place where classification and regression differ.
 
-Parameters lie along the last axis. Targets broadcast against the axes before it.
+Parameters lie along the last axis. Targets broadcast against the axes before it. Both likelihoods have the
+methods that `Categorical` describes.
 """
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 MOST_HEDGING = 0.99  # The uniform distribution's share. The rest keeps the order of the classes in float32.
+CALIBRATED_LEVEL = 0.9
 LEAST_LOG_VARIANCE = -30.0  # In a loss. Far below any real noise; much lower, and the precision overflows.
 
 
 @dataclass(frozen=True)
-class Likelihood(ABC):
+class Categorical:
+    """Parameters are the logits of `size` classes."""
+
     size: int
-    """The number of classes, or of targets."""
-    discrete: ClassVar[bool]
-
-    @property
-    @abstractmethod
-    def n_parameters(self) -> int: ...
-
-    @abstractmethod
-    def features(self, y: Tensor) -> Tensor:
-        """The targets as `size` real columns."""
-
-    @abstractmethod
-    def nll(self, parameters: Tensor, y: Tensor) -> Tensor:
-        """−log p(y), for targets given as `features`."""
-
-    def training_loss(self, parameters: Tensor, y: Tensor) -> Tensor:
-        """What heads minimise, for parameters (rows, heads, parameters)."""
-        return self.nll(parameters, y)
-
-    def criterion(self, parameters: Tensor, y: Tensor, weights: Tensor) -> Tensor:
-        """How heads are compared, in nats: one number a head, from `weights` (rows, heads) that sum to 1."""
-        return (weights * self.nll(parameters, y)).sum(0)
-
-    @abstractmethod
-    def mean(self, parameters: Tensor) -> Tensor:
-        """The expected `features`: class probabilities, or target means."""
-
-    @abstractmethod
-    def entropy(self, parameters: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def mix(self, parameters: Tensor, weights: Tensor) -> Tensor:
-        """The mixture over the last axis but one; `weights` sum to 1 along their last."""
-
-    @abstractmethod
-    def marginal(self, y: Tensor) -> Tensor:
-        """The best constant prediction of these `features`."""
-
-    @abstractmethod
-    def combine(self, parameters: Tensor, other: Tensor, marginal: Tensor) -> Tensor:
-        """p(y | a, b) ∝ p(y | a) p(y | b) / p(y), which holds when a and b are independent given y."""
-
-    @abstractmethod
-    def rescale(self, parameters: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-        """Take a prediction of standardised targets back to their own units."""
-
-    @abstractmethod
-    def calibration(self, parameters: Tensor, y: Tensor) -> Tensor:
-        """What to add to the parameters so that they are calibrated on these held-out rows."""
-
-    @abstractmethod
-    def hedge(self, parameters: Tensor, doubt: Tensor) -> Tensor:
-        """The same point prediction with more entropy. `doubt` (rows, 1) is 0 for none, and has no limit."""
-
-
-class Categorical(Likelihood):
-    """Parameters are logits."""
-
     discrete = True
 
     @property
@@ -84,45 +28,56 @@ class Categorical(Likelihood):
         return self.size
 
     def features(self, y: Tensor) -> Tensor:
+        """The targets as `size` real columns."""
         return F.one_hot(y.long(), self.size).float()
 
     def nll(self, parameters: Tensor, y: Tensor) -> Tensor:
+        """−log p(y), for targets given as `features`."""
         return -(_log_softmax(parameters) * y).sum(-1)
 
+    training_loss = nll
+    """What heads minimise, for parameters (rows, heads, parameters)."""
+
+    def criterion(self, parameters: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """How heads are compared, in nats: one number a head, from `weights` (rows, heads) that sum to 1."""
+        return (weights * self.nll(parameters, y)).sum(0)
+
     def mean(self, parameters: Tensor) -> Tensor:
+        """The expected `features`: class probabilities, or target means."""
         return _log_softmax(parameters).exp()
 
     def entropy(self, parameters: Tensor) -> Tensor:
         return self.nll(parameters, self.mean(parameters))
 
     def mix(self, parameters: Tensor, weights: Tensor) -> Tensor:
-        """Eq. 19 and 26."""
+        """The mixture over the last axis but one (Eq. 19 and 26). `weights` sum to 1 along their last."""
         return (weights[..., None] * self.mean(parameters)).sum(-2).clamp_min(1e-30).log()
 
     def marginal(self, y: Tensor) -> Tensor:
+        """The best constant prediction of these `features`."""
         counts = y.sum(0) + 0.5  # A class that was never seen keeps a finite logit.
         return (counts / counts.sum()).log()
 
     def combine(self, parameters: Tensor, other: Tensor, marginal: Tensor) -> Tensor:
+        """p(y | a, b) ∝ p(y | a) p(y | b) / p(y), which holds when a and b are independent given y."""
         return parameters + other - marginal
 
     def rescale(self, parameters: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+        """Take a prediction of standardised targets back to their own units."""
         return parameters
 
-    def calibration(self, parameters: Tensor, y: Tensor) -> Tensor:
-        return torch.zeros(self.size)
-
     def hedge(self, parameters: Tensor, doubt: Tensor) -> Tensor:
-        """At a doubt of 1, half of the probability is spread evenly."""
+        """The same point prediction with more entropy. A `doubt` (rows, 1) of 1 spreads half of it evenly."""
         share = MOST_HEDGING * (1 - 1 / (1 + doubt))
         return ((1 - share) * self.mean(parameters) + share / self.size).clamp_min(1e-30).log()
 
 
-class Gaussian(Likelihood):
-    """Parameters are the means, then the log variances, of independent targets."""
+@dataclass(frozen=True)
+class Gaussian:
+    """Parameters are the means, then the log variances, of `size` independent targets."""
 
+    size: int
     discrete = False
-    CALIBRATED_LEVEL = 0.9
 
     @property
     def n_parameters(self) -> int:
@@ -190,9 +145,9 @@ class Gaussian(Likelihood):
         return torch.cat([centre + scale * mean, log_variance + 2 * scale.log()], -1)
 
     def calibration(self, parameters: Tensor, y: Tensor) -> Tensor:
-        """Scale each variance so that the 90% interval covers 90%: errors are seldom quite Gaussian."""
+        """What to add so that the 90% interval covers 90% of these rows: errors are seldom quite Gaussian."""
         errors = (y - self.mean(parameters)).abs() / self.variance(parameters).sqrt()
-        ratio = errors.quantile(self.CALIBRATED_LEVEL, dim=0) / self._half_width(self.CALIBRATED_LEVEL)
+        ratio = errors.quantile(CALIBRATED_LEVEL, dim=0) / _half_width(CALIBRATED_LEVEL)
         return torch.cat([torch.zeros(self.size), 2 * ratio.clamp(0.1, 10).log()])
 
     def hedge(self, parameters: Tensor, doubt: Tensor) -> Tensor:
@@ -202,19 +157,24 @@ class Gaussian(Likelihood):
 
     def interval(self, parameters: Tensor, level: float) -> tuple[Tensor, Tensor]:
         """The central interval that holds `level` of the probability."""
-        half_width = self._half_width(level) * self.variance(parameters).sqrt()
+        half_width = _half_width(level) * self.variance(parameters).sqrt()
         return self.mean(parameters) - half_width, self.mean(parameters) + half_width
-
-    @staticmethod
-    def _half_width(level: float) -> float:
-        return float(torch.special.ndtri(torch.tensor(0.5 + level / 2, dtype=torch.float64)))
 
 
 class PlainGaussian(Gaussian):
     """Heads are trained and compared by the likelihood itself, as in the papers."""
 
-    training_loss = Likelihood.training_loss
-    criterion = Likelihood.criterion
+    training_loss = Gaussian.nll
+
+    def criterion(self, parameters: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        return (weights * self.nll(parameters, y)).sum(0)
+
+
+Likelihood = Categorical | Gaussian
+
+
+def _half_width(level: float) -> float:
+    return float(torch.special.ndtri(torch.tensor(0.5 + level / 2, dtype=torch.float64)))
 
 
 def _log_softmax(logits: Tensor) -> Tensor:

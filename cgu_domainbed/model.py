@@ -37,12 +37,10 @@ class Model(Fitted):
         return list(self.views)  # type: ignore[arg-type]
 
     def forward(self, rows: Encoded, weighting: Weighting | None, quickly: bool) -> Prediction:
-        def updated(fits: Tensor) -> Tensor:
-            if self.site and self.site.update:
-                fits = self.site.update(fits, rows.z, self.site.updated)
-            return fits + self.class_offsets
-
-        prediction = self.mixture(rows, weighting, updated, quickly, self.site.prior if self.site else None)
+        fits, site = self.mixture(rows), self.site
+        fits = site.update(fits, rows.z, site.updated) if site and site.update else fits
+        prior = site.prior if site else self.mixture.prior
+        prediction = self.mixture.mix(rows, fits + self.class_offsets, prior, weighting, quickly)
         return self.familiarity(prediction, rows.z, self.mixture.range)
 
     def adaptation(
@@ -69,7 +67,8 @@ class Model(Fitted):
         weights = weights.to(shares.device)
         are_blind = torch.stack([(view.is_cut >= best.is_cut).all() for view in views])
         anchor = (weights * are_blind) @ shares
-        parts = [(rows.z, self.mixture(rows, weighting, prior=anchor).parameters) for rows in batches]
+        mixture = self.mixture
+        parts = [(x.z, mixture.mix(x, mixture(x), anchor, weighting, True).parameters) for x in batches]
         z, stable = map(torch.cat, zip(*parts, strict=True))
         relinked = best.relinked(z, stable, self.mixture.likelihood.discrete, frequencies)
         findings = relinked.findings | weighed

@@ -1,14 +1,9 @@
 """The scikit-learn face."""
 
 from cgu_domainbed.data.encoding.wild_cells import WildCellWarning
-from cgu_domainbed.estimators.answers import CoverageWarning
-from cgu_domainbed.estimators.base import (
-    AdaptationWarning,
-    CGUBayesEstimator,
-    OneDomainWarning,
-    OutOfRangeWarning,
-    Uncertainty,
-)
+from cgu_domainbed.estimators.answers import CoverageWarning, OutOfRangeWarning
+from cgu_domainbed.estimators.base import AdaptationWarning, CGUBayesEstimator, Uncertainty
+from cgu_domainbed.estimators.checks import OneDomainWarning
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.loading import UnfinishedWarning, load
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor

@@ -4,10 +4,9 @@ import copy
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,47 +14,36 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import (
-    check_consistent_length,
-    check_is_fitted,
-    check_random_state,
-    validate_data,
-)
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cgu_domainbed.adaptation.fitting import summary
 from cgu_domainbed.data.columns import column_key, locate
 from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.data.encoding.subjects import choose_subjects, subject_codes
-from cgu_domainbed.data.encoding.wild_cells import WildCells, find_wild_cells, has_a_target, warn_of
+from cgu_domainbed.data.encoding.wild_cells import has_a_target, warn_of
 from cgu_domainbed.devices import find_device
-from cgu_domainbed.encoders.base import Encoder
-from cgu_domainbed.errors import InputError, abridged, suggest
-from cgu_domainbed.estimators import answers
-from cgu_domainbed.estimators.knowledge import Columns, column_names, plain
+from cgu_domainbed.errors import InputError, abridged
+from cgu_domainbed.estimators import answers, checks
+from cgu_domainbed.estimators.answers import OutOfRangeWarning
+from cgu_domainbed.estimators.arguments import (
+    Columns,
+    column_names,
+    find_method,
+    plain,
+    settings_for,
+    settings_of,
+)
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.files import saving_with_torch
 from cgu_domainbed.findings import Findings
 from cgu_domainbed.frames import as_pandas
-from cgu_domainbed.heads.extrapolation import FAR
 from cgu_domainbed.heads.uncertainty import Prediction
 from cgu_domainbed.likelihoods import Likelihood
-from cgu_domainbed.methods import METHODS
 from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.outputs import MODEL, check_output
 from cgu_domainbed.problem import Problem
-from cgu_domainbed.settings import DEFAULT_METHOD, SIBLINGS_SETTINGS, AllSettings
-
-VALUES_A_BATCH, MOST_ROWS_A_BATCH = 2**20, 1024
-VALUES_AN_OUTPUT = 10  # What a class or a target counts for, since every head gives it for every draw.
-IMAGES_TO_CHECK = 16
-
-
-class OneDomainWarning(UserWarning):
-    """`fit` was given a single training domain, so it can find no shortcut."""
-
-
-class OutOfRangeWarning(UserWarning):
-    """Some rows to predict lie over three standard deviations outside the range of the training rows."""
+from cgu_domainbed.settings import DEFAULT_METHOD, AllSettings
 
 
 class AdaptationWarning(UserWarning):
@@ -79,21 +67,6 @@ class Uncertainty(NamedTuple):
     aleatoric: np.ndarray
     epistemic: np.ndarray
     weights: np.ndarray
-
-    def __getitem__(self, key: Any) -> Any:
-        return getattr(self, key) if isinstance(key, str) else tuple.__getitem__(self, key)
-
-
-def find_method(name: str) -> type[Learner]:
-    if name not in METHODS:
-        raise InputError(f"There is no method {name!r}. {suggest(str(name), METHODS)}")
-    return METHODS[name]
-
-
-def _settings_of(method: type[Learner]) -> set[str]:
-    return (method.settings_type.rules().keys() & AllSettings.rules()) - SIBLINGS_SETTINGS.get(
-        method.name, set()
-    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -158,48 +131,32 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         """
         X, y, domains, groups = map(as_pandas, (X, y, domains, groups))
         learner_type, device = find_method(self.method), find_device(self.device)
-        settings = learner_type.settings_type.from_mapping(self._settings_for(learner_type))
+        settings = settings_for(learner_type, self.to_dict())
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         for learned in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, learned)
-        known = [np.ravel(np.array(plain(names), dtype=object)) for names in (self.causes, self.shortcuts)]
-        vouched = [name for name in np.concatenate(known) if isinstance(name, str)]
-        encoder = TableEncoder(plain(self.categorical) or (), vouched=vouched)
-        self.encoder_ = self.group_column_ = None
-        if isinstance(X, pd.DataFrame):
-            check_consistent_length(X, domains)
-            self.group_column_, groups = choose_subjects(X, domains, groups, [*vouched, *encoder.categorical])
-            self.encoder_ = encoder.fit(X.loc[:, [str(name) != self.group_column_ for name in X.columns]])
-        if encoder.categorical and not self.encoder_:
-            raise InputError("`categorical` names columns, so X must be a DataFrame.")
+        is_frame = isinstance(X, pd.DataFrame)
+        known = {role: column_names(role, getattr(self, role), is_frame) for role in ("causes", "shortcuts")}
+        groups = self._fit_encoder(X, domains, groups, known)
         inputs = self._inputs(X, reset=True)
-        likelihood, targets = self._encode_targets(y)
-        check_consistent_length(inputs, targets, domains)
-        _note_row_order(X=X, y=y, domains=domains, groups=groups)
+        check_consistent_length(inputs, domains)
+        domain, self.domains_ = checks.domain_codes(domains, len(inputs), learner_type.uses_domains)
+        likelihood, targets = self._encode_targets(y, self.domains_[domain])
+        checks.note_row_order(X=X, y=y, domains=domains, groups=groups)
         subjects = None if groups is None or groups is False else subject_codes(groups, len(targets))
-        domain = self._encode_domains(domains, len(targets), learner_type.uses_domains)
 
-        columns = self.encoder_.source_columns if self.encoder_ else getattr(self, "feature_names_in_", ())
-        causes, shortcuts = (
-            column_names(role, getattr(self, role), tuple(columns), self.encoder_, (y, domains))
-            for role in ("causes", "shortcuts")
-        )
-        problem = Problem(
-            tuple(inputs.shape[1:]), likelihood, len(self.domains_), tuple(columns), causes, shortcuts
-        )
+        columns = tuple(self.encoder_.source_columns) if self.encoder_ else ()
+        problem = Problem(tuple(inputs.shape[1:]), likelihood, len(self.domains_), columns, **known)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         learner = learner_type(problem, settings, seed).to(device)
-        _check_normalisation(learner, inputs)
-        row_name = partial(locate, X) if self.encoder_ else "row {}".format
-        rows = (
-            np.arange(len(targets)) if likelihood.discrete else has_a_target(targets, row_name).nonzero()[0]
-        )
-        if len(rows) < len(targets):
+        checks.check_normalisation(learner, inputs)
+        row_name, rows = partial(locate, X) if is_frame else "row {}".format, np.arange(len(targets))
+        if not likelihood.discrete and len(rows := rows[has_a_target(targets, row_name)]) < len(targets):
             inputs, targets, domain = inputs[rows], targets[rows], domain[rows]
             subjects = None if subjects is None else subjects[rows]
-        learner.findings["wild_cells"] = _wild_cells(learner, inputs, targets, lambda at: row_name(rows[at]))
-        warn_of(learner.findings["wild_cells"])
+        warn_of(wild_cells := checks.wild_cells(learner, inputs, targets, lambda at: row_name(rows[at])))
+        learner.findings["wild_cells"] = wild_cells
         self.learner_ = learner.fit(inputs, targets, domain, self.verbose, subjects)
         self.metadata_: dict[str, Any] = {}
         return self
@@ -223,10 +180,12 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         check_is_fitted(self)
         if class_frequencies and not self.learner_.likelihood.discrete:
             raise InputError("A regressor has no classes. Leave out `class_frequencies`.")
-        X = as_pandas(X)
-        if hasattr(self, "feature_names_in_") and isinstance(X, pd.DataFrame):
-            self._note_other_columns(X)
-        batches = self._batches(self._inputs(X, reset=False), padded=False)
+        if self.encoder_ and isinstance(X := as_pandas(X), pd.DataFrame):
+            fitted = set(map(column_key, self.feature_names_in_))
+            if others := [repr(name) for name in X.columns if column_key(str(name)) not in fitted]:
+                message = f"Adapting uses no labels, and ignores what is not an input: {abridged(others)}."
+                warnings.warn(message, AdaptationWarning, stacklevel=2)
+        batches = answers.batches(self.learner_, self._inputs(X), padded=False)
         adaptation = self.learner_.adaptation_to(batches, class_frequencies)
         if adaptation.findings["outcome"] != "adapted":
             warnings.warn(summary(adaptation.findings), AdaptationWarning, stacklevel=2)
@@ -289,8 +248,9 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             A DataFrame with a column for each of `latent_names_`, standardised on the training rows. It has
             the index of `X` if that is a pandas frame. A latent that is not in use is zero.
         """
-        structure, inputs = self._structure(), self._inputs(X, reset=False)
-        values = np.concatenate([structure.encode(x) for x in self._batches(inputs)])[: len(inputs)]
+        structure, inputs = self._structure(), self._inputs(X)
+        parts = [structure.encode(x) for x in answers.batches(self.learner_, inputs)]
+        values = np.concatenate(parts)[: len(inputs)]
         return pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None, structure.names)
 
     def uncertainty(self, X: Any) -> Uncertainty:
@@ -302,7 +262,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         Returns:
             An `Uncertainty`, whose arrays have one row for each row of `X`.
         """
-        prediction = self._predicted(X)
+        prediction = self.prediction(X, quickly=True)
         return Uncertainty(*(getattr(prediction, name).numpy() for name in Uncertainty._fields))
 
     def unfamiliar(self, X: Any) -> pd.DataFrame:
@@ -319,9 +279,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         Raises:
             InputError: The method is `CMBRLJoint`, or the model's file does not describe its rows.
         """
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", OutOfRangeWarning)  # The answer says so.
-            prediction = self._predicted(X)
+        with warnings.catch_warnings(action="ignore", category=OutOfRangeWarning):  # The answer says so.
+            prediction = self.prediction(X, quickly=True)
         table = answers.unfamiliar(self.learner_, prediction)
         return table.set_index(X.index) if isinstance(X, pd.DataFrame) else table
 
@@ -335,20 +294,8 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         Returns:
             A `Prediction`, whose tensors lie on the CPU.
         """
-        return self._predicted(X, quickly)
-
-    def _predicted(self, X: Any, quickly: bool = True) -> Prediction:
         check_is_fitted(self)
-        inputs = self._inputs(X, reset=False)
-        parts, outside = [], []
-        for x in self._batches(inputs):
-            parts.append(self.learner_.predict(x, torch.float64, quickly))
-            if (parts[-1].excess > FAR).any():
-                outside += answers.columns_outside(self.learner_, x)
-        columns = (torch.cat([getattr(p, entry.name).cpu() for p in parts]) for entry in fields(Prediction))
-        prediction = Prediction(*(column[: len(inputs)] for column in columns))
-        _warn_if_far(prediction.excess, list(dict.fromkeys(outside)))
-        return prediction
+        return answers.predict(self.learner_, self._inputs(X), quickly)
 
     def save(self, path: str | Path) -> None:
         """Write the fitted model to one file that `load` opens. It holds tensors and JSON, and no code.
@@ -365,11 +312,10 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
                 "This file holds no code, and so no scikit-learn member. Store the model with joblib.dump."
             )
         check_output(path := Path(path).expanduser(), MODEL)
+        seed = plain(self.random_state)
         description = {
-            "random_state": int(self.random_state)
-            if isinstance(self.random_state, int | np.integer)
-            else None,
-            "targets": self._describe_targets(),
+            "random_state": seed if isinstance(seed, int) else None,
+            "targets": self._targets,
             "domains": self.domains_.tolist(),
             "columns": list(getattr(self, "feature_names_in_", [])),
             "encoder": self.encoder_ and self.encoder_.to_dict(),
@@ -396,19 +342,16 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
             A fitted estimator, which shares the learner.
         """
         given = learner.settings.to_dict() | learner.as_given
-        shared = {name: value for name, value in given.items() if name in _settings_of(type(learner))}
+        shared = {name: value for name, value in given.items() if name in settings_of(type(learner))}
         for role in ("causes", "shortcuts"):
             shared[role] = description.get(role, list(getattr(learner.problem, role)) or None)
         model = cls(method=learner.name, random_state=description.get("random_state"), **shared)
         model.learner_, model.metadata_ = learner, description.get("metadata", {})
         model.domains_ = np.array(description.get("domains", range(learner.problem.n_domains)))
-        model.encoder_ = (
-            TableEncoder.from_dict(description["encoder"]) if description.get("encoder") else None
-        )
-        model.group_column_ = description.get("group_column")
+        model.encoder_ = TableEncoder.from_dict(saved) if (saved := description.get("encoder")) else None
+        model.group_column_, model._targets = description.get("group_column"), description.get("targets", {})
         model.categorical = (model.encoder_ and model.encoder_.categorical) or None
         model._set_width(learner.problem.input_shape, description.get("columns"))
-        model._restore_targets(description.get("targets", {}))
         return model
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -418,147 +361,48 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         check_is_fitted(self)
         return Structure(self.learner_, self.encoder_.feature_names if self.encoder_ else (), reserves=True)
 
-    def _batches(self, inputs: Any, padded: bool = True) -> Iterator[torch.Tensor]:
-        """The last batch may be `padded` with repeated rows."""
-        padded &= len(inputs.shape) == 2
-        values = math.prod(inputs.shape[1:]) + VALUES_AN_OUTPUT * self.learner_.likelihood.n_parameters
-        size = min(max(VALUES_A_BATCH // values, 8), MOST_ROWS_A_BATCH)
-        for start in range(0, len(inputs), size):
-            rows = np.arange(start, min(start + size, len(inputs)))
-            # Rounding depends on a batch's size. Padding keeps it fixed, but for images would cost too much.
-            x = torch.as_tensor(np.array(inputs[np.resize(rows, size) if padded else rows]))
-            yield x.to(self.learner_.device)
+    def _fit_encoder(self, X: Any, domains: Any, groups: Any, known: dict[str, tuple[str, ...]]) -> Any:
+        """Gives the `groups`, which for a frame may come from one of its columns."""
+        encoder = TableEncoder(plain(self.categorical) or (), vouched=known["causes"] + known["shortcuts"])
+        self.encoder_ = self.group_column_ = None
+        if isinstance(X, pd.DataFrame):
+            check_consistent_length(X, domains)
+            vouched = [*encoder.vouched, *encoder.categorical]
+            self.group_column_, groups = choose_subjects(X, domains, groups, vouched)
+            self.encoder_ = encoder.fit(X.loc[:, [str(name) != self.group_column_ for name in X.columns]])
+            for role, names in known.items():
+                encoder.refuse_left_out(role, names)
+        elif encoder.categorical:
+            raise InputError("`categorical` names columns, so X must be a DataFrame.")
+        return groups
 
-    def _note_other_columns(self, X: pd.DataFrame) -> None:
-        fitted = set(map(column_key, self.feature_names_in_))
-        if others := [repr(name) for name in X.columns if column_key(str(name)) not in fitted]:
-            message = f"Adapting uses no labels, and ignores what is not an input: {abridged(others)}."
-            warnings.warn(message, AdaptationWarning, stacklevel=3)
-
-    def _settings_for(self, learner_type: type[Learner]) -> dict[str, Any]:
-        """The settings that were changed; the method refuses any that it does not have."""
-        defaults = AllSettings().to_dict()
-        checked = AllSettings.from_mapping(self.to_dict()).to_dict()
-        changed = {name: value for name, value in checked.items() if value != defaults[name]}
-        for name in changed:
-            if name not in _settings_of(learner_type):
-                raise InputError(f"{learner_type.name} has no setting {name!r}. Leave it at its default.")
-        return changed
-
-    def _inputs(self, X: Any, reset: bool) -> Any:
+    def _inputs(self, X: Any, reset: bool = False) -> Any:
         """Something with a `shape`, whose rows an array of indices selects."""
-        X = as_pandas(X)
-        if self.encoder_ is not None:
-            inputs = self.encoder_.transform(X if isinstance(X, pd.DataFrame) else self._as_frame(X))
-        elif len(getattr(X, "shape", ())) == 4:
-            # Images may lie on disk, so they are checked a batch at a time.
-            inputs = X
-            if isinstance(X, torch.Tensor):  # numpy has no bfloat16.
-                inputs = (X.float() if X.dtype == torch.bfloat16 else X).detach().cpu().numpy()
-            if not len(inputs):
-                raise InputError("X holds no images.")
-        elif len(getattr(X, "shape", ())) == 3:
-            raise InputError(
-                f"X has shape {tuple(X.shape)}, but images need a channel axis. Pass X[:, None]."
-            )
-        else:
-            return validate_data(
-                self, X, reset=reset, dtype=[np.float64, np.float32], ensure_min_samples=2 if reset else 1
-            )
+        X, columns = as_pandas(X), None
+        if self.encoder_:
+            if not isinstance(X, pd.DataFrame):
+                if (shape := np.shape(X))[1:] != (width := self.n_features_in_,):
+                    raise InputError(f"X has shape {shape}, but the model takes {width} columns.")
+                X = pd.DataFrame(X, columns=self.feature_names_in_).infer_objects()
+            X, columns = self.encoder_.transform(X), [str(name) for name in X.columns]
+        elif (n_axes := len(getattr(X, "shape", ()))) == 3:
+            raise InputError(f"X has shape {tuple(X.shape)}, but images need a channel axis: X[:, None].")
+        elif n_axes != 4:
+            floats = [np.float64, np.float32]
+            return validate_data(self, X, reset=reset, dtype=floats, ensure_min_samples=2 if reset else 1)
+        elif not len(X):  # Images may lie on disk, so their values are checked a batch at a time.
+            raise InputError("X holds no images.")
+        elif isinstance(X, torch.Tensor):  # numpy has no bfloat16.
+            X = (X.float() if X.dtype == torch.bfloat16 else X).numpy(force=True)
         if reset:
-            self._set_width(inputs.shape[1:], [str(name) for name in X.columns] if self.encoder_ else None)
-        return inputs
+            self._set_width(X.shape[1:], columns)
+        return X
 
     def _set_width(self, input_shape: tuple[int, ...], columns: list[str] | None) -> None:
         self.n_features_in_ = len(columns) if columns else math.prod(input_shape)
         if columns:
             self.feature_names_in_ = np.array(columns, dtype=object)
 
-    def _as_frame(self, X: Any) -> pd.DataFrame:
-        if np.ndim(X) != 2 or np.shape(X)[1] != self.n_features_in_:
-            raise InputError(f"X has shape {np.shape(X)}, but the model takes {self.n_features_in_} columns.")
-        return pd.DataFrame(X, columns=self.feature_names_in_).infer_objects()
-
-    def _encode_domains(self, domains: Any, n_rows: int, are_used: bool) -> np.ndarray:
-        domains = np.zeros(n_rows, int) if domains is None else np.asarray(domains)
-        if domains.size != n_rows:
-            raise InputError(f"domains has shape {domains.shape}, but must hold one label a row.")
-        codes, self.domains_ = pd.factorize(domains.ravel(), sort=True)
-        if (codes < 0).any():
-            raise InputError(
-                f"The domain of row {codes.argmin()} is missing. Give it one, or leave the row out."
-            )
-        if len(self.domains_) == 1 and are_used:
-            message = (
-                "All rows are treated as one domain. A shortcut shows only as a difference between domains, "
-                "so none will be found or cut. Pass fit(X, y, domains=...) with two or more."
-            )
-            warnings.warn(message, OneDomainWarning, stacklevel=3)
-        return codes.astype(np.int64)
-
-    def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:
+    def _encode_targets(self, y: Any, domains: np.ndarray) -> tuple[Likelihood, np.ndarray]:
+        """It also describes them in `_targets`, as plain values that a file can hold."""
         raise NotImplementedError
-
-    def _describe_targets(self) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _restore_targets(self, description: dict[str, Any]) -> None:
-        raise NotImplementedError
-
-
-def _note_row_order(**parts: Any) -> None:
-    """Rows are never aligned by index: that would undo the shuffle of a permutation test."""
-    indices = {name: part.index for name, part in parts.items() if isinstance(part, pd.DataFrame | pd.Series)}
-    for (first, ours), (other, theirs) in combinations(indices.items(), 2):
-        if not ours.equals(theirs) and ours.is_unique and set(ours) == set(theirs):
-            warnings.warn(
-                f"{other} has the index of {first} in another order, and rows are paired by position. "
-                f"To pair them by index, pass {other}.loc[{first}.index].",
-                stacklevel=3,
-            )
-            return
-
-
-def _wild_cells(learner: Learner, x: Any, y: np.ndarray, locate: Callable[[int], str]) -> list[WildCells]:
-    """Among the inputs, if they are read as columns, and among the targets, if they are quantities."""
-    has_columns, size = learner.settings.encoder == "columns", learner.likelihood.size
-    found = list(find_wild_cells(x, learner.problem.columns, locate)) if has_columns else []
-    if not learner.likelihood.discrete:
-        found += find_wild_cells(y, [f"target {k}" for k in range(size)] if size > 1 else ["target"], locate)
-    return found
-
-
-def _check_normalisation(learner: Learner, images: Any) -> None:
-    """Only uint8 pixels have a known range. Once normalised, dark pixels are negative."""
-    trunk = next(module for module in learner.modules() if isinstance(module, Encoder))
-    if not trunk.is_pretrained:
-        return
-    some = np.asarray(images[np.unique(np.linspace(0, len(images) - 1, IMAGES_TO_CHECK).astype(int))])
-    if some.shape[1] not in (1, 3):
-        if some.dtype == np.uint8:
-            raise InputError(
-                f"A backbone normalises grey and RGB pixels, and these images have {some.shape[1]} channels. "
-                "Normalise them yourself, and pass floats."
-            )
-        return
-    black, white = trunk.as_floats(
-        torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 3, 1, 1)
-    )
-    is_bright = 1 < some.max() <= white.max() + 0.01
-    if some.dtype != np.uint8 and some.min() >= 0 > black.max() and not is_bright:
-        raise InputError(
-            f"The images are {some.dtype} from {some.min():g} to {some.max():g}, so they are not "
-            f"normalised for {learner.settings.backbone}. Pass uint8 pixels, and they are normalised for you."
-        )
-
-
-def _warn_if_far(excess: torch.Tensor, columns: list[str]) -> None:
-    if count := int((excess > FAR).sum()):
-        names = abridged(map(repr, columns), 8)
-        warnings.warn(
-            f"{count:,} of {len(excess):,} rows lie over {FAR:g} standard deviations outside the training "
-            f"range{f' of {names}' if names else ''}. They are believed, so their predictions are "
-            "extrapolations, with more uncertainty. Check their units, and any marks for missing cells.",
-            OutOfRangeWarning,
-            stacklevel=4,
-        )

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.estimators import answers
+from cgu_domainbed.estimators import answers, checks
 from cgu_domainbed.estimators.base import CGUBayesEstimator
 from cgu_domainbed.likelihoods import Categorical, Likelihood
 
@@ -18,10 +18,13 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
     """A scikit-learn classifier that predicts from the inputs whose link to the class holds across domains.
 
     It takes the arguments of `CGUBayesEstimator`, and has its methods too, such as `fit` and `save`.
-
-    Attributes:
-        classes_: The sorted labels of the classes.
     """
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The sorted labels of the classes."""
+        labels = self._targets.get("classes", range(self.learner_.likelihood.size))
+        return np.array(labels, dtype=self._targets.get("dtype"))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Predict the probability of each class.
@@ -32,7 +35,7 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
         Returns:
             An array (n, classes), with a column for each of `classes_`.
         """
-        return self._predicted(X).parameters.double().softmax(-1).numpy()
+        return self.prediction(X, quickly=True).parameters.double().softmax(-1).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the likeliest class.
@@ -64,23 +67,16 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
         """
         check_is_fitted(self)
         new_domain = answers.check_request(self.learner_, level, new_domain)
-        return answers.class_sets(self.learner_, self._predicted(X), level, new_domain)
+        return answers.class_sets(self.learner_, self.prediction(X, quickly=True), level, new_domain)
 
-    def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:
-        y = column_or_1d(y, warn=True)
+    def _encode_targets(self, y: Any, domains: np.ndarray) -> tuple[Likelihood, np.ndarray]:
+        check_consistent_length(domains, y := column_or_1d(y, warn=True))
         if (missing := pd.isna(y)).any():
-            raise InputError(
-                f"y contains NaN in row {missing.argmax()}. Give that row a class, or leave it out."
-            )
+            raise InputError(f"y contains NaN in row {missing.argmax()}. Give it a class, or leave it out.")
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise InputError(f"y holds only one class, {self.classes_.tolist()}. At least two are needed.")
-        return Categorical(len(self.classes_)), codes
-
-    def _describe_targets(self) -> dict[str, Any]:
-        return {"classes": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
-
-    def _restore_targets(self, description: dict[str, Any]) -> None:
-        classes = description.get("classes", range(self.learner_.likelihood.size))
-        self.classes_ = np.array(classes, dtype=description.get("dtype"))
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise InputError(f"y holds only one class, {classes.tolist()}. At least two are needed.")
+        checks.note_lone_labels(y, domains)
+        self._targets = {"classes": classes.tolist(), "dtype": classes.dtype.str}
+        return Categorical(len(classes)), codes

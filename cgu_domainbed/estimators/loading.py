@@ -1,28 +1,21 @@
 """Opening saved models without DomainBed, and without running any code from the file."""
 
-import json
+import os
 import pickle
 import warnings
 import zipfile
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from cgu_domainbed.data.encoding import TableEncoder
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.classifier import CGUBayesClassifier
 from cgu_domainbed.estimators.regressor import CGUBayesRegressor
-from cgu_domainbed.formats import (
-    DESCRIPTION_KEY,
-    migrated,
-    migrated_estimator,
-    migrated_hparams,
-    read_description,
-)
+from cgu_domainbed.formats import DESCRIPTION_KEY, migrated, migrated_estimator, read_description
 from cgu_domainbed.graphs.custom import unsaved_sampler
 from cgu_domainbed.heads.custom import HeadType
 from cgu_domainbed.heads.uncertainty import Weighting
@@ -31,11 +24,10 @@ from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.problem import Problem
 
 # DomainBed's random hparams can be numpy scalars, which torch's safe loader refuses by default.
-_NUMPY_SCALARS: list[Any] = [
-    np.float64(0).__reduce__()[0],
-    np.dtype,
-    *(type(np.dtype(name)) for name in ("float64", "float32", "int64", "int32", "bool", "U")),
-]
+_DTYPES = (type(np.dtype(name)) for name in ("float64", "float32", "int64", "int32", "bool", "U"))
+_NUMPY_SCALARS: list[Any] = [np.float64(0).__reduce__()[0], np.dtype, *_DTYPES]
+# The keys that can hold the path of a local backbone, each with what comes before the path.
+_BACKBONE_PATHS = {"backbone": "local-dir:", "backbone_weights": "", "weights": ""}
 
 
 class UnfinishedWarning(UserWarning):
@@ -44,11 +36,13 @@ class UnfinishedWarning(UserWarning):
 
 def load(
     path: str | Path,
-    encoder: nn.Module | None = None,
+    encoder: torch.nn.Module | None = None,
     head: HeadType | None = None,
     weighting: Weighting | None = None,
 ) -> CGUBayesClassifier | CGUBayesRegressor:
     """Open a saved model. This needs no DomainBed, and runs no code from the file.
+
+    A local backbone that is no longer at its old path is looked for in the model's folder, and those above.
 
     Args:
         path: A file from `save` or `cgu fit`, or a DomainBed job's `model.pkl` or folder.
@@ -66,7 +60,7 @@ def load(
     Warns:
         UnfinishedWarning: The file is a checkpoint from before the last step.
     """
-    model = _open(path, {"encoder": encoder, "head": head, "weighting": weighting})
+    model = _open(path, encoder=encoder, head=head, weighting=weighting)
     if reason := why_unfinished(model.learner_):
         warnings.warn(f"{path}: {reason}", UnfinishedWarning, stacklevel=2)
     return model
@@ -74,7 +68,7 @@ def load(
 
 def load_finished(path: str | Path) -> CGUBayesClassifier | CGUBayesRegressor:
     """As `load`, but a checkpoint from before the last step is refused."""
-    model = _open(path, {})
+    model = _open(path)
     if reason := why_unfinished(model.learner_):
         raise InputError(f"{path}: {reason}")
     return model
@@ -90,7 +84,7 @@ def why_unfinished(learner: Learner) -> str | None:
     )
 
 
-def _open(path: str | Path, own: dict[str, Any]) -> CGUBayesClassifier | CGUBayesRegressor:
+def _open(path: str | Path, **own: Any) -> CGUBayesClassifier | CGUBayesRegressor:
     path = Path(path).expanduser()
     path = path / "model.pkl" if path.is_dir() else path
     saved = read_saved(path)
@@ -103,37 +97,46 @@ def _open(path: str | Path, own: dict[str, Any]) -> CGUBayesClassifier | CGUBaye
             "cgu_domainbed.plugin.borrowing.open_job."
         )
     try:
-        estimator = migrated_estimator(json.loads(saved.get("estimator", "{}")), state)
-        columns = TableEncoder.from_dict(table).source_columns if (table := estimator.get("encoder")) else []
-        learner = _learner(migrated(state), own, columns)
-        hparams = migrated_hparams(saved.get("model_hparams"), read_description(state[DESCRIPTION_KEY]))
-        job = {"metadata": {"args": saved.get("args"), "hparams": hparams}}
+        estimator = migrated_estimator(saved, state)
+        match estimator.get("metadata"):
+            case {"data": {"images": dict(recipe)}} | {"hparams": dict(recipe)}:
+                _find_backbone(recipe, path)
+        description = read_description((state := migrated(state))[DESCRIPTION_KEY])
+        _find_backbone(description["settings"], path)
+        if table := estimator.get("encoder"):
+            description["columns"] = TableEncoder.from_dict(table).source_columns
+        learner = _learner(state, description, own)
         estimator_type = CGUBayesClassifier if learner.likelihood.discrete else CGUBayesRegressor
-        return estimator_type.from_learner(learner, estimator or job)
+        return estimator_type.from_learner(learner, estimator)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except (KeyError, ValueError, TypeError, AttributeError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is damaged: its parts do not fit together. Train or copy it again."
-        ) from error
+        raise InputError(f"{path} is damaged: its parts do not fit. Train or copy it again.") from error
 
 
-def _learner(state: dict[str, torch.Tensor], own: dict[str, Any], columns: list[str]) -> Learner:
-    description = read_description(state[DESCRIPTION_KEY])
-    description["columns"] = columns or description["columns"]
+def _find_backbone(stored: dict[str, Any], model: Path) -> None:
+    """A backbone that moved with the model keeps the end of its path. The longest end that exists wins."""
+    for key, prefix in _BACKBONE_PATHS.items():
+        if isinstance(text := stored.get(key), str) and text.startswith(prefix):
+            old = Path(text.removeprefix(prefix))
+            parts, folders = PureWindowsPath(old).parts, model.resolve().parents  # Either slash parts them.
+            ends = [folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders]
+            if (found := next(filter(os.path.exists, [old, *ends]), old)) != old:
+                stored[key] = f"{prefix}{found}"
+
+
+def _learner(state: dict[str, torch.Tensor], description: dict[str, Any], own: dict[str, Any]) -> Learner:
     learner_type, values = METHODS[description["method"]], description["settings"]
     for name in ("encoder", "head", "weighting"):
-        if values.get(name) == CUSTOM:
-            if not callable(own.get(name)):
-                raise InputError(
-                    f"This model was fitted with your own {name}, and a file holds weights but no code. "
-                    f"In Python, call load(path, {name}=...) with one like it."
-                )
-            values[name] = own[name]
-        elif own.get(name) is not None:
+        if not callable(part := own.get(name)) and values.get(name) == CUSTOM:
             raise InputError(
-                f"This model has the built-in {values.get(name, '')} {name}. Leave out `{name}`."
+                f"This model was fitted with your own {name}, and a file holds weights but no code. "
+                f"In Python, call load(path, {name}=...) with one like it."
             )
+        if part is not None:
+            if (built_in := values.get(name, "")) != CUSTOM:
+                raise InputError(f"This model has the built-in {built_in} {name}. Leave out `{name}`.")
+            values[name] = part
     if values.get("sampler") == CUSTOM:
         values["sampler"] = unsaved_sampler
     settings = learner_type.settings_type.from_mapping(values)
@@ -144,9 +147,7 @@ def _learner(state: dict[str, torch.Tensor], own: dict[str, Any], columns: list[
     except RuntimeError as error:
         if own.get("encoder") is None:
             raise
-        raise InputError(
-            f"The saved weights do not fit this encoder. Pass the architecture that was fitted. {error}"
-        ) from error
+        raise InputError(f"The saved weights do not fit this encoder. Pass one as fitted. {error}") from error
     return learner
 
 
@@ -161,9 +162,7 @@ def read_saved(path: Path) -> dict[str, Any]:
             with torch.serialization.safe_globals(_NUMPY_SCALARS):
                 saved = torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
-            raise InputError(
-                f"{path} holds pickled code, which is never run. It is not a model of ours."
-            ) from error
+            raise InputError(f"{path} is not a model of ours: it holds pickled code.") from error
         except Exception as error:  # Each layer of the archive fails in its own way.
             raise damaged from error
     if not isinstance(saved, dict) or not isinstance(saved.get("model_dict"), dict):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 from torch import Tensor
 
 from cgu_domainbed.data.columns import find_columns
@@ -19,10 +19,12 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
     """A scikit-learn regressor for one or several targets, from the inputs whose link holds across domains.
 
     It takes the arguments of `CGUBayesEstimator`, and has its methods too, such as `fit` and `save`.
-
-    Attributes:
-        target_names_: The columns of `y` if it was a data frame, and otherwise an empty list.
     """
+
+    @property
+    def target_names_(self) -> list[str]:
+        """The columns of `y` if it was a data frame, and otherwise an empty list."""
+        return self._targets.get("names", [])
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the mean of each target.
@@ -33,7 +35,7 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
         Returns:
             A float64 array of shape (n,) or (n, targets), as `y` was in `fit`.
         """
-        parameters = self._predicted(X).parameters
+        parameters = self.prediction(X, quickly=True).parameters
         return self._shaped_as_y(self.learner_.likelihood.mean(parameters))
 
     def predict_interval(
@@ -56,7 +58,7 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
         """
         check_is_fitted(self)
         new_domain = answers.check_request(self.learner_, level, new_domain)
-        lower, upper = answers.interval(self.learner_, self._predicted(X), level, new_domain)
+        lower, upper = answers.interval(self.learner_, self.prediction(X, quickly=True), level, new_domain)
         return self._shaped_as_y(lower), self._shaped_as_y(upper)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -76,18 +78,10 @@ class CGUBayesRegressor(MultiOutputMixin, RegressorMixin, CGUBayesEstimator):
         return super().score(X, y, sample_weight)
 
     def _shaped_as_y(self, values: Tensor) -> np.ndarray:
-        return values.numpy()[:, 0] if self.y_ndim_ == 1 else values.numpy()
+        return (values if self._targets.get("ndim") == 2 else values.squeeze(1)).numpy()
 
-    def _encode_targets(self, y: Any) -> tuple[Likelihood, np.ndarray]:
-        self.target_names_ = list(map(str, y.columns)) if isinstance(y, pd.DataFrame) else []
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        self.y_ndim_ = y.ndim
-        y = y.reshape(len(y), -1)
-        return Gaussian(y.shape[1]), y
-
-    def _describe_targets(self) -> dict[str, Any]:
-        return {"ndim": self.y_ndim_, "names": self.target_names_}
-
-    def _restore_targets(self, description: dict[str, Any]) -> None:
-        self.target_names_ = description.get("names", [])
-        self.y_ndim_ = description.get("ndim", min(self.learner_.likelihood.size, 2))
+    def _encode_targets(self, y: Any, domains: np.ndarray) -> tuple[Likelihood, np.ndarray]:
+        names = list(map(str, y.columns)) if isinstance(y, pd.DataFrame) else []
+        check_consistent_length(domains, y := check_array(y, ensure_2d=False, dtype=float, input_name="y"))
+        self._targets = {"ndim": y.ndim, "names": names}
+        return Gaussian(y[0].size), y.reshape(len(y), -1)

@@ -1,4 +1,4 @@
-"""A saved learner's description, and the migration of older formats.
+"""A saved learner's description, and the translation of the released formats, 1 and 5.
 
 On ordinary rows, a release's model predicts as it did. So the values below are those of the format
 that is being left, and must not follow today's defaults.
@@ -16,7 +16,7 @@ from cgu_domainbed.fitted import outline
 from cgu_domainbed.formats.blended import model_of
 from cgu_domainbed.settings import migrated_settings
 
-FORMAT_VERSION = 7
+FORMAT_VERSION, RELEASED_VERSIONS = 8, (1, 5)
 DESCRIPTION_KEY = "_extra_state"  # torch's name for it in a state dict.
 IMAGENET_PIXELS = "imagenet_pixels"  # In a job's hparams: its images were not normalised for its backbone.
 
@@ -36,10 +36,9 @@ _RECIPES_1: dict[str, tuple[Any, Any]] = {
     "swap_weight": (20.0, 0.0),
     "input_noise": (1.0, 0.0),
 }
-_STAGED_1 = ("CGUBayes", "CGUBayesPlusPlus", "CMBRL")
+_STAGED = ("CGUBayes", "CGUBayesPlusPlus", "CMBRL")
 _OUTCOMES_1 = {"one_domain": "undecided", "too_few_rows": "undecided", "not_examined": "not_examined"}
-_MOST_COLUMNS_1 = 256
-_LARGEST_MLP_SIDE_1 = 32
+_MOST_COLUMNS_1, _LARGEST_MLP_SIDE_1 = 256, 32
 
 
 def write_description(description: dict[str, Any]) -> Tensor:
@@ -50,13 +49,9 @@ def write_description(description: dict[str, Any]) -> Tensor:
 
 def read_description(state: Tensor) -> dict[str, Any]:
     description = json.loads(state.cpu().numpy().tobytes())
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"This model has format version {description['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade cgu-domainbed."
-        )
-    if description["format_version"] in (2, 3, 4):
-        raise InputError(f"Format {description['format_version']} was never released. Fit the model again.")
+    if (version := description["format_version"]) not in (*RELEASED_VERSIONS, FORMAT_VERSION):
+        remedy = "Upgrade cgu-domainbed." if version > FORMAT_VERSION else "Fit it again."
+        raise InputError(f"This model has format version {version}, which this release cannot read. {remedy}")
     return description
 
 
@@ -66,57 +61,49 @@ def migrated(state: dict[str, Tensor]) -> dict[str, Tensor]:
     if description["format_version"] == 1:
         _settings_from_1(description)
         _parts_from_1(state, description)
-    if description["format_version"] <= 5:
-        _from_5(state, description)
-    if description["format_version"] <= 6:
-        state = _from_6(state, description)
+    if description["format_version"] in RELEASED_VERSIONS:
+        state = _from_5(state, description)
     return state | {DESCRIPTION_KEY: write_description(description)}
 
 
-def migrated_estimator(estimator: dict[str, Any], state: dict[str, Tensor]) -> dict[str, Any]:
-    """What `save` records beside the learner. Format 1 named a polars frame's columns, but had no encoder."""
-    if estimator.get("encoder") or not estimator.get("columns"):
-        return estimator
-    centres = next(value for name, value in state.items() if name.endswith("scaler.centre")).tolist()
-    columns = [
-        {"kind": "number", "name": name, "median": centre, "flags_missing": False, "needs_float64": True}
-        for name, centre in zip(estimator["columns"], centres, strict=True)
-    ]
-    return estimator | {"encoder": {"version": 1, "categorical": [], "left_out": {}, "columns": columns}}
+def migrated_estimator(saved: dict[str, Any], state: dict[str, Tensor]) -> dict[str, Any]:
+    """What a file records beside its learner's `state`. For a DomainBed job that is its arguments."""
+    if "estimator" not in saved:
+        hparams, learner = saved.get("model_hparams"), read_description(state[DESCRIPTION_KEY])
+        if hparams and learner["format_version"] == 1 and learner["settings"]["encoder"] == "backbone":
+            hparams |= {IMAGENET_PIXELS: True}
+        return {"metadata": {"args": saved.get("args"), "hparams": hparams}}
+    estimator = json.loads(saved["estimator"])
+    if estimator["columns"] and not estimator["encoder"]:  # Format 1 had no encoder for a polars frame.
+        centres = next(value for name, value in state.items() if name.endswith("scaler.centre")).tolist()
+        columns = [
+            {"kind": "number", "name": name, "median": centre, "flags_missing": False, "needs_float64": True}
+            for name, centre in zip(estimator["columns"], centres, strict=True)
+        ]
+        estimator["encoder"] = {"version": 1, "categorical": [], "left_out": {}, "columns": columns}
+    return estimator
 
 
 def can_resume(version: int, settings: dict[str, Any]) -> bool:
-    """Whether training goes on as it would have. Before format 7, phases and weight decay differed."""
+    """Whether training goes on as it would have. In the releases, phases and weight decay differed."""
     has_phases = "collection_share" in settings and settings["encoder"] != "columns"
-    return version == FORMAT_VERSION or (
-        version < FORMAT_VERSION and not (has_phases or settings["weight_decay"])
-    )
-
-
-def migrated_hparams(hparams: dict[str, Any] | None, description: dict[str, Any]) -> dict[str, Any] | None:
-    """A job's hparams, with which today's datasets give the images that it was trained on."""
-    if hparams and description["format_version"] == 1 and description["settings"]["encoder"] == "backbone":
-        return hparams | {IMAGENET_PIXELS: True}
-    return hparams
+    is_unchanged = version in RELEASED_VERSIONS and not (has_phases or settings["weight_decay"])
+    return version == FORMAT_VERSION or is_unchanged
 
 
 def _settings_from_1(description: dict[str, Any]) -> None:
-    settings = description["settings"]
-    is_paper = settings.get("recipe") == "paper"
+    settings, shape = description["settings"], description["input_shape"]
+    is_staged, is_paper = description["method"] in _STAGED, settings.get("recipe") == "paper"
     used = {name: _RECIPES_1[name][is_paper] for name, value in settings.items() if value is None}
     if settings["encoder"] == "auto":
-        used["encoder"] = _auto_encoder_1(description, is_paper)
-    if "recipe" in settings:
-        used["head_loss"] = "squared"
-    if description["method"] in _STAGED_1:
-        used |= {"graph_rows": 60_000, "blend": False}
-    description |= {
-        "settings": settings | used | {"freeze_bn": True, "precision": "float32", "class_balanced": False},
-        "as_given": {name: settings.get(name) for name in used},
-        "columns": [],
-        "causes": [],
-        "shortcuts": [],
-    }
+        has_columns = len(shape) != 3 and is_staged and not is_paper and shape[0] <= _MOST_COLUMNS_1
+        is_large = len(shape) == 3 and max(shape[1:]) > _LARGEST_MLP_SIDE_1
+        used["encoder"] = "columns" if has_columns else "conv" if is_large else "mlp"
+    used |= {"head_loss": "squared"} if "recipe" in settings else {}
+    used |= {"graph_rows": 60_000, "blend": False} if is_staged else {}
+    description["as_given"] = {name: settings.get(name) for name in used}
+    description |= {"columns": [], "causes": [], "shortcuts": []}
+    settings |= used | {"freeze_bn": True, "precision": "float32", "class_balanced": False}
 
 
 def _parts_from_1(state: dict[str, Tensor], description: dict[str, Any]) -> None:
@@ -124,18 +111,13 @@ def _parts_from_1(state: dict[str, Tensor], description: dict[str, Any]) -> None
         # Its backbone read the standardised images.
         state["coder.units.gain"], state["coder.units.shift"] = torch.ones(3, 1, 1), torch.zeros(3, 1, 1)
         state["coder.units.is_known"] = torch.tensor(False)
-    if description["method"] not in _STAGED_1:
+    if description["method"] not in _STAGED:
         return
-    # It kept no range, limits or errors. No row lies outside infinite ones.
-    ones, n_errors = (
-        torch.ones_like(state["centre"]),
-        1 if description["discrete"] else description["n_outputs"],
-    )
+    ones = torch.ones_like(state["centre"])  # It kept no range or limits. No row lies outside infinite ones.
     state |= {"range.low": -torch.inf * ones, "range.high": torch.inf * ones, "range.unit": ones}
     state |= {"familiarity.precision": ones.diag(), "familiarity.limits": torch.inf * ones.repeat(2, 2, 1)}
-    for table in ("in_domain", "new_domain"):
-        state[f"coverage.{table}.quantiles"] = torch.zeros(1000, n_errors)
-        state[f"coverage.{table}.n_units"] = torch.tensor(0)
+    for table in ("coverage.in_domain", "coverage.new_domain"):
+        state |= {f"{table}.quantiles": torch.zeros(0), f"{table}.n_units": torch.tensor(0)}
     if "verdict" in (findings := description["findings"]):
         findings["outcome"] = _OUTCOMES_1.get(findings["verdict"], "untested")
         if "graphs" in description["settings"]["members"] or description["method"] != "CGUBayesPlusPlus":
@@ -144,39 +126,23 @@ def _parts_from_1(state: dict[str, Tensor], description: dict[str, Any]) -> None
             state["blankets"] = state["transform"].any(0).expand_as(state["blankets"])
 
 
-def _from_5(state: dict[str, Tensor], description: dict[str, Any]) -> None:
-    """Its columns were linear throughout, and its heads extrapolated by themselves."""
-    for part in ("settings", "as_given"):
-        description[part] = migrated_settings(description[part])
-    if "range.low" not in state:
-        return
-    state["range.is_a_trend"] = torch.zeros_like(state["centre"], dtype=torch.bool)
-    if description["settings"]["encoder"] == "columns":
-        state["ivae.coder.scaler.bulk"] = endless_bulk(len(state["centre"]))
-
-
-def _from_6(state: dict[str, Tensor], description: dict[str, Any]) -> dict[str, Tensor]:
-    """Its heads had their tensors before they were trained, in shapes that the settings fixed."""
-    description["parts"] = {}
-    if description["method"] not in _STAGED_1:
+def _from_5(state: dict[str, Tensor], description: dict[str, Any]) -> dict[str, Tensor]:
+    """Its columns were linear throughout, and its heads had their tensors before they were trained."""
+    description |= {part: migrated_settings(description[part]) for part in ("settings", "as_given")}
+    settings, description["parts"] = description["settings"], {}
+    if description["method"] not in _STAGED:
         return state
-    settings = description["settings"]
     settings |= {"jitter": 0.0, "frozen_steps": 0, "average_weights": False, "restyle": 0.0}
+    state["supervisor.label_noise"] = torch.zeros(2)
+    if settings["encoder"] == "columns":
+        state["ivae.coder.scaler.bulk"] = endless_bulk(len(state["centre"]))
     if settings["encoder"] == "backbone" and settings["reconstruct"] == "features":
         unscaled = input_scaler(state["ivae.coder.posterior.weight"].shape[1:])
         state |= unscaled.state_dict(prefix="ivae.coder.feature_scaler.")
     kept = {name: value for name, value in state.items() if name.startswith("targets.")}
     for name in (name for name in state if name.startswith(("ivae.", "supervisor.", "totals"))):
         kept[f"first_stage.{name}"] = state[name]
-    if description["steps_taken"] >= description["settings"]["steps"]:
-        model = model_of(state, description)
-        description["parts"], kept = {"model": outline(model)}, kept | model.state_dict(prefix="model.")
-    return kept | {"first_stage.supervisor.label_noise": torch.zeros(2)}
-
-
-def _auto_encoder_1(description: dict[str, Any], is_paper: bool) -> str:
-    shape = description["input_shape"]
-    if len(shape) == 3:
-        return "conv" if max(shape[1:]) > _LARGEST_MLP_SIDE_1 else "mlp"
-    reads_columns = description["method"] in _STAGED_1 and not is_paper
-    return "columns" if reads_columns and shape[0] <= _MOST_COLUMNS_1 else "mlp"
+    if description["steps_taken"] >= settings["steps"]:
+        description["parts"]["model"] = outline(model := model_of(state, description))
+        kept |= model.state_dict(prefix="model.")
+    return kept

@@ -1,8 +1,6 @@
 """The heads of format 5, which read more than their blankets, as parts of today's mixture."""
 
-from collections.abc import Mapping
 from dataclasses import fields
-from itertools import product
 from typing import Any
 
 import torch
@@ -11,15 +9,14 @@ from torch.nn import functional as F
 
 from cgu_domainbed.adaptation.updates import ClassUpdate, QuantityUpdate, Site
 from cgu_domainbed.adaptation.views import View
+from cgu_domainbed.fitted import Fitted
 from cgu_domainbed.heads.blend import blended
 from cgu_domainbed.heads.coverage import Coverage, ErrorTable
 from cgu_domainbed.heads.extrapolation import TrainingRange
 from cgu_domainbed.heads.familiarity import Familiarity
 from cgu_domainbed.heads.mixture import Encoded, Features, Latents, Member, Mixture
-from cgu_domainbed.heads.network import Networks
-from cgu_domainbed.heads.trees import Trees
+from cgu_domainbed.heads.network import Heads, Networks
 from cgu_domainbed.latent.basis import Basis
-from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.model import Model, class_offsets
 from cgu_domainbed.problem import Problem
 
@@ -27,20 +24,33 @@ from cgu_domainbed.problem import Problem
 class RebalancedMember(Member):
     """Its networks are corrected by the cut latents, and blended with `others` that may read anything."""
 
-    likelihood: Likelihood
+    size: int
     rebalancing: Tensor
     others: nn.ModuleList
     shares: Tensor
 
     def forward(self, rows: Encoded) -> Tensor:
         fits = [self.heads(self.reader(rows)) - self._correction(rows), *(each(rows) for each in self.others)]
-        return blended(fits, self.shares, self.likelihood.size) + self.calibration
+        return blended(fits, self.shares, self.size) + self.calibration
 
     def drawn(self, rows: Encoded) -> Tensor:
         return super().drawn(rows) - self.calibration - self._correction(rows)[:, :, None]
 
     def _correction(self, rows: Encoded) -> Tensor:
         return torch.einsum("nl,lhp->nhp", rows.z, self.rebalancing)
+
+
+class ObliviousTrees(Heads):
+    """All the nodes on a level ask the same question, so the answers are the binary digits of a leaf."""
+
+    columns: Tensor
+    thresholds: Tensor
+    leaves: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        digits = 2 ** torch.arange(self.columns.shape[2], device=x.device).flip(0)
+        leaf = ((x[:, self.columns.long()] > self.thresholds) * digits).sum(3).permute(1, 2, 0)
+        return self.leaves.take_along_dim(leaf[:, :, None], 3).sum(1).permute(2, 0, 1)
 
 
 class Roots(Latents):
@@ -51,159 +61,102 @@ class Roots(Latents):
     scale: Tensor
 
     def forward(self, rows: Encoded) -> Tensor:
-        x = rows.features
-        return ((x - self.floor).clamp_min(0).sqrt() if self.floor.isfinite().all() else x).sub(
-            self.centre
-        ) / self.scale
+        x = (rows.features - self.floor).clamp_min(0).sqrt() if self.floor.isfinite().all() else rows.features
+        return (x - self.centre) / self.scale
+
+
+class Layer(Fitted):
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
 
 
 class GreyFilters(Latents):
     """Two layers of filters on a grey thumbnail, whose `pixels` are a centre and a scale."""
 
     pixels: Tensor
-    filters: Networks
-    components: Networks
-    parts: Networks
+    filters: Layer
+    components: Layer
+    parts: Layer
     centre: Tensor
     scale: Tensor
 
     def forward(self, rows: Encoded) -> Tensor:
-        grey = (
-            F.adaptive_avg_pool2d(rows.x.float().mean(1, keepdim=True), 14) - self.pixels[0]
-        ) / self.pixels[1]
-        patches = F.unfold(grey, 4).mT[:, ::2]
+        grey = F.adaptive_avg_pool2d(rows.x.float().mean(1, keepdim=True), 14)
+        responses = self.filters(F.unfold((grey - self.pixels[0]) / self.pixels[1], 4).mT[:, ::2]).relu()
         along_a_side = (-2.5 * (torch.linspace(0, 4, 11) - torch.arange(0.5, 4)[:, None]) ** 2).exp()
-        responses = self.filters(patches.flatten(0, 1))[:, 0].relu().unflatten(0, patches.shape[:2])
         pooled = (torch.kron(along_a_side, along_a_side)[:, ::2].to(grey) @ responses).flatten(1).sqrt()
-        parts = self.parts(self.components(pooled)[:, 0])[:, 0].relu()
-        return (torch.cat([pooled, parts], 1) - self.centre) / self.scale
+        return (torch.cat([pooled, self.parts(self.components(pooled)).relu()], 1) - self.centre) / self.scale
 
 
-def model_of(state: Mapping[str, Tensor], description: Mapping[str, Any]) -> Model:
+def model_of(state: dict[str, Tensor], description: dict[str, Any]) -> Model:
     """That of a finished staged learner."""
-    problem, settings, findings = (
-        Problem.from_dict(dict(description)),
-        description["settings"],
-        description["findings"],
-    )
-    likelihood, cuts, basis = problem.likelihood, state["cuts"], Basis(state["centre"], state["transform"])
-    names = [name for name in ("graphs", "erm", "linear") if name in settings["members"].split(",")]
-    names = names if description["method"] == "CGUBayesPlusPlus" else ["graphs"]
-    paths = ["group" if name == "graphs" else f"members.{name}" for name in names]
-    informative, typical = (
-        torch.cat([state[f"{path}.{name}"] for path in paths])
-        for name in ("informative", "typical_uncertainty")
-    )
-    reads = state["group.heads.masks"].bool().any(0) & ("graphs" in names) | ~cuts.any(0) & (
-        names != ["graphs"]
-    )
-    mixture = Mixture(
-        likelihood,
-        basis,
-        state.get("graphs"),
-        state["blankets"],
-        cuts,
-        nn.ModuleList(
-            _member(state, name, path, likelihood, settings) for name, path in zip(names, paths, strict=True)
-        ),
-        (informative | ~informative.any()).float(),
-        typical if settings["scale_alpha"] else torch.tensor(1.0),
-        _part(TrainingRange, state, "range", reads=reads),
-    )
-    is_cut, links = cuts.all(0) & basis.active, findings.get("links", {})
-    if (
-        names != ["graphs"] and settings["cut"] != "evidence"
-    ):  # The others were cut only from what the user named.
-        is_cut &= (
-            torch.tensor([name in problem.shortcuts for name in problem.columns])
-            if problem.shortcuts
-            else False
-        )
-    tables = (
-        _part(ErrorTable, state, path, n_units=int(state[f"{path}.n_units"]))
-        for path in ("coverage.in_domain", "coverage.new_domain")
-    )
-    update = ClassUpdate if likelihood.discrete else QuantityUpdate
-    is_stable = basis.active & ~is_cut & (not findings["offset"])
-    return Model(
-        mixture,
-        _part(Familiarity, state, "familiarity", likelihood=likelihood, hedges=True),
-        Coverage(likelihood, next(tables), next(tables), findings.get("new_domain_is_optimistic", False)),
-        class_offsets(state["totals"].float(), settings["class_balanced"]),
-        nn.ModuleList([View(is_cut, is_stable, links.get("dependence"), mixture.prior, 1.0, None)]),
-        Site(mixture.prior, _part(update, state, "update"), mixture.prior > 0)
-        if "update.bias" in state
-        else None,
-    )
+    problem, settings = Problem.from_dict(description), description["settings"]
+    findings, mixture = description["findings"], _mixture(state, problem, description)
+    is_cut, prior = mixture.cuts.all(0) & mixture.basis.active, mixture.prior
+    if [member.name for member in mixture.members] != ["graphs"] and settings["cut"] != "evidence":
+        # The other members were cut only from what the user named.
+        is_named = [name in problem.shortcuts for name in problem.columns]
+        is_cut &= torch.tensor(is_named if problem.shortcuts else False)
+    is_stable = mixture.basis.active & ~is_cut & (not findings["offset"])
+    view = View(is_cut, is_stable, findings.get("links", {}).get("dependence"), prior, 1.0, None)
+    tables = (f"coverage.{name}_domain" for name in ("in", "new"))
+    coverage = Coverage(*(ErrorTable(state[f"{at}.quantiles"], int(state[f"{at}.n_units"])) for at in tables))
+    familiarity = _part(Familiarity, state, "familiarity", likelihood=problem.likelihood, hedges=True)
+    update = ClassUpdate if problem.likelihood.discrete else QuantityUpdate
+    site = Site(prior, _part(update, state, "update"), prior > 0) if "update.bias" in state else None
+    offsets = class_offsets(state["totals"].float(), settings["class_balanced"])
+    return Model(mixture, familiarity, coverage, offsets, nn.ModuleList([view]), site)
 
 
-def _member(
-    state: Mapping[str, Tensor], name: str, path: str, likelihood: Likelihood, settings: Mapping[str, Any]
-) -> Member:
-    def group(path: str, reader: Latents, calibration: Tensor, shares: Tensor, *others: Member) -> Member:
-        heads, draws, rebalancing = (
-            _part(Networks, state, f"{path}.heads"),
-            state[f"{path}.draws"],
-            state[f"{path}.rebalancing"],
-        )
-        return RebalancedMember(
-            name, reader, heads, calibration, draws, likelihood, rebalancing, nn.ModuleList(others), shares
-        )
+def _mixture(state: dict[str, Tensor], problem: Problem, description: dict[str, Any]) -> Mixture:
+    settings, size, cuts = description["settings"], problem.likelihood.size, state["cuts"]
+    paths = {"graphs": "group", "erm": "members.erm", "linear": "members.linear"}
+    wanted = settings["members"].split(",") if description["method"] == "CGUBayesPlusPlus" else ["graphs"]
+    paths = {name: path for name, path in paths.items() if name in wanted}
+    noise = 0.05 if settings["encoder"] == "columns" else settings["member_noise"]
+    members = nn.ModuleList(_member(state, name, path, size, noise) for name, path in paths.items())
+    informative = torch.cat([state[f"{path}.informative"] for path in paths.values()])
+    typical = torch.cat([state[f"{path}.typical_uncertainty"] for path in paths.values()])
+    reads = state["group.heads.masks"].bool().any(0) & ("graphs" in paths)
+    reads |= ~cuts.any(0) & (wanted != ["graphs"])
+    limits = _part(TrainingRange, state, "range", reads=reads, is_a_trend=torch.zeros_like(reads))
+    found = Basis(state["centre"], state["transform"]), state.get("graphs"), state["blankets"], cuts
+    prior, unit = informative | ~informative.any(), typical if settings["scale_alpha"] else torch.tensor(1.0)
+    return Mixture(problem.likelihood, *found, members, prior.float(), unit, limits)
 
-    zero, alone = torch.tensor(0.0), torch.ones(1)
+
+def _member(state: dict[str, Tensor], name: str, path: str, size: int, noise: float) -> Member:
+    def networks(path: str, reader: Latents, *others: Member) -> Member:
+        blend = {"calibration": zero, "shares": torch.ones(1)}
+        blend = {key: state[f"blend.{key}"] for key in blend} if others else blend
+        parts = {"heads": _part(Networks, state, f"{path}.heads"), "others": nn.ModuleList(others)}
+        return _part(RebalancedMember, state, path, name=name, reader=reader, size=size, **parts, **blend)
+
+    zero = torch.tensor(0.0)
     if name != "graphs":
-        noise = 0.05 if settings["encoder"] == "columns" else settings["member_noise"]
-        return group(
-            path,
-            Features(state["feature_centre"], state["feature_scale"], state["shortcut_patterns"], noise),
-            zero,
-            alone,
-        )
-    if "blend.shares" not in state:
-        return group(path, Latents(), zero, alone)
-    others = [group("blend.linear", _bypass(state), zero, alone)]
+        tensors = state["feature_centre"], state["feature_scale"], state["shortcut_patterns"]
+        return networks(path, Features(*tensors, noise))
+    others = [networks("blend.linear", _bypass(state))] if "blend.shares" in state else []
     if "blend.trees.leaves" in state:
-        trees = _unfolded(*(state[f"blend.trees.{part}"] for part in ("columns", "thresholds", "leaves")))
-        others.append(Member(name, Latents(), trees, zero, zero))
-    return group(path, Latents(), state["blend.calibration"], state["blend.shares"], *others)
+        others.append(Member(name, Latents(), _part(ObliviousTrees, state, "blend.trees"), zero, zero))
+    return networks(path, Latents(), *others)
 
 
-def _unfolded(columns: Tensor, thresholds: Tensor, leaves: Tensor) -> Trees:
-    """Trees whose nodes on a level all ask the same question, with each node written out."""
-    depth = columns.shape[2]
-    paths = sorted("".join(turns) for level in range(depth + 1) for turns in product("01", repeat=level))
-    nodes = leaves.new_zeros(*leaves.shape[:3], len(paths), 3)
-    for node, path in zip(nodes.unbind(3), paths, strict=True):
-        if (level := len(path)) == depth:
-            node[..., 1] = leaves[..., int(path, 2)]
-        else:
-            node[..., 0], node[..., 1] = columns[..., level, None], thresholds[..., level, None]
-            node[..., 2] = paths.index(path + "1")
-    return Trees(torch.zeros_like(leaves[:, 0, :, 0]), nodes.transpose(1, 2).contiguous())
-
-
-def _bypass(state: Mapping[str, Tensor]) -> Latents:
+def _bypass(state: dict[str, Tensor]) -> Latents:
     """What the linear learner of a blend read."""
     if "blend.bank.floor" in state:
         return _part(Roots, state, "blend", floor=state["blend.bank.floor"])
     if "blend.centre" not in state:
         return Latents()
-    layers = {}
-    for name in ("filters", "components", "parts"):
-        weight, bias = (
-            state[f"blend.bank.{name}.weight"][None],
-            state[f"blend.bank.{name}.bias"][None, :, None],
-        )
-        layers[name] = Networks(
-            torch.ones_like(weight[:, 0]), weight[:, :0], bias[:, :0], bias[..., :0], weight, bias
-        )
+    layers = {name: _part(Layer, state, f"blend.bank.{name}") for name in ("filters", "components", "parts")}
     pixels = torch.stack([state["ivae.coder.scaler.centre"], state["ivae.coder.scaler.scale"]]).float()
     return _part(GreyFilters, state, "blend", pixels=pixels, **layers)
 
 
-def _part(kind: Any, state: Mapping[str, Tensor], path: str, **given: Any) -> Any:
+def _part(kind: Any, state: dict[str, Tensor], path: str, **given: Any) -> Any:
     """With the fields that are not `given` from the tensors under `path`."""
-    return kind(
-        **{entry.name: state[f"{path}.{entry.name}"] for entry in fields(kind) if entry.name not in given},
-        **given,
-    )
+    names = [entry.name for entry in fields(kind) if entry.name not in given]
+    return kind(**{name: state[f"{path}.{name}"] for name in names}, **given)

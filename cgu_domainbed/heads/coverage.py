@@ -25,10 +25,8 @@ class ErrorTable(Fitted):
     def of(cls, likelihood: Likelihood, fits: Tensor, holdout: Holdout) -> Self:
         if len(fits) < FEWEST_ROWS:
             return cls(torch.zeros(0), 0)
-        y = holdout.y
-        errors = (
-            likelihood.nll(fits, y)[:, None] if likelihood.discrete else (likelihood.mean(fits) - y).abs()
-        )
+        y, mean = holdout.y, likelihood.mean(fits)
+        errors = likelihood.nll(fits, y)[:, None] if likelihood.discrete else (mean - y).abs()
         ordered, order = errors.T.contiguous().sort(1)
         below = holdout.weights.double()[order].cumsum(1)
         levels = torch.arange(1, N_QUANTILES + 1) / N_QUANTILES * below[:, -1:] - 1e-7
@@ -45,19 +43,20 @@ class ErrorTable(Fitted):
 
 
 class Coverage(Fitted):
-    likelihood: Likelihood
     in_domain: ErrorTable
     new_domain: ErrorTable
-    is_optimistic: bool
-    """Whether the encoder had seen the labels of the domains that were left out."""
+
+    @classmethod
+    def unknown(cls) -> Self:
+        return cls(ErrorTable(torch.zeros(0), 0), ErrorTable(torch.zeros(0), 0))
 
     def interval(
         self, parameters: Tensor, level: float, new_domain: bool, unit: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         """`unit` is the targets' standard deviation, in the units of the `parameters`."""
-        lower, upper = Gaussian(self.likelihood.size).interval(parameters, level)
+        lower, upper = Gaussian(len(unit)).interval(parameters, level)
         if new_domain and self.new_domain.n_units:
-            mean, reach = self.likelihood.mean(parameters), unit.cpu() * self.new_domain.bound(level)
+            mean, reach = parameters[:, : len(unit)], unit.cpu() * self.new_domain.bound(level)
             lower, upper = lower.minimum(mean - reach), upper.maximum(mean + reach)
         is_empty = lower >= upper  # A width can vanish beside a huge mean.
         far = torch.full_like(lower, torch.inf)

@@ -23,12 +23,9 @@ class CustomHeads(Heads):
 
     @classmethod
     def untrained(cls, masks: Tensor, start: Tensor, head: HeadType) -> Self:
-        weights = [
-            nn.utils.parameters_to_vector(head(masks.shape[1], len(start)).parameters()) for _ in masks
-        ]
-        return cls(
-            head, masks.float(), nn.Parameter(torch.stack(weights).detach()), start.repeat(len(masks), 1)
-        )
+        modules = [head(masks.shape[1], len(start)) for _ in masks]
+        weights = torch.stack([nn.utils.parameters_to_vector(each.parameters()) for each in modules])
+        return cls(head, masks.float(), nn.Parameter(weights.detach()), start.repeat(len(masks), 1))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -29,10 +29,6 @@ class Familiarity(Fitted):
     """(2, 2, latents): for the value and for its residual given the others, the reach below and above."""
     hedges: bool
 
-    @property
-    def is_known(self) -> bool:
-        return bool(self.limits.isfinite().any())
-
     @classmethod
     def of(cls, likelihood: Likelihood, z: Tensor, read: Tensor, linked: Tensor, hedges: bool) -> Self:
         """`z` is centred. `read` and `linked` latents have limits, and the latter predict each other."""
@@ -59,9 +55,8 @@ class Familiarity(Fitted):
         likelihood, excess, misfit = self.likelihood, trained(z).amax(1), self.misfit(z)
         doubt = torch.maximum(excess / FAR, (misfit * trained.reads).amax(1).clamp_min(1).log()).square()
         outside = (doubt := doubt * self.hedges) > 0
-        wider = likelihood.hedge(prediction.parameters, doubt[:, None]).where(
-            outside[:, None], prediction.parameters
-        )
+        wider = likelihood.hedge(prediction.parameters, doubt[:, None])
+        wider = wider.where(outside[:, None], prediction.parameters)
         total = likelihood.entropy(wider)
         # Far out, a head's own variance can pass the most that the mixture holds.
         aleatoric = torch.minimum(prediction.aleatoric, prediction.total)
@@ -73,7 +68,7 @@ class Familiarity(Fitted):
             aleatoric=aleatoric.where(outside, prediction.aleatoric),
             epistemic=(total - aleatoric).clamp_min(0).where(outside, prediction.epistemic),
             excess=excess,
-            misfit=misfit if self.is_known else prediction.misfit,
+            misfit=misfit if self.limits.isfinite().any() else prediction.misfit,
             doubt=doubt,
         )
 

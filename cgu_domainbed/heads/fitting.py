@@ -8,32 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from cgu_domainbed.findings import Findings
-from cgu_domainbed.heads.blend import Blend
 from cgu_domainbed.heads.coverage import FEWEST_ROWS, Coverage, ErrorTable
 from cgu_domainbed.heads.extrapolation import TrainingRange
 from cgu_domainbed.heads.familiarity import Familiarity
 from cgu_domainbed.heads.mixture import Member, Mixture
 from cgu_domainbed.heads.predictors import Predictor, Training, all_latents, blankets
-from cgu_domainbed.heads.validation import (
-    ROWS_A_PASS,
-    Validation,
-)
+from cgu_domainbed.heads.validation import ROWS_A_PASS, Validation
+from cgu_domainbed.likelihoods import Gaussian
 from cgu_domainbed.randomness import Noise
-
-
-@dataclass(frozen=True)
-class Trained:
-    """A member, with its fits of the rows that each `Holdout` of its validation kept from it."""
-
-    member: Member
-    validation: Validation
-    by_fold: Tensor
-    by_domain: Tensor
-
-    @property
-    def gain(self) -> float:
-        holdout = self.validation.by_fold
-        return float(holdout.loss(holdout.task.marginal.expand_as(self.by_fold)) - holdout.loss(self.by_fold))
 
 
 @dataclass(frozen=True)
@@ -51,52 +33,45 @@ class MixtureFit:
         self, training: Training, offsets: Tensor, noise: Noise
     ) -> tuple[Mixture, Coverage, Tensor, Findings]:
         """The `offsets` will be added to every prediction. The tensor is each head's share of each view."""
+        likelihood, cut = training.likelihood, training.cut
         trained = [self._train(predictor, training, noise) for predictor in self.predictors]
-        validation, counts = (
-            trained[0].validation,
-            torch.tensor([len(each.validation.wanted) for each in trained]),
-        )
-        fits = {
-            validation.by_fold: torch.stack([each.by_fold for each in trained], 1),
-            validation.by_domain: torch.stack([each.by_domain for each in trained], 1),
-        }
-        likelihood, leading = training.likelihood, counts - training.cut.n_rivals
-        shares = leading / leading.sum()
+        members, validations, by_fold, by_domain = zip(*trained, strict=True)
+        first, leading = validations[0], [len(each.wanted) - cut.n_rivals for each in validations]
+        fits = {first.by_fold: torch.stack(by_fold, 1), first.by_domain: torch.stack(by_domain, 1)}
+        shares = torch.tensor(leading) / sum(leading)
         if self.refines:
             prior = torch.tensor([predictor.prior for predictor in self.predictors])
-            shares = validation.deciding.best_shares(
-                partial(likelihood.mix, fits[validation.deciding]), prior
-            )
-        in_domain, new_domain = (
-            ErrorTable.of(likelihood, likelihood.mix(fits[each], shares) + offsets, each) for each in fits
+            shares = first.deciding.best_shares(partial(likelihood.mix, fits[first.deciding]), prior)
+        errors = (ErrorTable.of(likelihood, likelihood.mix(fits[at], shares) + offsets, at) for at in fits)
+        blocks = (torch.block_diag(torch.ones(count) / count, torch.eye(cut.n_rivals)) for count in leading)
+        views = torch.cat([share * block for share, block in zip(shares, blocks, strict=True)], 1)
+
+        names, blend = [member.name for member in members], getattr(members[0].heads, "shares", torch.ones(1))
+        findings = Findings(
+            gains={name: first.by_fold.gain(each) for name, each in zip(names, by_fold, strict=True)},
+            members=_by_name(names, shares),
+            shares=_by_name(["network", "linear", "trees"], blend),
+            widened=names != ["graphs"],
+            noise_scale=self.noise_scale,
+            new_domain_is_optimistic=False,
         )
-        views = torch.cat(
-            [
-                share * torch.block_diag(torch.ones(count) / count, torch.eye(training.cut.n_rivals))
-                for share, count in zip(shares, leading.tolist(), strict=True)
-            ],
-            1,
-        )
-        mixture = self._mixture(training, [each.member for each in trained], training.cut.weights @ views)
-        return (
-            mixture,
-            Coverage(likelihood, in_domain, new_domain, False),
-            views,
-            self._findings(trained, shares),
-        )
+        return self._mixture(training, members, cut.weights @ views), Coverage(*errors), views, findings
 
     def familiarity(self, training: Training, mixture: Mixture) -> Familiarity:
         # A shortcut that has changed must not make the latents that go with it look unfamiliar.
         z, linked = training.encoded.z[training.are_like_new], training.basis.active & ~mixture.cuts.any(0)
         return Familiarity.of(training.likelihood, z, mixture.range.reads, linked, hedges=self.refines)
 
-    def _train(self, predictor: Predictor, training: Training, noise: Noise) -> Trained:
+    def _train(
+        self, predictor: Predictor, training: Training, noise: Noise
+    ) -> tuple[Member, Validation, Tensor, Tensor]:
+        """A member, and its fits of the rows that its validation kept from it, by fold and by domain."""
         likelihood, (reader, masks) = training.likelihood, predictor.reads(training)
         validation = training.validation(reader, masks, self.noise_scale)
         everyone = predictor.train(validation, noise)
         heads, by_fold = everyone.select(validation.wanted), validation.by_fold.fits(everyone)
         calibration = torch.zeros(likelihood.n_parameters)
-        if self.refines and not likelihood.discrete:
+        if self.refines and isinstance(likelihood, Gaussian):
             # Heads that stop early have not met enough of a skewed target's rare large values, and run low.
             leading = heads.select(torch.arange(len(masks) - training.cut.n_rivals))
             means = [likelihood.mean(leading(x)).mean(1) for x in validation.task.inputs.split(ROWS_A_PASS)]
@@ -104,37 +79,20 @@ class MixtureFit:
             if len(by_fold) >= FEWEST_ROWS:
                 calibration += likelihood.calibration(by_fold + calibration, validation.by_fold.y)
         draws = noise.normal(torch.empty((self.n_draws + 1) // 2, masks.shape[1]))
-        member = Member(
-            predictor.name, reader, heads, calibration, torch.cat([draws, -draws])[: self.n_draws]
-        )
-        return Trained(
-            member, validation, by_fold + calibration, validation.by_domain.fits(everyone) + calibration
-        )
+        draws = torch.cat([draws, -draws])[: self.n_draws]
+        member = Member(predictor.name, reader, heads, calibration, draws)
+        return member, validation, by_fold + calibration, validation.by_domain.fits(everyone) + calibration
 
-    def _mixture(self, training: Training, members: list[Member], prior: Tensor) -> Mixture:
+    def _mixture(self, training: Training, members: Sequence[Member], prior: Tensor) -> Mixture:
         rows, readers = training.encoded, {predictor.reads for predictor in self.predictors}
         reads = blankets(training)[1][training.cut.in_use].any(0) & (blankets in readers)
         reads |= all_latents(training)[1][0] & (readers != {blankets})
-        found = training.basis, training.graphs, training.blankets, training.cut.axes
+        found = training.likelihood, training.basis, training.graphs, training.blankets, training.cut.axes
         limits = TrainingRange.of(rows.z, reads, are_quantities=not rows.features.shape[1])
-        mixture = Mixture(
-            training.likelihood, *found, nn.ModuleList(members), prior, torch.tensor(1.0), limits
-        )
+        mixture = Mixture(*found, nn.ModuleList(members), prior, torch.tensor(1.0), limits)
         if self.scales_uncertainty:
             mixture.typical_uncertainty = mixture.uncertainty(rows[:ROWS_A_PASS]).mean(0).clamp_min(1e-8)
         return mixture
-
-    def _findings(self, trained: list[Trained], shares: Tensor) -> Findings:
-        names, first = [each.member.name for each in trained], trained[0].member.heads
-        blend = first.shares if isinstance(first, Blend) else torch.ones(1)
-        return {
-            "gains": {each.member.name: each.gain for each in trained},
-            "members": _by_name(names, shares),
-            "shares": _by_name(["network", "linear", "trees"], blend),
-            "widened": names != ["graphs"],
-            "noise_scale": self.noise_scale,
-            "new_domain_is_optimistic": False,
-        }
 
 
 def _by_name(names: list[str], shares: Tensor) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """The fitted model: heads on the aligned latents, and their weighted mixture (Eq. 1 to 3)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -73,9 +72,8 @@ class Member(Fitted):
     def drawn(self, rows: Encoded) -> Tensor:
         """(rows, heads, draws, parameters) at samples of the inputs."""
         inputs = self.reader(rows)[:, None] + self.reader.deviations(rows, self.draws)
-        return (
-            self.heads(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2]).transpose(1, 2) + self.calibration
-        )
+        fits = self.heads(inputs.flatten(0, 1)).unflatten(0, inputs.shape[:2])
+        return fits.transpose(1, 2) + self.calibration
 
 
 class Mixture(Fitted):
@@ -92,22 +90,18 @@ class Mixture(Fitted):
     """(heads,): each head's weight before any row is seen, and the unit of its U_e."""
     range: TrainingRange
 
-    def forward(
-        self,
-        rows: Encoded,
-        weighting: Weighting | None,
-        update: Callable[[Tensor], Tensor] = torch.as_tensor,
-        quickly: bool = True,
-        prior: Tensor | None = None,
+    def forward(self, rows: Encoded) -> Tensor:
+        """The `fits`, continued outside the training range."""
+        size = self.likelihood.size
+        return self.range.continued(lambda z, at: self.fits(replace(rows[at], z=z)), rows.z, size)
+
+    def mix(
+        self, rows: Encoded, fits: Tensor, prior: Tensor, weighting: Weighting | None, quickly: bool
     ) -> Prediction:
-        """With no `weighting` the prior holds for every row. A site has its own, and an `update`."""
-        prior = self.prior if prior is None else prior
-        fits = self.range.continued(
-            lambda z, at: self.fits(replace(rows[at], z=z)), rows.z, self.likelihood.size
-        )
+        """With no `weighting` the `prior` holds for every row."""
         uncertainty = torch.zeros_like(fits[..., 0]) if quickly and not weighting else self.uncertainty(rows)
         evidence = weighting(uncertainty / self.typical_uncertainty) if weighting else 0 * uncertainty
-        return mix_heads(self.likelihood, update(fits), (prior.log() + evidence).softmax(1), uncertainty)
+        return mix_heads(self.likelihood, fits, (prior.log() + evidence).softmax(1), uncertainty)
 
     def fits(self, rows: Encoded) -> Tensor:
         return torch.cat([member(rows) for member in self.members], 1)

@@ -13,19 +13,13 @@ from cgu_domainbed.heads.blend import Trainer
 from cgu_domainbed.heads.coverage import ErrorTable
 from cgu_domainbed.heads.mixture import Encoded, Features, Latents
 from cgu_domainbed.heads.ridge import Ridge
-from cgu_domainbed.heads.validation import (
-    MOST_ROWS,
-    N_FOLDS,
-    SUBJECTS_A_DOMAIN,
-    Holdout,
-    Task,
-    Validation,
-    splits,
-)
+from cgu_domainbed.heads.validation import MOST_ROWS, N_FOLDS, Holdout, Task, Validation, splits
 from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.randomness import Noise
 from cgu_domainbed.rows import Rows
+
+SUBJECTS_A_DOMAIN = 10  # Held-out subjects that are trusted as far as one left-out domain is.
 
 
 @dataclass(frozen=True)

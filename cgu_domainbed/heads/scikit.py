@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.multioutput import MultiOutputRegressor
+from sklearn.utils import get_tags
 from torch import Tensor
 
 from cgu_domainbed.errors import InputError, checked_call
@@ -51,16 +52,14 @@ class Scikit:
 
     @classmethod
     def suited(cls, estimator: Any, likelihood: Likelihood) -> Self:
-        kind, is_of_kind = (
-            ("classifier", is_classifier) if likelihood.discrete else ("regressor", is_regressor)
-        )
-        if not checked_call(f"A member must be a scikit-learn {kind}", is_of_kind, estimator):
+        kind = "classifier" if likelihood.discrete else "regressor"
+        tags = checked_call(f"A member must be a scikit-learn {kind}", get_tags, estimator)
+        if tags.estimator_type != kind:
             raise InputError(f"The member {estimator!r} is no {kind}, as this target needs.")
         if likelihood.discrete and not hasattr(estimator, "predict_proba"):
             return cls(CalibratedClassifierCV(estimator, cv=3))
-        return cls(
-            estimator if likelihood.discrete or likelihood.size == 1 else MultiOutputRegressor(estimator)
-        )
+        has_one_output = likelihood.discrete or likelihood.size == 1
+        return cls(estimator if has_one_output else MultiOutputRegressor(estimator))
 
     def __call__(self, validation: Validation, noise: Noise) -> ScikitHeads:
         task, size = validation.task, validation.task.likelihood.size
@@ -83,9 +82,8 @@ class Scikit:
         if not task.masks[head].any() or len(y.unique()) < 2:
             return None
         model = clone(self.estimator)
-        unseeded = [
-            name for name, v in model.get_params().items() if name.endswith("random_state") and v is None
-        ]
+        unset = [name for name, value in model.get_params().items() if value is None]
+        unseeded = [name for name in unset if name.endswith("random_state")]
         model.set_params(**dict.fromkeys(unseeded, noise.seed()))
         x = task.inputs[rows][:, task.masks[head]].double().numpy()
         checked_call(f"The member {model!r} must fit an array of shape {x.shape}", model.fit, x, y.numpy())

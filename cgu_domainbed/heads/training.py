@@ -45,9 +45,8 @@ class GradientDescent:
         for step in range(1, self.steps + 1):
             rows = noise.integers(n_rows, batch)
             fits = task.with_offsets(heads(task.inputs[rows] + task.deviations(rows, noise)), rows)
-            loss = (
-                task.likelihood.training_loss(fits, task.y[rows, None]) * task.trained[rows]
-            ).sum() / batch
+            losses = task.likelihood.training_loss(fits, task.y[rows, None])
+            loss = (losses * task.trained[rows]).sum() / batch
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -42,9 +42,8 @@ def grow_trees(validation: Validation, noise: Noise) -> Trees:
         columns = np.flatnonzero(task.masks[head])
         for output, place, tree in _boosted(task, head, noise.seed()):
             value = np.where(tree["is_leaf"], tree["value"], tree["num_threshold"] + MARGIN)
-            nodes[head, output, place, : len(tree)] = np.c_[
-                columns[tree["feature_idx"]], value, tree["right"]
-            ]
+            column = columns[tree["feature_idx"]]
+            nodes[head, output, place, : len(tree)] = np.c_[column, value, tree["right"]]
     return Trees(levels, torch.from_numpy(nodes))
 
 
@@ -63,9 +62,8 @@ def _boosted(task: Task, head: int, seed: int) -> Iterator[tuple[int, int, np.nd
         model = kind(max_iter=N_TREES, max_leaf_nodes=N_LEAVES, early_stopping=bool(stop), random_state=seed)
         model.set_params(**BOOSTING).fit(x[trained], values[trained], **stop)
         # The nodes have no public name, so a test compares our predictions with the library's.
-        for place, trees in enumerate(
-            model._predictors[: model.validation_score_.argmax() if stop else None]
-        ):
+        rounds = model._predictors[: model.validation_score_.argmax() if stop else None]
+        for place, trees in enumerate(rounds):
             yield from ((output, place, tree.nodes) for output, tree in zip(outputs, trees, strict=True))
 
 

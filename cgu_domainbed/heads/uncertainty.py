@@ -1,7 +1,7 @@
 """Uncertainty of one head (Eq. 14 and 18) and of their mixture (Eq. 23-27), and the weights (Eq. 3)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -38,9 +38,9 @@ class Prediction:
     epistemic: Tensor
     weights: Tensor
     head_epistemic: Tensor
-    excess: Tensor = field(default_factory=lambda: torch.zeros(0))
-    misfit: Tensor = field(default_factory=lambda: torch.zeros(0))
-    doubt: Tensor = field(default_factory=lambda: torch.zeros(0))
+    excess: Tensor
+    misfit: Tensor
+    doubt: Tensor
 
 
 def epistemic_uncertainty(likelihood: Likelihood, draws: Tensor) -> Tensor:
@@ -60,9 +60,7 @@ def inverse(uncertainty: Tensor) -> Tensor:
 
 
 def check_weighting(weighting: Weighting) -> Weighting:
-    wanted = (
-        "`weighting` must turn a tensor of uncertainties (rows, heads) into finite log weights of that shape"
-    )
+    wanted = "`weighting` must turn uncertainties (rows, heads) into finite log weights of that shape"
     result = checked_call(wanted, weighting, torch.arange(6.0).view(2, 3), shape=(2, 3))
     if not (isinstance(result, Tensor) and result.isfinite().all()):
         raise InputError(f"{wanted}, also where one is 0, but it gives {result!r}.")
@@ -73,11 +71,9 @@ def mix_heads(likelihood: Likelihood, heads: Tensor, weights: Tensor, head_epist
     """Mix the heads' predictions (rows, heads, parameters)."""
     mixture = likelihood.mix(heads, weights)
     total, aleatoric = likelihood.entropy(mixture), (weights * likelihood.entropy(heads)).sum(-1)
-    epistemic = (total - aleatoric).clamp_min(0)
-    none = torch.zeros_like(total)
-    return Prediction(
-        mixture, total, aleatoric, epistemic, weights, head_epistemic, none, weights[:, :0], none
-    )
+    epistemic, none = (total - aleatoric).clamp_min(0), torch.zeros_like(total)
+    familiar = {"excess": none, "misfit": weights[:, :0], "doubt": none}
+    return Prediction(mixture, total, aleatoric, epistemic, weights, head_epistemic, **familiar)
 
 
 def of_one_head(likelihood: Likelihood, parameters: Tensor) -> Prediction:

@@ -17,7 +17,6 @@ N_FOLDS = 5  # Each head holds out one. More domains than this are left out in g
 MOST_ROWS = 8192  # That are checked.
 ROWS_A_PASS = 512  # They stay in the processor's cache.
 FEWEST_DOMAINS = 3  # To choose by. With two, a head that trained on one shows little of a head that had both.
-SUBJECTS_A_DOMAIN = 10  # Held-out subjects that are trusted as far as one left-out domain is.
 PULL = 3.0  # To move a share by s from its prior, log(loss) must fall by about 2·PULL·s² / domains.
 
 
@@ -52,9 +51,8 @@ class Task:
         rows = self.held_out.any(1).nonzero()[:MOST_ROWS, 0]
         fits = torch.cat([heads(self.inputs[part]) for part in rows.split(ROWS_A_PASS)])
         shares = self.held_out[rows] / self.held_out[rows].sum(0).clamp_min(1)
-        return self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)[
-            self.twins
-        ]
+        losses = self.likelihood.criterion(self.with_offsets(fits, rows), self.y[rows, None], shares)
+        return losses[self.twins]
 
 
 class Holdout:
@@ -70,9 +68,7 @@ class Holdout:
     def fits(self, heads: Heads) -> Tensor:
         """(rows, parameters): each row's fit by the heads that never saw it."""
         parts = zip(self.rows.split(ROWS_A_PASS), self.heads.split(ROWS_A_PASS), strict=True)
-        return torch.cat(
-            [(heads(self.task.inputs[rows]) * shares[..., None]).sum(1) for rows, shares in parts]
-        )
+        return torch.cat([(heads(self.task.inputs[at]) * shares[..., None]).sum(1) for at, shares in parts])
 
     def loss(self, fits: Tensor) -> Tensor:
         """The mean −log p of classes, or squared error."""
@@ -80,6 +76,10 @@ class Holdout:
         if likelihood.discrete:
             return self.weights @ likelihood.nll(fits, self.y)
         return self.weights @ (likelihood.mean(fits) - self.y).square().sum(1)
+
+    def gain(self, fits: Tensor) -> float:
+        """How far they lower the loss of a constant."""
+        return float(self.loss(self.task.marginal.expand_as(fits)) - self.loss(fits))
 
     def best_shares(self, combined: Callable[[Tensor], Tensor], prior: Tensor) -> Tensor:
         """The tenths whose `combined` fits have the least loss. On few domains they keep near the prior."""

@@ -113,7 +113,7 @@ def test_an_encoder_that_learns_each_domains_level_is_still_calibrated_for_a_new
 def test_a_stored_model_whose_errors_are_too_small_warns():
     x = np.random.default_rng(0).normal(size=(300, 3))
     model = CGUBayesRegressor(**QUICK).fit(x, x[:, 0], np.arange(300) % 3)
-    model.learner_.model.coverage.is_optimistic = True
+    model.findings_["new_domain_is_optimistic"] = True
     with pytest.warns(CoverageWarning, match="not truly new"):
         model.predict_interval(x, new_domain=True)
 

@@ -38,8 +38,8 @@ def test_an_arrays_columns_go_by_position():
     [
         ({"causes": ["wart"]}, "`causes`.*Did you mean 'ward'"),
         ({"causes": "ward", "shortcuts": "WARD"}, "in both"),
-        ({"causes": "cured"}, "the target or the domain"),
-        ({"shortcuts": "site"}, "the target or the domain"),
+        ({"causes": "cured"}, "`causes`: the input has no column 'cured'"),
+        ({"shortcuts": "site"}, "`shortcuts`: the input has no column 'site'"),
         ({"shortcuts": "id"}, "left out.*`categorical`"),
         ({"shortcuts": ["ward", "Dose mg"]}, "every input column"),
         ({"causes": [1.5]}, "Give column names"),

@@ -1,5 +1,9 @@
 """Data that are valid, but not tidy."""
 
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,3 +95,25 @@ def test_without_domains_it_says_what_is_forgone():
 def test_refusals(arguments, inputs, domains, message):
     with pytest.raises(InputError, match=message):
         CGUBayesClassifier(**QUICK | arguments).fit(inputs, X[:, 0] > 0, domains=domains)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, -1], ["ill", "well", "?"]])
+def test_a_label_that_only_one_domain_has_is_named(labels, recwarn):
+    y, sites = np.array(labels)[(X[:, 0] > 0) * 1], np.array(["york", "hull", "bath"])[DOMAINS]
+    CGUBayesClassifier(**QUICK).fit(X, y, sites)
+    y[1:60:3] = labels[2]
+    CGUBayesClassifier(**QUICK).fit(X, y)
+    assert not any("only one domain" in str(each.message) for each in recwarn)
+    with pytest.warns(UserWarning, match=re.escape(f"only one domain: {labels[2]!r} in 'hull'. ")):
+        CGUBayesClassifier(**QUICK).fit(X, y, sites)
+
+
+def test_fitting_an_array_imports_no_reader_and_no_report():
+    script = f"""
+import sys, numpy, cgu_domainbed
+x = numpy.random.default_rng(0).normal(size=(60, 2))
+cgu_domainbed.CGUBayesClassifier(**{QUICK}).fit(x, x[:, 0] > 0, numpy.arange(60) % 2).predict(x)
+unwanted = tuple(f"cgu_domainbed.{{name}}" for name in ("data.tables", "userdata", "reports"))
+print([name for name in sys.modules if name.startswith(unwanted)])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
