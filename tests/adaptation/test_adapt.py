@@ -1,22 +1,16 @@
 """`adapt` on fitted estimators, whose shortcuts reverse in the last domain."""
 
 import pickle
-import warnings
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import AdaptationWarning
-from cgu_domainbed.reports.explanation.blocks import Picture, Table
-from cgu_domainbed.reports.explanation.page import ADAPTED, explain, write_page
-from cgu_domainbed.reports.explanation.sources import split_examples
-from cgu_domainbed.userdata import Examples
 
 QUICK = {"steps": 9, "head_steps": 150, "n_graphs": 3, "sampler_effort": 0.02, "verbose": False}
 SHORTCUTS = ((2.0, 0.5, -2.0), (0.3, 1.5, -1.0))
@@ -136,25 +130,3 @@ def test_loading_a_fitted_models_state_drops_an_adaptation():
     adapted = model.adapt(unlabelled)
     adapted.learner_.load_state_dict(model.learner_.state_dict())
     assert np.array_equal(adapted.predict_proba(x), model.predict_proba(x))
-
-
-def test_the_page_shows_the_reversal_and_scores_training_rows_as_fitted(tmp_path):
-    model, (at_home, labels), unlabelled, (x, y) = case()
-    domains = np.repeat([0, 2], [len(labels), len(y)])
-    examples = Examples(pd.concat([at_home, x]), np.concatenate([labels, y]), domains)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        adapted = model.adapt(unlabelled)
-        page = explain(adapted, split_examples(adapted, examples), "title")
-    *_, table = (block for block in page.sections[ADAPTED] if isinstance(block, Table))
-    assert table.headings[2:] == ["0", "1", "New domain"]
-    links = {row[0]: np.array(row[2:], float) for row in table.rows}
-    for name, strengths in zip("st", SHORTCUTS, strict=True):
-        assert links[name] / links[name][2] == pytest.approx(np.divide(strengths, strengths[2]), abs=0.3)
-    assert isinstance(page.sections[ADAPTED][-1], Picture)
-    scores = next(
-        block for block in page.blocks if isinstance(block, Table) and "Trained on" in block.headings
-    )
-    for row, accuracy in zip(scores.rows, (model.score(at_home, labels), adapted.score(x, y)), strict=True):
-        assert float(row[3].rstrip("%")) == pytest.approx(100 * (1 - accuracy), abs=0.06)
-    write_page(page, tmp_path / "page.html")
-    assert (tmp_path / "page-figures" / "links.pdf").is_file()

@@ -12,8 +12,6 @@ from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, load
 from cgu_domainbed.adaptation.gauge import Gauge
 from cgu_domainbed.adaptation.views import weights_at
 from cgu_domainbed.estimators import AdaptationWarning
-from cgu_domainbed.reports.explanation.blocks import Picture, Table
-from cgu_domainbed.reports.explanation.page import ADAPTED, SUSPECTS, explain
 from cgu_domainbed.shortcuts.sample import Sample
 
 QUICK = {"head_steps": 150, "sampler_effort": 0.05, "verbose": False, "random_state": 0}
@@ -150,17 +148,3 @@ def test_a_shortcut_is_cut_in_any_form(form):
     assert CGUBayesRegressor(**QUICK, blend=False).fit(x.assign(sensor=bent), y, site).cut_columns_ == [
         "sensor"
     ]
-
-
-def test_the_page_ranks_the_suspects_and_shows_what_a_site_changed():
-    sections = explain(fitted((0.3, 1, 2)), [], "title").sections
-    table = next(block for block in sections[SUSPECTS] if isinstance(block, Table))
-    assert table.headings[4:] == ["Slope: 0", "Slope: 1", "Slope: 2"]
-    assert table.rows[0][0] == "sensor" and len(table.rows) == 4
-    assert sorted(table.rows[0][4:]) == table.rows[0][4:] and isinstance(sections[SUSPECTS][-1], Picture)
-
-    sections = explain(fitted().adapt(rows([-1], seed=1)[0]), [], "title").sections
-    weights, gains = [block for block in sections[ADAPTED] if isinstance(block, Table)][:2]
-    assert ["sensor", "0%", "100%"] in weights.rows and ["Nothing", "100%", "0%"] in weights.rows
-    assert float(dict(gains.rows)["sensor"]) < -0.8
-    assert "does without: 'sensor'" in sections[ADAPTED][0]
