@@ -1,8 +1,7 @@
 """Bayesian causal discovery: draw DAGs from their posterior, and read Markov blankets off them."""
 
 from .blankets import Roles, blanket_roles, graph_uncertainty
-from .posterior import ConvergenceWarning, Posterior
-from .sampling import SAMPLERS, infer_posterior, sample_dags
+from .sampling import SAMPLERS, ConvergenceWarning, Posterior, infer_posterior, sample_dags
 
 __all__ = [
     "SAMPLERS",

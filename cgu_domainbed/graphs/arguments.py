@@ -22,10 +22,7 @@ def check_count(value: object, name: str, least: int = 1) -> int:
 
 
 def check_columns(columns: Any, names: Names, argument: str) -> tuple[int, ...]:
-    """Positions without repeats, from names, positions, or a series of booleans that is labelled by names."""
-    columns = as_pandas(columns)
-    if isinstance(columns, pd.Series) and columns.dtype == bool:
-        return tuple(np.compress(columns, _labelled(columns.index, names, argument)).tolist())
+    """Positions without repeats, from names or positions."""
     listed = columns if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
     return tuple(dict.fromkeys(_position(column, names, argument) for column in listed))
 
@@ -43,9 +40,12 @@ def check_roles(targets: Columns, domain: Column | None, names: Names) -> tuple[
 def edge_mask(edges: Any, names: Names, argument: str) -> np.ndarray:
     """(d, d) bool, from a mask or from (tail, head) pairs."""
     d, edges = len(names), as_pandas(edges)
+    if isinstance(edges, pd.DataFrame):
+        # polars and pyarrow have no index, so a mask's first column may name its rows.
+        has_names = edges.size and isinstance(edges.iat[0, 0], str)
+        if _is_binary(cells := edges.set_index(edges.columns[0]) if has_names else edges):
+            return _by_labels(cells, names, argument)
     mask = np.zeros((d, d), bool)
-    if isinstance(edges, pd.DataFrame) and _is_labelled_mask(edges := _with_row_labels(edges), names):
-        return _by_labels(edges, names, argument)
     listed = list(edges) if isinstance(edges, set | frozenset) else [] if edges is None else edges
     if not (given := np.array(listed, dtype=object)).size:
         return mask
@@ -63,30 +63,14 @@ def edge_mask(edges: Any, names: Names, argument: str) -> np.ndarray:
     return mask
 
 
-def _with_row_labels(frame: pd.DataFrame) -> pd.DataFrame:
-    """polars and pyarrow have no index, so a mask's first column may name its rows."""
-    names_rows = frame.size and isinstance(frame.iat[0, 0], str) and _is_binary(frame.iloc[:, 1:])
-    return frame.set_index(frame.columns[0]) if names_rows else frame
-
-
-def _is_labelled_mask(frame: pd.DataFrame, names: Names) -> bool:
-    """A frame of two columns may also list pairs."""
-    may_be_pairs = frame.shape[1] == 2 and all(map(_is_whole, frame.to_numpy(object).flat))
-    is_named = any(isinstance(label, str) and label in names for label in frame.columns)
-    return _is_binary(frame) and (is_named or not may_be_pairs)
-
-
 def _by_labels(frame: pd.DataFrame, names: Names, argument: str) -> np.ndarray:
     """What the frame leaves out is false."""
     d = len(names)
-    if isinstance(names, range) and frame.shape == (d, d) and not all(map(_is_whole, frame.columns)):
-        names = list(frame.columns)  # The data have no names, so the mask's own columns give the order.
     heads, tails = _labelled(frame.columns, names, argument), _labelled(frame.index, names, argument)
-    rows_are_unnamed = frame.index.equals(pd.RangeIndex(len(frame))) and not set(frame.index) <= set(names)
-    if rows_are_unnamed and not (heads == tails == list(range(d))):
+    if frame.index.equals(pd.RangeIndex(len(frame))) and not heads == tails == list(range(d)):
         raise InputError(
             f"The columns of {argument} are not those of data in their order, and its rows have no names. "
-            "Name the rows, in its index or its first column."
+            "Name the rows, in its index or its first column, or give a list of pairs."
         )
     mask = np.zeros((d, d), bool)
     np.logical_or.at(mask, np.ix_(tails, heads), frame.to_numpy(bool))
@@ -118,4 +102,4 @@ def _is_whole(value: object) -> bool:
 
 
 def _is_binary(table: Any) -> bool:
-    return bool(pd.Series(np.asarray(table, dtype=object).ravel(), dtype=object).isin([0, 1]).all())
+    return bool(pd.DataFrame(table, dtype=object).isin([0, 1]).all(axis=None))

@@ -34,9 +34,9 @@ def still_improving(objective: list[float]) -> str | None:
     """A complaint, unless the last two tenths of an optimisation reach nearly the same level."""
     tenth = len(objective) // 10
     if tenth < 5:
-        return f"{len(objective)} steps are too few to tell. Raise `effort`."
+        return f"{len(objective)} steps are too few to tell"
     before, last = np.array(objective[-2 * tenth :]).reshape(2, tenth)
     rise, noise = last.mean() - before.mean(), np.sqrt((last.var() + before.var()) / tenth)
     if rise > max(3 * noise, 0.02 * abs(last.mean() - objective[0]), 1):
-        return f"its objective rose by {rise:.3g} in the last tenth of the steps. Raise `effort`."
+        return f"its objective rose by {rise:.3g} in the last tenth of the steps"
     return None

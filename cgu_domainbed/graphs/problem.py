@@ -48,8 +48,8 @@ def make_problem(
     targets: Columns = (),
     domain: Column | None = None,
     forbidden: Any = None,
-    max_parents: int | None = None,
     required: Any = None,
+    max_parents: int | None = None,
 ) -> Problem:
     """Check the arguments of `sample_dags`, and fold Assumption 1 into the allowed edges."""
     data = as_pandas(data)

@@ -3,6 +3,7 @@
 import inspect
 import math
 import warnings
+from dataclasses import dataclass
 from importlib import import_module
 from numbers import Real
 from typing import Any
@@ -11,12 +12,30 @@ import numpy as np
 
 from ..errors import InputError, suggest
 from .arguments import Column, Columns, check_count
-from .posterior import ConvergenceWarning, Draws, Posterior
 from .problem import Problem, make_problem
+from .samplers import Draws, Run
 
 # Each is a module of `samplers` with a function `sample`, imported on demand: some need torch.
 SAMPLERS = ("exact", "mc3", "dag_gflownet", "dibs", "bcd_nets", "bayesdag")
 """The samplers' names: `exact`, `mc3`, `dag_gflownet`, `dibs`, `bcd_nets` and `bayesdag`."""
+
+
+class ConvergenceWarning(UserWarning):
+    """The sampler has not converged: its graphs are valid, but their frequencies are not the posterior's."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Graphs drawn from a posterior, and how far to trust them.
+
+    Attributes:
+        dags: An array (n_samples, d, d) of 0 and 1, as `sample_dags` returns.
+        diagnostics: A dict of floats. It always holds `converged` (0 or 1), and the rest depends on the
+            sampler.
+    """
+
+    dags: np.ndarray
+    diagnostics: dict[str, float]
 
 
 def sample_dags(
@@ -63,9 +82,7 @@ def sample_dags(
     Warns:
         ConvergenceWarning: The sampler's diagnostics say that it has not converged.
     """
-    problem = make_problem(
-        data, discrete, targets, domain, forbidden, options.pop("max_parents", None), required
-    )
+    problem = make_problem(data, discrete, targets, domain, forbidden, required, options.get("max_parents"))
     return _infer(problem, method, n_samples, seed, device, options).dags
 
 
@@ -90,33 +107,29 @@ def infer_posterior(
     Returns:
         A `Posterior`.
     """
-    problem = make_problem(
-        data, discrete, targets, domain, forbidden, options.pop("max_parents", None), required
-    )
+    problem = make_problem(data, discrete, targets, domain, forbidden, required, options.get("max_parents"))
     return _infer(problem, method, n_samples, seed, device, options)
 
 
-def _infer(
-    problem: Problem, method: str, n_samples: int, seed: int, device: Any, options: dict[str, Any]
-) -> Posterior:
+def _infer(problem: Problem, method: str, n_samples: int, seed: int, device: Any, options: dict) -> Posterior:
     if method not in SAMPLERS:
         raise InputError(f"Unknown graph sampler {method!r}. {suggest(str(method), SAMPLERS)}")
-    n_samples = check_count(n_samples, "n_samples")
-    rng = np.random.default_rng(check_count(seed, "seed", least=0))
-
     sample = import_module(f".samplers.{method}", __package__).sample
-    parameters = inspect.signature(sample).parameters
-    _check_options(method, options, {n: p.default for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY})
-    if "device" in parameters:
-        options["device"] = device
+    own = inspect.getfullargspec(inspect.unwrap(sample)).kwonlydefaults or {}
+    options.pop("max_parents", None)  # The problem holds it.
+    _check_options(method, options, own | {"effort": 1.0})
+    rng = np.random.default_rng(check_count(seed, "seed", least=0))
+    run = Run(check_count(n_samples, "n_samples"), rng, options.pop("effort", 1.0), device)
+
     if problem.allowed.any():
-        draws = sample(problem, n_samples, rng, **options)
+        draws = sample(problem, run, **options)
     else:
         draws = Draws(np.tile(problem.required, (n_samples, 1, 1)), {})
-
     if draws.complaint:
-        message = f"{method} has not converged: {draws.complaint}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        remedy = "Raise `effort`, or read the graphs as good candidates, not as frequencies."
+        warnings.warn(
+            f"{method} has not converged: {draws.complaint}. {remedy}", ConvergenceWarning, stacklevel=3
+        )
     diagnostics = {name: float(value) for name, value in draws.diagnostics.items()}
     return Posterior(draws.dags.astype(np.int64), {"converged": float(not draws.complaint), **diagnostics})
 

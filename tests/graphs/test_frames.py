@@ -53,14 +53,6 @@ def test_labelled_edges_are_matched_by_name(argument, edges):
     np.testing.assert_array_equal(sample_dags(FRAME, "exact", 50, **{argument: edges}), expected)
 
 
-def test_a_labelled_series_chooses_columns():
-    discrete = pd.Series({"site": True, "outcome": True, "level": False})
-    np.testing.assert_array_equal(
-        sample_dags(pd.DataFrame(CODED, columns=NAMES), "exact", 50, discrete=discrete),
-        sample_dags(CODED, "exact", 50, discrete=[2, 3]),
-    )
-
-
 def test_blankets_by_name():
     assert blanket_roles([MASK.to_numpy()], "outcome", "site", NAMES).parents.tolist() == [[0, 1, 0, 0]]
     assert blanket_roles([MASK, SHUFFLED], "outcome").parents.tolist() == [[0, 1, 0, 0]] * 2
@@ -72,6 +64,8 @@ def test_blankets_by_name():
         ({"targets": "outcom"}, "Did you mean 'outcome'"),
         ({"forbidden": MASK.rename(index={"dose": "doses"})}, "Did you mean 'dose'"),
         ({"forbidden": pl.from_pandas(SHUFFLED)}, "rows have no names"),
+        ({"discrete": pd.Series({"site": True})}, "discrete holds True"),
+        ({"forbidden": pd.DataFrame([[1, 0]])}, "give a list of pairs"),
         ({"required": [("outcome", "site")], "domain": "site"}, "'outcome' → 'site' cannot be drawn"),
         ({"data": FRAME.assign(outcome=FRAME["outcome"].shift())}, "row 0, column 'outcome'"),
         ({"data": FRAME.assign(dose=["?", *CODED[1:, 0]])}, r"'dose' holds '\?' among numbers"),

@@ -5,17 +5,15 @@ is Gumbel-Sinkhorn with straight-through rounding. One such fit settles on one o
 side, and the graphs come from all of them.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 
 from ..diagnostics import still_improving
-from ..posterior import Draws
 from ..problem import Problem
+from . import Draws, Run
 from .design import Design
-from .orders import best_places, sinkhorn
-from .torch_tools import Backend, scaled, strongest_dag, to_numpy, with_gradients
+from .torch_tools import Backend, strongest_dag, to_numpy, with_gradients
 
 LEARNING_RATE = 0.03
 HORSESHOE_SCALE = 0.1
@@ -24,21 +22,10 @@ GUMBEL_SCALE = 0.2
 
 @with_gradients
 def sample(
-    problem: Problem,
-    n_samples: int,
-    rng: np.random.Generator,
-    device: Any,
-    *,
-    effort: float = 1.0,
-    steps: int = 400,
-    restarts: int = 32,
-    threshold: float = 0.3,
+    problem: Problem, run: Run, *, steps: int = 400, restarts: int = 32, threshold: float = 0.3
 ) -> Draws:
-    model = _Model(problem, restarts, Backend(device, rng))
-    steps = scaled(steps, effort)
-    optimiser = torch.optim.Adam(
-        [model.logits, model.mean, model.log_spread], LEARNING_RATE, betas=(0.9, 0.99), fused=True
-    )
+    model, steps = _Model(problem, restarts, Backend(run)), run.scaled(steps)
+    optimiser = torch.optim.Adam([model.logits, model.mean, model.log_spread], betas=(0.9, 0.99), fused=True)
     history = []
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 - 2 * step / steps)
@@ -51,7 +38,7 @@ def sample(
     # The published threshold suits 100 rows. With more, smaller weights stand out from the noise.
     threshold *= min(1, 10 / problem.n_rows**0.5)
     with torch.no_grad():
-        strengths = torch.cat([model.strengths() for _ in range(-(-n_samples // restarts))])[:n_samples]
+        strengths = torch.cat([model.strengths() for _ in range(0, run.n_samples, restarts)])[: run.n_samples]
     dags = np.stack([strongest_dag(problem, strength - threshold) for strength in to_numpy(strengths)])
     return Draws(dags, {"elbo": history[-1]}, still_improving(history))
 
@@ -71,7 +58,9 @@ class _Model:
     def draw(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """For each restart: weights, the 0/1 gates that an order puts on them, and the noise variances."""
         noisy = self.logits - GUMBEL_SCALE * (-self.backend.uniform(*self.logits.shape).log()).log()
-        edges = self.design.order(sinkhorn(noisy), best_places(noisy)) + self.design.required
+        # The permutation that Sinkhorn's operator tends to as it cools.
+        places = np.stack([linear_sum_assignment(each, maximize=True)[1] for each in to_numpy(noisy)])
+        edges = self.design.order(noisy, self.backend.tensor(places, torch.long)) + self.design.required
         gates = self.design.gates(edges)[..., self.design.output_nodes]
         weights = self.mean + self.log_spread.exp() * self.backend.normal(*self.mean.shape)
         residual = self.identity - weights * gates

@@ -1,4 +1,4 @@
-"""The data as regressions, for the samplers that bring their own likelihood.
+"""What BCD Nets and BayesDAG share: the data as regressions, and node orders that gradients pass through.
 
 A continuous node is one column, and a discrete one is its whitened indicators. Each column is an output to
 predict, and an input for other nodes. Products of the domain with the targets are further inputs, open only
@@ -11,8 +11,10 @@ import torch
 from ..problem import Problem
 from ..scores.model import shifting_columns
 from ..scores.statistics import Cells
-from .orders import precedence
 from .torch_tools import Backend
+
+TEMPERATURE = 0.2
+SINKHORN_STEPS = 8
 
 
 class Design:
@@ -20,6 +22,7 @@ class Design:
         d, domain = problem.n_nodes, problem.domain
         blocks = {(node, node): _columns(problem, node) for node in range(d)}
         self.n_outputs = sum(block.shape[1] for block in blocks.values())
+        self._intercepts = backend.tensor(np.zeros((d, d)))
         if domain is not None:
             for target in problem.targets:
                 y, u = blocks[target, target], blocks[domain, domain]
@@ -27,6 +30,7 @@ class Design:
                 mains = np.hstack([np.ones((problem.n_rows, 1)), y, u])
                 additive = mains @ np.linalg.lstsq(mains, products, rcond=None)[0]
                 blocks[target, domain] = _whitened(products - additive)
+                self._intercepts[domain, target] = 1
         owners = np.repeat(list(blocks), [block.shape[1] for block in blocks.values()], axis=0)
 
         self.inputs = backend.tensor(np.hstack(list(blocks.values())))
@@ -38,15 +42,22 @@ class Design:
         self.required = backend.tensor(problem.required)
         self._precedes = backend.tensor(problem.precedes, torch.long)
         self._shifting = backend.tensor(shifting_columns(problem, Cells(problem)))
-        self._intercepts = backend.tensor(np.zeros((d, d)))
-        if domain is not None:
-            self._intercepts[domain, list(problem.targets)] = 1
 
-    def order(self, soft: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
-        """The allowed edges that follow an order, once each node has moved behind its required ancestors."""
+    def order(self, logits: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+        """The allowed edges that follow an order, once each node has moved behind its required ancestors.
+
+        They are exactly those of `places`, with the gradient of Sinkhorn on `logits` [node, place].
+        """
+        soft = logits / TEMPERATURE
+        soft = (soft - soft.detach().amax(dim=-1, keepdim=True)).clamp(min=-20).exp()
+        for _ in range(SINKHORN_STEPS):
+            soft = soft / soft.sum(dim=-2, keepdim=True)
+            soft = soft / soft.sum(dim=-1, keepdim=True)
+        relaxed = (soft.cumsum(dim=-1) - soft) @ soft.mT
         latest = (places[..., :, None] * self._precedes).amax(dim=-2)
         base = len(self.allowed) + 1  # Ties go by the number of ancestors, and then by the old place.
-        return precedence(soft, (latest * base + self._precedes.sum(dim=0)) * base + places) * self.allowed
+        places = (latest * base + self._precedes.sum(dim=0)) * base + places
+        return ((places[..., :, None] < places[..., None, :]) + (relaxed - relaxed.detach())) * self.allowed
 
     def gates(self, edges: torch.Tensor) -> torch.Tensor:
         """(..., inputs, d): which inputs each node may use, given differentiable edges (..., d, d).

@@ -1,49 +1,40 @@
 """DiBS (Lorch et al. 2021): Stein variational gradient descent on node embeddings.
 
-A particle holds two embeddings a node, U and V, and edge i → j has probability σ(α uᵢ·vⱼ). As α and the
-weight β of the acyclicity penalty grow, each particle hardens into one graph.
+A particle holds two embeddings a node, U and V, and edge i → j has probability σ(α uᵢ·vⱼ). As α, which
+also weighs the acyclicity penalty, grows by 1 a step, each particle hardens into one graph.
 """
-
-from typing import Any
 
 import numpy as np
 import torch
 
-from ..posterior import Draws
 from ..problem import Problem
-from ..scores import Score, make_score
-from ..scores.kernels import score_families
-from .torch_tools import Backend, scaled, strongest_dag, to_numpy
+from ..scores import Score, make_score, score_families
+from . import Draws, Run
+from .torch_tools import Backend, strongest_dag, to_numpy
 
 LEARNING_RATE = 0.005
 BANDWIDTH = 5.0
-ALPHA_RATE = 1.0
-BETA_RATE = 1.0
 
 
 def sample(
     problem: Problem,
-    n_samples: int,
-    rng: np.random.Generator,
-    device: Any,
+    run: Run,
     *,
-    effort: float = 1.0,
     steps: int = 600,
     particles: int = 20,
     graphs: int = 16,
     acyclicity_graphs: int = 4,
 ) -> Draws:
-    backend, score, d = Backend(device, rng), make_score(problem), problem.n_nodes
+    backend, score, d = Backend(run), make_score(problem), problem.n_nodes
     allowed, required = backend.tensor(problem.allowed), backend.tensor(problem.required)
     z = backend.normal(particles, 2, d, d) / d**0.5
     mean_square = torch.zeros_like(z)
-    for step in range(1, scaled(steps, effort) + 1):
-        alpha, beta = ALPHA_RATE * step, BETA_RATE * step
+    for alpha in range(1, run.scaled(steps) + 1):
         u, v = z.unbind(1)
         logits = (alpha * u @ v.mT).clamp_(-20, 20)
         fit = _likelihood_gradient(score, logits.sigmoid() * allowed + required, graphs, backend)
         cycles = _acyclicity_gradient(logits, allowed, required, acyclicity_graphs, backend)
-        pull = alpha * (fit - beta * cycles)
+        pull = alpha * (fit - alpha * cycles)
         gradient = torch.stack([pull @ v, pull.mT @ u], dim=1) - d * z  # the prior on z is N(0, 1/d)
         direction = _stein_direction(z, gradient)
         mean_square.lerp_(direction.square(), 0.1)  # RMSProp
@@ -52,11 +43,11 @@ def sample(
     strengths = to_numpy(z[:, 0] @ z[:, 1].mT * allowed)
     dags = np.stack([strongest_dag(problem, strength) for strength in strengths])
     dropped = 1 - max(1, (dags & problem.allowed).sum()) / max(1, (strengths > 0).sum())
-    complaint = None
-    if dropped > 0.1:
-        complaint = f"{dropped:.0%} of its edges closed a cycle or passed `max_parents`. Raise `effort`."
+    complaint = f"{dropped:.0%} of its edges closed a cycle or passed `max_parents`"
     diagnostics = {"dropped_edge_share": dropped, "distinct_graphs": len(np.unique(dags, axis=0))}
-    return Draws(dags[np.arange(n_samples) % particles], diagnostics, complaint)
+    return Draws(
+        dags[np.arange(run.n_samples) % particles], diagnostics, complaint if dropped > 0.1 else None
+    )
 
 
 def _likelihood_gradient(

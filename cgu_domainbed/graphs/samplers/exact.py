@@ -9,17 +9,15 @@ import numpy as np
 from scipy.special import softmax
 
 from ...errors import InputError
-from ..posterior import Draws
 from ..problem import Problem
-from ..scores import make_score
-from ..scores.kernels import score_families
+from ..scores import make_score, score_families
+from . import Draws, Run
 
 MAX_NODES = 12
 
 
-def sample(problem: Problem, n_samples: int, rng: np.random.Generator, *, effort: float = 1.0) -> Draws:
-    """`effort` is accepted, as by every sampler, and changes nothing."""
-    d = problem.n_nodes
+def sample(problem: Problem, run: Run) -> Draws:
+    d, n_samples, rng = problem.n_nodes, run.n_samples, run.rng
     if d > MAX_NODES:
         raise InputError(f"exact handles at most {MAX_NODES} columns, and data has {d}. Use method='mc3'.")
     layerings = _Layerings(problem)
@@ -31,13 +29,10 @@ def sample(problem: Problem, n_samples: int, rng: np.random.Generator, *, effort
         samples = np.concatenate(waiting.pop((placed, last)))
         layers, log_weights = layerings.next_layers(placed, last)
         chosen = rng.choice(layers, len(samples), p=softmax(log_weights))
+        sets = _subsets(placed)[_subsets(placed) & last != 0]
         for node in _members(int(np.bitwise_or.reduce(chosen)) if placed else 0):
             takers = samples[chosen >> node & 1 == 1]
-            options = _subsets(placed)
-            options = options[options & last != 0]
-            parents[takers, node] = rng.choice(
-                options, len(takers), p=softmax(layerings.local[node, options])
-            )
+            parents[takers, node] = rng.choice(sets, len(takers), p=softmax(layerings.local[node, sets]))
         for layer in np.unique(chosen).tolist():
             if placed | layer != layerings.everything:
                 waiting.setdefault((placed | layer, layer), []).append(samples[chosen == layer])
@@ -92,9 +87,8 @@ class _Layerings:
 def _local_scores(problem: Problem, sets: np.ndarray) -> np.ndarray:
     """[node, parent set], with -inf where the constraints rule the family out."""
     within_limit = sets[:, problem.levels == 0].sum(axis=1) <= problem.parent_limit[:, None]
-    legal = (
-        within_limit & ~(~(problem.allowed | problem.required).T @ sets.T) & ~(problem.required.T @ ~sets.T)
-    )
+    has_forbidden = ~(problem.allowed | problem.required).T @ sets.T
+    legal = within_limit & ~has_forbidden & ~(problem.required.T @ ~sets.T)
     nodes, masks = np.nonzero(legal)
     local = np.full(legal.shape, -np.inf)
     local[legal] = score_families(make_score(problem), nodes, sets[masks])[0]

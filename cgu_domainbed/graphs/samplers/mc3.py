@@ -3,17 +3,14 @@
 Independent ladders of chains are annealed from a hot start, and the coldest chain of each is recorded.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ...errors import InputError
 from ..blankets import blanket_roles
 from ..diagnostics import disagreement, effective_sample_size
-from ..posterior import Draws
 from ..problem import Problem
-from ..scores import Score, make_score
-from ..scores.kernels import ALL_NEIGHBOURS, score_families
+from ..scores import ALL_NEIGHBOURS, Score, make_score, score_families
+from . import Draws, Run
 from .moves import Chain, Rules, sweep
 
 # Heat alone would fill the graph, as most DAGs are dense. A hot chain pays this much for each edge instead.
@@ -25,34 +22,23 @@ MAX_DISAGREEMENT = 0.15
 MIN_EFFECTIVE_SAMPLES = 20
 
 
-def sample(
-    problem: Problem,
-    n_samples: int,
-    rng: np.random.Generator,
-    *,
-    effort: float = 1.0,
-    chains: int = 4,
-    temperatures: int = 2,
-) -> Draws:
+def sample(problem: Problem, run: Run, *, chains: int = 4, temperatures: int = 2) -> Draws:
     if chains < 2:
         raise InputError("chains must be 2 or more: convergence is judged by comparing them.")
     score = make_score(problem)
-    work = effort * work_per_ladder(problem, score)
-    per_chain = -(-n_samples // chains)
-    runs, traces = [], []
-    ladders = [Ladder(problem, score, temperatures, rng) for _ in range(chains)]
+    work = run.effort * work_per_ladder(problem, score)
+    per_chain = -(-run.n_samples // chains)
+    ladders = [Ladder(problem, score, temperatures, run.rng) for _ in range(chains)]
     sweep_cost = np.mean([ladder.anneal(BURN_IN_SHARE * work) for ladder in ladders])
     # The length is fixed before sampling: stopping by work done would favour the costly graphs.
-    sweeps = max(4, int(min(1, effort) * per_chain), int((1 - BURN_IN_SHARE) * work / sweep_cost))
+    sweeps = max(4, int(min(1, run.effort) * per_chain), int((1 - BURN_IN_SHARE) * work / sweep_cost))
     records = min(sweeps, max(per_chain, 250))
-    for ladder in ladders:
-        run, trace = zip(*(ladder.advance(sweeps // records) for _ in range(records)), strict=True)
-        runs.append(run)
-        traces.append(trace)
+    states = [ladder.advance(sweeps // records) for ladder in ladders for _ in range(records)]
+    dags, scores = map(np.array, zip(*states, strict=True))
+    graphs, traces = dags.reshape(chains, records, *dags.shape[1:]), scores.reshape(chains, records)
 
-    graphs = np.array(runs)
-    spread, effective = disagreement(graphs), effective_sample_size(np.array(traces))
-    diagnostics: dict[str, Any] = {
+    spread, effective = disagreement(graphs), effective_sample_size(traces)
+    diagnostics = {
         "chain_disagreement": spread,
         "effective_sample_size": effective,
         "swap_rate": np.mean([ladder.swaps / max(1, ladder.offers) for ladder in ladders]),
@@ -60,20 +46,14 @@ def sample(
         "sweeps": sweeps,
     }
     if problem.targets:
-        blankets = blanket_roles(
-            graphs.reshape(-1, *graphs.shape[2:]), problem.targets, problem.domain
-        ).blanket
+        blankets = blanket_roles(dags, problem.targets, problem.domain).blanket
         diagnostics["blanket_disagreement"] = disagreement(blankets.reshape(*graphs.shape[:3]))
     complaint = None
     if spread > MAX_DISAGREEMENT or effective < MIN_EFFECTIVE_SAMPLES:
-        complaint = (
-            f"its chains leave an edge's probability uncertain by ±{spread:.2f}, and are worth "
-            f"{effective:.0f} independent draws. Raise `effort`, or read the graphs as good candidates, "
-            "not as frequencies."
-        )
+        complaint = f"an edge's share is uncertain by ±{spread:.2f}, from {effective:.0f} effective draws"
     kept = np.linspace(records - 1, 0, per_chain).round().astype(int)
     dags = graphs[:, kept].swapaxes(0, 1).reshape(-1, *graphs.shape[2:])
-    return Draws(dags[:n_samples], diagnostics, complaint)
+    return Draws(dags[: run.n_samples], diagnostics, complaint)
 
 
 def work_per_ladder(problem: Problem, score: Score) -> float:

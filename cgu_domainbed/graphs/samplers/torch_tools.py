@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from ...devices import find_device
-from ..posterior import Draws
 from ..problem import Problem
+from . import Draws, Run
 
 
 class Backend:
     """Makes tensors on one device. Its random numbers leave torch's global generator alone."""
 
-    def __init__(self, device: Any, rng: np.random.Generator) -> None:
-        self.device = find_device(device)
-        self.generator = torch.Generator(self.device).manual_seed(int(rng.integers(1 << 62)))
+    def __init__(self, run: Run) -> None:
+        self.device = find_device(run.device)
+        self.generator = torch.Generator(self.device).manual_seed(int(run.rng.integers(1 << 62)))
 
     def tensor(self, array: Any, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.as_tensor(array, dtype=dtype, device=self.device)
@@ -39,10 +39,6 @@ def with_gradients(sample: Callable[..., Draws]) -> Callable[..., Draws]:
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
-
-
-def scaled(steps: int, effort: float) -> int:
-    return max(2, round(steps * effort))
 
 
 def strongest_dag(problem: Problem, strength: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@
 of, and `kernels` evaluates it. With no discrete column the score is BGe.
 """
 
-from .kernels import Score
+from .kernels import ALL_NEIGHBOURS, Score, score_families
 from .model import make_score
 
-__all__ = ["Score", "make_score"]
+__all__ = ["ALL_NEIGHBOURS", "Score", "make_score", "score_families"]

@@ -11,6 +11,8 @@ the configurations of D.
   label shift would mimic Y → S ← U. The better of the two forms counts.
 """
 
+from functools import cache
+
 import numpy as np
 
 from ...errors import InputError
@@ -33,7 +35,14 @@ def make_score(problem: Problem) -> Score:
     bits = np.zeros(d, np.int64)
     bits[discrete] = 1 << np.arange(len(discrete))
     cells = Cells(problem)
-    shelf = _Shelf(cells)
+    strata: list[Stratum] = []
+
+    @cache
+    def span(split: tuple[int, ...], shift: tuple[int, ...]) -> tuple[int, int]:
+        """All strata are in one list, so that a kernel can name a group of them by its start and stop."""
+        start = len(strata)
+        strata.extend(cells.strata(split, shift))
+        return start, len(strata)
 
     spans = np.zeros((d, 1 << len(discrete), 2, 4), np.int64)
     offsets = np.full(spans.shape[:3], -np.inf)
@@ -42,19 +51,16 @@ def make_score(problem: Problem) -> Score:
         if node in split:
             continue
         own = (node,) if bits[node] else ()
-        spans[node, mask, PLAIN] = *shelf.span(split, own), *shelf.span(split)
+        spans[node, mask, PLAIN] = *span(split, own), *span(split, ())
         offsets[node, mask, PLAIN] = base = cells.bdeu(node, split) if own else 0
         if node in problem.targets and domain is not None and domain not in split:
-            spans[node, mask, LABEL_SHIFTED] = (
-                *shelf.span(split, (*own, domain)),
-                *shelf.span(split, (domain,)),
-            )
+            spans[node, mask, LABEL_SHIFTED] = *span(split, (*own, domain)), *span(split, (domain,))
             offsets[node, mask, LABEL_SHIFTED] = base + _label_shift_credit(cells, node, domain, split)
 
     return Score(
-        scatters=np.stack([stratum.scatter for stratum in shelf.strata]),
-        degrees=np.array([stratum.degrees for stratum in shelf.strata]),
-        constants=np.stack([stratum.constants for stratum in shelf.strata]),
+        scatters=np.stack([stratum.scatter for stratum in strata]),
+        degrees=np.array([stratum.degrees for stratum in strata]),
+        constants=np.stack([stratum.constants for stratum in strata]),
         spans=spans,
         offsets=offsets,
         bits=bits,
@@ -63,22 +69,6 @@ def make_score(problem: Problem) -> Score:
         columns=np.zeros(d, np.int64),
         work=np.zeros(1),
     )
-
-
-class _Shelf:
-    """All strata in one list, so that a kernel can name a group of them by its start and stop."""
-
-    def __init__(self, cells: Cells) -> None:
-        self.cells = cells
-        self.strata: list[Stratum] = []
-        self.spans: dict[tuple[tuple[int, ...], tuple[int, ...]], tuple[int, int]] = {}
-
-    def span(self, split: tuple[int, ...], shift: tuple[int, ...] = ()) -> tuple[int, int]:
-        if (split, shift) not in self.spans:
-            start = len(self.strata)
-            self.strata += self.cells.strata(split, shift)
-            self.spans[split, shift] = start, len(self.strata)
-        return self.spans[split, shift]
 
 
 def _label_shift_credit(cells: Cells, target: int, domain: int, split: tuple[int, ...]) -> float:

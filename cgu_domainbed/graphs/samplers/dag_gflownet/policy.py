@@ -1,10 +1,10 @@
 """The forward policy."""
 
+import numpy as np
 import torch
 from torch.nn.functional import hardshrink, linear, silu
 
 from ..torch_tools import Backend
-from .environment import States
 
 IMPOSSIBLE = -1e9
 OUTPUT_SCALE = 3.0
@@ -27,23 +27,18 @@ class Policy:
             backend.parameter(0, d * d + 3, hidden),
         ]
 
-    def log_flows(self, states: States) -> torch.Tensor:
-        """(m, d² + 1), the last for stopping. Their softmax is the policy."""
-        edges, gains = self.backend.tensor(states.edges), self.backend.tensor(states.gains)
+    def log_flows(self, graphs: np.ndarray, edge_gains: np.ndarray, log_rewards: np.ndarray) -> torch.Tensor:
+        """(m, d² + 1), the last for stopping. Their softmax is the policy. See `Steps` for the arguments."""
+        edges, gains = self.backend.tensor(graphs), self.backend.tensor(edge_gains)
         legal, gains = gains > IMPOSSIBLE, gains.clamp(min=IMPOSSIBLE)
         rise, fall = gains.relu(), (-gains).clamp(0, 100)
         size = edges.sum(dim=1, keepdim=True) + 1
         # A graph that took a wrong turn cannot catch up with a good one, and must still stop.
-        shortfall = self.backend.tensor(self.good_reward - states.log_reward)[:, None]
+        shortfall = self.backend.tensor(self.good_reward - log_rewards)[:, None]
         headroom = torch.minimum(shortfall, 4 * rise.sum(dim=1, keepdim=True) + 5)
 
-        summary = [
-            torch.ones_like(size),
-            size / (self.good_size + 1),
-            shortfall.asinh() / 4,
-            headroom.asinh() / 4,
-        ]
-        out = self._network(torch.cat([edges, *summary], dim=1))
+        summary = size / (self.good_size + 1), shortfall.asinh() / 4, headroom.asinh() / 4
+        out = self._network(torch.cat([edges, torch.ones_like(size), *summary], dim=1))
         own, (shared, for_rise, for_fall) = out[:, :-3], out[:, -3:, None].unbind(1)
         onward = own + (shared + headroom - self._log_subsets(size))
         onward = onward.addcmul(for_rise / 4, (1 + rise).log()).addcmul(for_fall / 4, (1 + fall).log())

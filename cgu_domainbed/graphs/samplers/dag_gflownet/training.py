@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .policy import Policy, log_total
-from .trajectories import Replay, Walker, ways_to
+from .trajectories import Steps, Walker, ways_to
 
 LEARNING_RATE = 5e-3
 EXPLORATION = 0.1
@@ -28,11 +28,17 @@ def train(walker: Walker, good: np.ndarray, steps: int, batch_size: int) -> None
     for step in range(steps):
         if step % STEPS_PER_ROUND == 0:
             # An untrained policy would fill the graph, slowly and to no purpose.
-            replay = walker.record(rng.choice(good, pairs), pairs if step else 0, exploration)
+            guides = rng.choice(good, pairs)
+            replay, successors = walker.record(guides, pairs if step else 0, exploration)
         rows = rng.integers(len(replay.actions), size=batch_size)
-        log_policy, residuals = balance_residuals(policy, replay, rows)
+        log_policy, residuals = _balance_residuals(policy, replay, successors, rows)
         balance = ROBUST_SCALE**2 * (residuals / ROBUST_SCALE).square().log1p().sum() / batch_size
-        retracing = _retracing_loss(policy, log_policy, replay, rows)
+        # Cross-entropy against the backward trajectories.
+        led = np.flatnonzero(replay.trajectories[rows] < pairs)
+        wanted = policy.backend.tensor(
+            ways_to(guides[replay.trajectories[rows[led]]], replay.edges[rows[led]])
+        )
+        retracing = -((wanted * log_policy[led]).sum(dim=1) / wanted.sum(dim=1)).sum() / max(1, len(led))
         loss = balance + RETRACING_WEIGHT * balance.detach().clamp(max=1) * retracing
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 20, 1 - step / steps)
         optimiser.zero_grad()
@@ -40,26 +46,28 @@ def train(walker: Walker, good: np.ndarray, steps: int, batch_size: int) -> None
         optimiser.step()
 
 
-def balance_residuals(policy: Policy, replay: Replay, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+@torch.no_grad()
+def on_policy_residual(walker: Walker) -> float:
+    """The root-mean-square balance residual along fresh trajectories."""
+    replay, successors = walker.record(walker.no_guides, max(4, int(500 / (walker.policy.good_size + 1))))
+    rows = walker.rng.permutation(len(successors))[:500]
+    residuals = _balance_residuals(walker.policy, replay, successors, rows)[1]
+    return float(residuals.square().mean().sqrt()) if len(residuals) else 0.0
+
+
+def _balance_residuals(
+    policy: Policy, replay: Steps, successors: np.ndarray, rows: np.ndarray
+) -> tuple[torch.Tensor, torch.Tensor]:
     """The log policy in some replayed states, and a residual for each step G → G' taken from them.
 
     The residual is log [R(G) P(G' | G) P(stop | G')] − log [R(G') P_B(G | G') P(stop | G)]. If all are
     zero, the policy stops at each graph with its posterior probability (Deleu et al. 2022).
     """
-    moved = np.flatnonzero(replay.successors[rows] != rows)
-    flows = policy.log_flows(replay.states.select(np.concatenate([rows, replay.successors[rows[moved]]])))
+    moved = np.flatnonzero(successors[rows] != rows)
+    both = np.concatenate([rows, successors[rows[moved]]])
+    flows = policy.log_flows(replay.edges[both], replay.gains[both], replay.log_rewards[both])
     totals = log_total(flows)
     starts, actions = rows[moved], replay.actions[rows[moved]]
-    known = replay.states.gains[starts, actions] - np.log(replay.states.edges[starts].sum(axis=1) + 1)
+    known = replay.gains[starts, actions] - np.log(replay.edges[starts].sum(axis=1) + 1)
     residuals = flows[moved, actions] - policy.backend.tensor(known) - totals[len(rows) :]
     return flows[: len(rows)] - totals[: len(rows), None], residuals
-
-
-def _retracing_loss(
-    policy: Policy, log_policy: torch.Tensor, replay: Replay, rows: np.ndarray
-) -> torch.Tensor:
-    """Cross-entropy against the backward trajectories."""
-    guided = np.flatnonzero(replay.owners[rows] < len(replay.guides))
-    wanted = ways_to(replay.guides[replay.owners[rows[guided]]], replay.states.edges[rows[guided]])
-    shares = policy.backend.tensor(wanted)
-    return -((shares * log_policy[guided]).sum(dim=1) / shares.sum(dim=1)).sum() / max(1, len(guided))
