@@ -1,32 +1,19 @@
 """Pretrained image networks, from timm or from a local file, and never silently random."""
 
-import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from timm.models import load_state_dict
 from torch import Tensor, nn
 
-from cgu_domainbed.backbone_names import DINOV2, HOST_DINOV2, SHORT_NAMES, timm_name
+from cgu_domainbed.backbone_names import HOST_DINOV2, SHORT_NAMES, timm_name
 from cgu_domainbed.errors import InputError, suggest
 
 IMAGE_SIZE = 224
 HOST_DINOV2_WEIGHTS, HOST_DINOV2_BLOCKS = "vit_base_patch14_dinov2.lvd142m", 4
-# Meta's own release of the weights that timm also serves.
-_DINOV2_FILE = ("facebook/dinov2-small", "model.safetensors")
-_DINOV2_RENAMES = {
-    r"^embeddings\.cls_token": "cls_token",
-    r"^embeddings\.position_embeddings": "pos_embed",
-    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
-    r"^encoder\.layer": "blocks",
-    r"attention\.output\.dense": "attn.proj",
-    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
-    r"^layernorm": "norm",
-}
 
 
 class Backbone(nn.Module):
@@ -80,17 +67,15 @@ def load_backbone(
     name = timm_name(name)
     if name == HOST_DINOV2:
         return LastBlocks(load_backbone(HOST_DINOV2_WEIGHTS, weights, pretrained, shape).network)
-    options: dict[str, Any] = _options(name, shape[1:])
-    options |= {} if shape[0] in (1, 3) else {"in_chans": shape[0]}
+    config = _configuration(name)
+    options: dict[str, Any] = {"num_classes": 0} | ({} if shape[0] in (1, 3) else {"in_chans": shape[0]})
+    if config.get("fixed_input_size") and tuple(config["input_size"][1:]) != tuple(shape[1:]):
+        options["img_size"] = tuple(shape[1:])
     if not pretrained:
-        return Backbone(timm.create_model(name, pretrained=False, **options))
-    if weights is not None:
-        return Backbone(_from_file(name, Path(weights).expanduser(), options))
+        return Backbone(timm.create_model(name, **options))
+    if weights:
+        return Backbone(_from_file(name, Path(weights).expanduser(), config.get("classifier") or (), options))
     try:
-        if name == DINOV2:
-            cached = try_to_load_from_cache(*_DINOV2_FILE)
-            file = cached if isinstance(cached, str) else hf_hub_download(*_DINOV2_FILE)
-            return Backbone(_from_file(name, Path(file), options))
         return Backbone(timm.create_model(name, pretrained=True, **options))
     except Exception as error:  # The hub's client, its transport and timm each have their own errors.
         raise InputError(
@@ -105,12 +90,6 @@ def pixel_statistics(name: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
     with torch.random.fork_rng(devices=[]):
         backbone = load_backbone(name, pretrained=False)
     return backbone.mean, backbone.std
-
-
-def _options(name: str, sides: tuple[int, ...]) -> dict:
-    config = _configuration(name)
-    resize = config.get("fixed_input_size") and tuple(config["input_size"][1:]) != tuple(sides)
-    return {"num_classes": 0, **({"img_size": tuple(sides)} if resize else {})}
 
 
 def _configuration(name: str) -> dict[str, Any]:
@@ -132,40 +111,21 @@ def _configuration(name: str) -> dict[str, Any]:
     return vars(config) if config else {}
 
 
-def _from_file(name: str, file: Path, options: dict) -> nn.Module:
+def _from_file(name: str, file: Path, classifiers: str | tuple[str, ...], options: dict) -> nn.Module:
     if not file.is_file():
         raise InputError(f"There is no weights file {file}.")
     try:
-        state = load_state_dict(str(file))
-        if "embeddings.cls_token" in state:
-            state = _from_transformers(state)
         # timm's loader resamples position embeddings. Left to drop the classifier itself, it would also
         # stop checking the other keys, and leave random weights wherever the file does not fit.
-        classifiers = getattr(timm.models.get_pretrained_cfg(name), "classifier", None) or ()
         heads = tuple(f"{head}." for head in ([classifiers] if isinstance(classifiers, str) else classifiers))
-        state = {key: value for key, value in state.items() if not key.startswith(heads)}
+        state = {key: value for key, value in load_state_dict(str(file)).items() if not key.startswith(heads)}
         overlay = {"state_dict": state, "num_classes": 0, "label_offset": 0}
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
     except Exception as error:  # Unpickling and safetensors fail in many ways.
         raise InputError(
             f"{file} does not hold weights for {name} ({_briefly(error)}). "
-            "Give a .safetensors or .pth state dict, and name the architecture that it was saved from."
+            "Give a .safetensors or .pth state dict with timm's keys, and name its architecture."
         ) from error
-
-
-def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Rename a DINOv2 checkpoint of the transformers library for timm, which joins query, key and value."""
-    renamed = {}
-    for key, value in state.items():
-        if re.search(r"mask_token|attention\.(key|value)\.", key):
-            continue
-        if "attention.attention.query" in key:
-            value = torch.cat([state[key.replace("query", part)] for part in ("query", "key", "value")])
-            key = key.replace("attention.attention.query", "attn.qkv")
-        for pattern, replacement in _DINOV2_RENAMES.items():
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
-    return renamed
 
 
 def _briefly(error: Exception) -> str:

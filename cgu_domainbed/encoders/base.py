@@ -22,18 +22,14 @@ class Encoder(nn.Module):
     has_dense_decoder: ClassVar[bool] = False
     """Images are decoded by dense layers, which suit small ones, and not by convolutions."""
 
-    layers: nn.Module
-    n_outputs: int
-
     def __init__(self, input_shape: tuple[int, ...], settings: BaseSettings, pretrained: bool = True) -> None:
         """`pretrained=False` skips a download, when saved weights are about to be loaded."""
         super().__init__()
-        self.layers, self.n_outputs = self.build(input_shape, settings, pretrained)
+        self.loads_weights = pretrained
+        self.layers, self.n_outputs = self.build(input_shape, settings)
         self.eval()
 
-    def build(
-        self, input_shape: tuple[int, ...], settings: BaseSettings, pretrained: bool
-    ) -> tuple[nn.Module, int]:
+    def build(self, shape: tuple[int, ...], settings: BaseSettings) -> tuple[nn.Module, int]:
         """The network, and the number of its outputs."""
         raise NotImplementedError
 

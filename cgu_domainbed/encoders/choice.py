@@ -3,13 +3,10 @@
 import warnings
 
 from cgu_domainbed.encoders.base import Encoder
-from cgu_domainbed.encoders.columns import ColumnEncoder
-from cgu_domainbed.encoders.conv import ConvEncoder
+from cgu_domainbed.encoders.conv import ConvEncoder, MNISTEncoder, SmallConvEncoder
 from cgu_domainbed.encoders.custom import CustomEncoder
-from cgu_domainbed.encoders.mlp import MLPEncoder
-from cgu_domainbed.encoders.mnist_cnn import MNISTEncoder
+from cgu_domainbed.encoders.dense import ColumnEncoder, MLPEncoder
 from cgu_domainbed.encoders.pretrained import BackboneEncoder
-from cgu_domainbed.encoders.small_conv import SmallConvEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.settings import BaseSettings
 

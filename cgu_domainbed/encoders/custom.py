@@ -16,15 +16,13 @@ class CustomEncoder(Encoder):
 
     name = CUSTOM
 
-    def build(
-        self, input_shape: tuple[int, ...], settings: BaseSettings, pretrained: bool
-    ) -> tuple[nn.Module, int]:
+    def build(self, shape: tuple[int, ...], settings: BaseSettings) -> tuple[nn.Module, int]:
         if not isinstance(settings.encoder, nn.Module):
             raise InputError(
                 f"encoder={settings.encoder!r} is not an instance of torch.nn.Module. Pass one, or a name."
             )
         module = copy.deepcopy(settings.encoder).cpu().float().eval()
-        batch = torch.zeros(2, *input_shape)
+        batch = torch.zeros(2, *shape)
         try:
             with torch.no_grad():
                 features = module(batch)

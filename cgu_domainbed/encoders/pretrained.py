@@ -16,14 +16,10 @@ class BackboneEncoder(Encoder):
     takes_tables = False
     is_pretrained = True
 
-    def build(
-        self, input_shape: tuple[int, ...], settings: BaseSettings, pretrained: bool
-    ) -> tuple[nn.Module, int]:
+    def build(self, shape: tuple[int, ...], settings: BaseSettings) -> tuple[nn.Module, int]:
         from cgu_domainbed.encoders.backbones import load_backbone  # timm is slow to import.
 
-        backbone = load_backbone(
-            settings.backbone, settings.backbone_weights or None, pretrained, input_shape
-        )
+        backbone = load_backbone(settings.backbone, settings.backbone_weights, self.loads_weights, shape)
         self.freeze_bn, self.precision = settings.freeze_bn, settings.precision
         backbone.to(memory_format=torch.channels_last)  # The fast convolutions need this layout.
         # The optimiser looks for this name.

@@ -34,13 +34,8 @@ class RunningScaler(nn.Module):
         self.spread = spread
         shape = () if spread == "shared" else shape
         self.register_buffer("count", torch.tensor(0))
-        for name, start in {
-            "centre": 0,
-            "variance": 0,
-            "low": torch.inf,
-            "high": -torch.inf,
-            "scale": 1,
-        }.items():
+        starts = {"centre": 0, "variance": 0, "low": torch.inf, "high": -torch.inf, "scale": 1}
+        for name, start in starts.items():
             self.register_buffer(name, torch.full(shape, start, dtype=torch.float64))
 
     @torch.no_grad()
