@@ -41,13 +41,9 @@ def _add_backbone(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_blt(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "source", nargs="?", type=Path, help="the download or its table (default: DATA_DIR/BLT)"
-    )
+    parser.add_argument("source", nargs="?", type=Path, help="a folder or a table (default: DATA_DIR/BLT)")
     _add_data_dir(parser)
-    parser.add_argument(
-        "--skip-unmatched", action="store_true", help="list and leave out what has no partner"
-    )
+    parser.add_argument("--skip-unmatched", action="store_true", help="leave out and list what is unpaired")
     parser.add_argument("--crop", type=int, help="side of the central square (default: 450)")
     parser.add_argument("--size", type=int, help="side after resizing (default: 224)")
     columns = parser.add_argument_group("columns")
@@ -102,15 +98,8 @@ def _run_photos(args: argparse.Namespace) -> None:
         find_device(args.device)
     is_benchmark = args.dataset in PHOTO_FOLDERS
     folder = args.data_dir / PHOTO_FOLDERS[args.dataset] if is_benchmark else args.folder
-    found = frozen_features(
-        folder,
-        args.backbone,
-        args.weights,
-        args.cache_dir,
-        allow_truncated=is_benchmark,
-        precision=args.precision,
-        device=args.device,
-    )
+    extraction = {"allow_truncated": is_benchmark, "precision": args.precision, "device": args.device}
+    found = frozen_features(folder, args.backbone, args.weights, args.cache_dir, **extraction)
     print(f"{folder} is ready: {len(found.classes)} classes, {found.features[0].shape[1]} features")
     for domain, labels in zip(found.domains, found.labels, strict=True):
         print(f"  {domain}: {len(labels):,} images")

@@ -1,14 +1,17 @@
-"""What the on-disk caches share: keys, and one builder at a time."""
+"""What the on-disk caches share: keys, one builder at a time, and writing that resumes."""
 
 import hashlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock, Timeout
+from tqdm import tqdm
 
 from cgu_domainbed.errors import InputError
 
@@ -26,19 +29,14 @@ def content_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def file_stamps(paths: Iterable[Path], root: Path) -> list[tuple[str, int, int]]:
+def file_stamps(paths: Sequence[Path], root: Path) -> list[tuple[str, int, int]]:
     """Each file's name under `root`, size and modification time: what stands for its content in a key."""
-    prefix = f"{root}{os.sep}"
-    stamps = []
-    for path in paths:
-        try:
-            status = path.stat()
-        except FileNotFoundError:
-            raise InputError(f"The file {path} does not exist.") from None
-        stamps.append(
-            (str(path).removeprefix(prefix).replace(os.sep, "/"), status.st_size, status.st_mtime_ns)
-        )
-    return stamps
+    names = (str(path).removeprefix(f"{root}{os.sep}").replace(os.sep, "/") for path in paths)
+    statuses = zip(names, map(Path.stat, paths), strict=True)
+    try:
+        return [(name, status.st_size, status.st_mtime_ns) for name, status in statuses]
+    except FileNotFoundError as error:
+        raise InputError(f"The file {error.filename} does not exist.") from None
 
 
 @contextmanager
@@ -59,3 +57,49 @@ def building(cache: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def cached_array(file: Path, work: Path, build: Callable[[], None]) -> np.ndarray:
+    """A map of a .npy file. If that is missing or damaged, one process calls `build` while the rest wait."""
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(file, mmap_mode="r")
+    with building(work):
+        with suppress(OSError, ValueError, EOFError):
+            return np.load(file, mmap_mode="r")
+        build()
+        return np.load(file, mmap_mode="r")
+
+
+def write_rows(
+    file: Path, work: Path, keys: Sequence, row: np.dtype, rows_from: Callable[[int], Iterable[np.ndarray]]
+) -> None:
+    """Write a row for each key, as raw bytes or as a .npy file, by way of the file `work`.
+
+    An earlier attempt is kept up to its first key that differs. `rows_from` gives the rows from that one on.
+    """
+    journal, lines = work.with_name(f"{work.name}.keys"), [digest(key) for key in keys]
+    earlier = journal.read_text().split() if journal.exists() else []
+    file.parent.mkdir(exist_ok=True)
+    work.touch()
+    try:
+        # Not through a map, with which a full disk would kill the process.
+        with work.open("r+b") as stream:
+            if file.suffix == ".npy":  # numpy pads the header, so that its size is the same for any length.
+                header = np.lib.format.header_data_from_array_1_0(np.empty(0, row))
+                np.lib.format.write_array_header_1_0(stream, header | {"shape": (len(keys), *row.shape)})
+            written = max(0, work.stat().st_size - stream.tell()) // row.itemsize
+            done = min(written, sum(takewhile(bool, map(str.__eq__, lines, earlier))))
+            stream.truncate(stream.seek(done * row.itemsize, os.SEEK_CUR))
+            journal.write_text("\n".join(lines))
+            rows = tqdm(rows_from(done), "Caching", len(keys), initial=done, unit="image", mininterval=2)
+            stream.writelines(values.tobytes() for values in rows)
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError as error:
+        work.unlink()
+        raise InputError(
+            f"Cannot write a cache of {len(keys) * row.itemsize / 1e6:,.0f} MB in {file.parent} "
+            f"({error.strerror}). Free some space, or choose another cache folder."
+        ) from error
+    work.replace(file)
+    journal.unlink()

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cgu_domainbed.data.photos.folders import list_images
-from cgu_domainbed.data.photos.images import read_images
+from cgu_domainbed.data.photos.images import check_depth, read_images
 from cgu_domainbed.errors import InputError
 
 N_GROUPS = 7
@@ -26,6 +26,7 @@ def read_faces(folder: Path, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
             f"{folder} has pictures of {len(subjects)} subjects, and {N_GROUPS} or more are needed. "
             f"Expected files such as {folder / 'yaleB01' / 'yaleB01_P00A+035E-20.pgm'}."
         )
+    check_depth(lit)
     pixels = read_images(list(lit), size, grey=True)
     angles = np.array([match.groups()[1:] for match in lit.values()]).astype(np.float32)
     groups = subject * N_GROUPS // len(subjects)

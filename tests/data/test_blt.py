@@ -7,7 +7,7 @@ from PIL import Image
 
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.blt.cache import open_blt, prepare_blt
-from cgu_domainbed.data.blt.pixels import Geometry
+from cgu_domainbed.data.blt.geometry import Geometry
 from cgu_domainbed.data.blt.protocols import PROTOCOLS, protocol_order
 from cgu_domainbed.data.blt.rows import BLTOptions
 from cgu_domainbed.errors import InputError

@@ -10,7 +10,7 @@ from torchvision import datasets, transforms
 
 from cgu_domainbed.backbone_names import PRECISIONS
 from cgu_domainbed.cli import main
-from cgu_domainbed.data.photos import extraction, frozen
+from cgu_domainbed.data.photos import extraction
 from cgu_domainbed.data.photos.frozen import frozen_features
 from cgu_domainbed.encoders import backbones
 from cgu_domainbed.encoders.backbones import load_backbone
@@ -96,14 +96,37 @@ def test_other_weights_other_files_and_damage_rebuild_the_cache(photos, weights)
     assert not np.allclose(frozen_features(photos, NAME, weights).features[0], second)
 
 
-def test_extraction_resumes_after_a_damaged_image(photos, weights, extracted, monkeypatch):
-    monkeypatch.setattr(frozen, "PART_SIZE", 1)
-    (photos / "b/dog/0.png").write_text("oops")
+def test_extraction_resumes_after_a_damaged_image(photos, weights, extracted):
+    for number in range(1, 9):
+        Image.new("RGB", (9, 9), (9 * number, 0, 0)).save(photos / f"a/cat/{number}.png")
+    whole = (last := photos / "b/dog/0.png").read_bytes()
+    last.write_bytes(whole[:200])
     with pytest.raises(InputError, match=r"dog.0\.png is damaged"):
         frozen_features(photos, NAME, weights)
-    Image.new("RGB", (9, 9)).save(photos / "b/dog/0.png")
-    frozen_features(photos, NAME, weights)
-    assert sum(extracted) == 4
+    last.write_bytes(whole)
+    resumed = np.vstack(frozen_features(photos, NAME, weights).features)
+    assert extracted == [8, 4]
+    np.testing.assert_array_equal(
+        resumed, np.vstack(frozen_features(photos, NAME, weights, photos / ".new").features)
+    )
+
+
+def test_workers_give_the_same_features_and_the_same_message(photos, weights):
+    paths, extractor = sorted(photos.rglob("*.png")), extraction.Extractor(load_backbone(NAME, weights))
+    alone = list(extractor.batches(paths))
+    extractor.workers = 1
+    np.testing.assert_array_equal(list(extractor.batches(paths)), alone)
+    paths[0].write_text("oops")
+    with pytest.raises(InputError, match=r"^The image .* is damaged"):
+        list(extractor.batches(paths))
+
+
+def test_twelve_bit_data_are_refused_before_anything_is_extracted(photos, weights, extracted):
+    for path in photos.rglob("*.png"):
+        Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64)).save(path)
+    with pytest.raises(InputError, match="quarter of their range"):
+        frozen_features(photos, NAME, weights)
+    assert not extracted
 
 
 def test_parallel_jobs_extract_once(photos, weights, extracted):
@@ -127,8 +150,7 @@ def test_weights_are_never_silently_random(weights, monkeypatch):
     def offline(*args, **kwargs):
         raise OSError("no connection")
 
-    monkeypatch.setattr(backbones, "try_to_load_from_cache", lambda *args: None)
-    monkeypatch.setattr(backbones, "hf_hub_download", offline)
+    monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", offline)
     with pytest.raises(InputError, match=r"unavailable \(no connection"):
         load_backbone("dinov2")
 

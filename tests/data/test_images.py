@@ -1,3 +1,5 @@
+import struct
+import zlib
 from itertools import product
 from pathlib import Path
 
@@ -6,10 +8,11 @@ import pytest
 from PIL import Image, ImageFile
 
 from cgu_domainbed.data.photos.folders import scan_folders
-from cgu_domainbed.data.photos.images import open_image, read_images
+from cgu_domainbed.data.photos.images import check_depth, image_header, open_image, read_images
 from cgu_domainbed.errors import InputError
 
 
+@pytest.mark.filterwarnings("ignore:Some 16-bit images")
 @pytest.mark.parametrize(
     ("mode", "colour", "name", "rgb"),
     [
@@ -45,6 +48,61 @@ def test_a_truncated_image_is_named_even_after_domainbed_told_pillow_to_ignore_i
     with pytest.warns(UserWarning, match=r"cut\.jpg is truncated"):
         assert open_image(path, allow_truncated=True).size == (64, 64)
     assert ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
+def test_several_pages_are_refused_unless_read_as_domainbed_reads_them(tmp_path, suffix):
+    first, second = (Image.new("RGB", (4, 4), colour) for colour in ("black", "white"))
+    first.save(path := tmp_path / f"stack.{suffix}", save_all=True, append_images=[second])
+    for read in (open_image, image_header):
+        with pytest.raises(InputError, match=rf"^The image .*stack\.{suffix} has 2 pages"):
+            read(path)
+    assert np.max(open_image(path, as_stored=True)) == np.max(open_image(path, allow_truncated=True)) == 0
+
+
+def test_a_cameras_preview_is_no_page(tmp_path):
+    preview = Image.new("RGB", (2, 2))
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg", "MPO", save_all=True, append_images=[preview])
+    assert open_image(tmp_path / "a.jpg").size == (8, 8)
+
+
+def save_deep(path, low, high):
+    """A ramp in 16 bits. Pillow writes no such colour, so those files are made here."""
+    ramp = np.linspace(low, high, 48).astype(">u2").reshape(4, 4, 3)
+    if path.stem == "grey":
+        Image.fromarray(ramp.reshape(4, 12).astype(np.uint16)).save(path)
+    elif path.suffix == ".ppm":
+        path.write_bytes(b"P6 4 4 65535\n" + ramp.tobytes())
+    else:
+        lines = zlib.compress(b"".join(b"\0" + line.tobytes() for line in ramp))
+        chunks = b"IHDR" + struct.pack(">IIBBBBB", 4, 4, 16, 2, 0, 0, 0), b"IDAT" + lines, b"IEND"
+        framed = (struct.pack(f">I{len(part)}sI", len(part) - 4, part, zlib.crc32(part)) for part in chunks)
+        path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return path
+
+
+@pytest.mark.parametrize("name", ["grey.png", "grey.tif", "grey.pgm", "colour.png", "colour.ppm"])
+@pytest.mark.parametrize("ends", [(0, 4095), (31744, 35839)], ids=["12 bits", "Hounsfield units"])
+def test_values_that_fill_little_of_16_bits_get_a_message(tmp_path, name, ends):
+    path = save_deep(tmp_path / name, *ends)
+    with pytest.raises(InputError, match=rf"{name}, span under a quarter"):
+        check_depth([path])
+    with pytest.warns(UserWarning, match="span under a quarter"):
+        open_image(path)
+
+
+@pytest.mark.filterwarnings("ignore:Some 16-bit images")
+def test_a_dark_image_stays_dark_among_bright_ones(tmp_path):
+    paths = [save_deep(tmp_path / "grey.png", 0, 4095), save_deep(tmp_path / "grey.tif", 0, 65535)]
+    check_depth(paths)
+    assert [np.max(open_image(path)) for path in paths] == [15, 255]
+
+
+@pytest.mark.parametrize("values", [np.float32([[0, 1]]), np.int32([[-5, 9]]), np.int32([[0, 70_000]])])
+def test_pixels_of_unknown_range_are_refused(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    with pytest.raises(InputError, match="range is unknown"):
+        open_image(tmp_path / "a.tif")
 
 
 def touch(root, *names):

@@ -71,4 +71,4 @@ def test_a_full_disk_is_explained_and_nothing_is_left(files, tmp_path):
         [sys.executable, "-Bc", code], cwd=tmp_path, preexec_fn=limit_files, capture_output=True, text=True
     )
     assert "Cannot write a cache of 4 MB in cache" in run.stderr.splitlines()[-1]
-    assert not list((tmp_path / "cache").rglob("*.npy"))
+    assert not [file for file in (tmp_path / "cache").rglob("*") if file.suffix in (".npy", ".partial")]

@@ -5,7 +5,6 @@ file, so an interrupted run leaves either the earlier cache or none.
 """
 
 import json
-import math
 import os
 import warnings
 from dataclasses import asdict
@@ -14,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from cgu_domainbed.data.blt.frames import pair_frames
-from cgu_domainbed.data.blt.pixels import check_geometry, write_pixels
+from cgu_domainbed.data.blt.geometry import check_geometry
 from cgu_domainbed.data.blt.protocols import BLTData
 from cgu_domainbed.data.blt.rows import LAYOUTS, BLTOptions, read_rows
-from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
+from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps, write_rows
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
 
@@ -32,25 +31,26 @@ def prepare_blt(
     options = options or BLTOptions()
     source = Path(os.path.normpath(Path(source or Path(data_dir) / "BLT").expanduser().absolute()))
     root = source.parent if source.is_file() else source
-    rows = read_rows(source, options)
-    by_protocol, skipped = pair_frames(root, rows, options)
+    by_protocol, skipped = pair_frames(root, read_rows(source, options), options)
     frames = [frame for protocol in by_protocol.values() for frame in protocol]
     geometry = check_geometry(frames, options)
-    stamps = file_stamps((frame.image for frame in frames), root)
+    stamps = file_stamps([frame.image for frame in frames], root)
     pixels = cache / f"images-{digest([FORMAT_VERSION, stamps, asdict(geometry)])}.bin"
-    shape = [len(frames), geometry.channels, geometry.size, geometry.size]
+    row = np.dtype((np.uint8, (geometry.channels, geometry.size, geometry.size)))
     manifest = {
         "version": FORMAT_VERSION,
         "images": pixels.name,
-        "shape": shape,
+        "shape": [len(frames), *row.shape],
         "simulated": (root / "SIMULATED").is_file(),
-        "tables": {str(table): content_digest(table) for table in {its[0].table for its in rows.values()}},
-        "stresses": {name: [frame.row.stress for frame in its] for name, its in by_protocol.items()},
+        "tables": {
+            str(table): content_digest(table) for table in {its[0].table for its in by_protocol.values()}
+        },
+        "stresses": {name: [frame.stress for frame in its] for name, its in by_protocol.items()},
     }
     with building(cache):
-        cache.mkdir(exist_ok=True)
-        if not pixels.is_file() or pixels.stat().st_size != math.prod(shape):
-            write_pixels(frames, stamps, geometry, pixels)
+        if not pixels.is_file() or pixels.stat().st_size != len(frames) * row.itemsize:
+            keys, work = [(stamp, asdict(geometry)) for stamp in stamps], cache / "partial.bin"
+            write_rows(pixels, work, keys, row, lambda start: map(geometry.pixels, frames[start:]))
         report = cache / "skipped.txt"
         report.write_text("".join(f"{line}\n" for line in skipped), "utf-8", "backslashreplace")
         with replacing(cache / "manifest.json") as scratch:
@@ -58,9 +58,7 @@ def prepare_blt(
         for stale in set(cache.glob("images-*.bin")) - {pixels}:
             stale.unlink()
     if skipped:
-        warnings.warn(
-            f"Skipped {len(skipped):,} unmatched rows and images, listed in {report}.", stacklevel=2
-        )
+        warnings.warn(f"Skipped {len(skipped):,} unmatched rows and images. See {report}.", stacklevel=2)
     return cache
 
 

@@ -2,8 +2,7 @@
 
 import os
 import re
-import unicodedata
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,37 +11,28 @@ from cgu_domainbed.data.blt.rows import BLTOptions, Row, refuse
 from cgu_domainbed.data.photos.folders import list_images
 
 
-@dataclass(frozen=True)
-class Frame:
-    image: Path
-    row: Row
-
-
 def pair_frames(
     root: Path, rows: dict[str, list[Row]], options: BLTOptions
-) -> tuple[dict[str, list[Frame]], list[str]]:
+) -> tuple[dict[str, list[Row]], list[str]]:
     """Each protocol's frames in table order, and a line on each row or image that was skipped."""
     images = list_images(root)
-    index = _ImageIndex(root, images)
-    frames: dict[str, list[Frame]] = {}
+    by_name = {str(image).casefold(): image for image in images} | {str(image): image for image in images}
+    frames: dict[str, list[Row]] = {protocol: [] for protocol in rows}
     problems: list[str] = []
     unmatched: list[str] = []
     claimed: dict[Path, Row] = {}
     for protocol, its_rows in rows.items():
-        home = its_rows[0].table.parent
-        folder = home if home != root else _folder_of(protocol, root)
         if options.time:
-            found = _by_time(its_rows, list_images(folder) if folder else [], options, problems)
+            found = _by_time(its_rows, _images_of(protocol, root, images), options, problems)
         else:
-            found = [index.find(str(row.key), home, folder) for row in its_rows]
-        frames[protocol] = []
+            found = [_named(row, by_name) for row in its_rows]
         for row, image in zip(its_rows, found, strict=True):
             if image is None:
                 unmatched.append(f"{row.place}: no image {'at time ' * bool(options.time)}{row.key}")
             elif (first := claimed.setdefault(image, row)) is not row:
                 problems.append(f"{row.place}: {image.name} is already in {first.place}")
             else:
-                frames[protocol].append(Frame(image, row))
+                frames[protocol].append(replace(row, image=image))
     refuse(problems, "Delete the duplicates.")
     unmatched += [f"{image}: no row" for image in images if image not in claimed]
     check = "Check `time_pattern` and `time_tolerance`" if options.time else "Restore what is missing"
@@ -53,43 +43,17 @@ def pair_frames(
     return frames, unmatched
 
 
-class _ImageIndex:
-    """Finds an image as a table written on another system names it: other slashes, case or accents."""
-
-    def __init__(self, root: Path, images: list[Path]) -> None:
-        self.exact = {str(image): image for image in images}
-        self.loose: dict[str, list[Path]] = {}
-        for image in images:
-            self.loose.setdefault(_fold(str(image)), []).append(image)
-            # A bare name may stand for a file further down, if that is the only one so named.
-            for parent in image.relative_to(root).parents[-2:]:
-                if (short := root / parent / image.name) != image:
-                    self.loose.setdefault(_fold(str(short)), []).append(image)
-
-    def find(self, name: str, home: Path, folder: Path | None) -> Path | None:
-        for base in (folder or home, home):
-            path = os.path.normpath(base / name.replace("\\", "/"))
-            if path in self.exact:
-                return self.exact[path]
-            if len(matches := self.loose.get(_fold(path), [])) == 1:
-                return matches[0]
-        outside = Path(path)
-        return outside if outside.is_file() else None
+def _named(row: Row, by_name: dict[str, Path]) -> Path | None:
+    """The image that a row names. A table from Windows may have other slashes, and another case."""
+    path = os.path.normpath(row.table.parent / str(row.key).replace("\\", "/"))
+    outside = Path(path) if Path(path).is_file() else None
+    return by_name.get(path) or by_name.get(path.casefold(), outside)
 
 
-def _fold(path: str) -> str:
-    return unicodedata.normalize("NFC", path).casefold()
-
-
-def _folder_of(protocol: str, root: Path) -> Path | None:
-    """The folder named like a protocol, where `1_0.66` stands for `1:0.66`."""
-
-    def key(name: str) -> str:
-        return re.sub(r"[\s:_-]+", "_", name.casefold())
-
-    return next(
-        (entry for entry in root.iterdir() if key(entry.name) == key(protocol) and entry.is_dir()), None
-    )
+def _images_of(protocol: str, root: Path, images: list[Path]) -> list[Path]:
+    """Those in the folder that is named like a protocol, where `1_0.66` stands for `1:0.66`."""
+    name = re.compile(re.sub(r"\\?[ :_-]", "[ :_-]", re.escape(protocol)), re.IGNORECASE)
+    return [image for image in images if name.fullmatch(image.parts[len(root.parts)])]
 
 
 def _by_time(
@@ -99,9 +63,8 @@ def _by_time(
     order = np.argsort([row.key for row in rows], kind="stable")
     times = np.array([rows[position].key for position in order], float)
     for tie in np.flatnonzero(np.diff(times) == 0):
-        problems.append(
-            f"{rows[order[tie + 1]].place}: time {times[tie]} is already in {rows[order[tie]].place}"
-        )
+        first, second = rows[order[tie]], rows[order[tie + 1]]
+        problems.append(f"{second.place}: time {second.key} is already in {first.place}")
     tolerance = options.time_tolerance
     if tolerance is None:
         tolerance = float(np.median(np.diff(times))) / 2 if len(times) > 1 else 0.0
@@ -109,13 +72,10 @@ def _by_time(
     found: list[Path | None] = [None] * len(rows)
     for image in images:
         time = _time_in(image.stem, options.time_pattern)
-        nearest = np.searchsorted(midpoints, time)
-        if abs(times[nearest] - time) <= tolerance + 1e-9:
-            if rival := found[order[nearest]]:
-                problems.append(
-                    f"{rows[order[nearest]].place}: both {rival.name} and {image.name} match its time"
-                )
-            found[order[nearest]] = image
+        if abs(times[nearest := np.searchsorted(midpoints, time)] - time) <= tolerance + 1e-9:
+            if rival := found[row := order[nearest]]:
+                problems.append(f"{rows[row].place}: both {rival.name} and {image.name} match its time")
+            found[row] = image
     return found
 
 

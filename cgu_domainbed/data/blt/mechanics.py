@@ -63,9 +63,8 @@ def elastic_stretch(stress: Array) -> Array:
         linear = strain @ STIFFNESS
         scale = MODULUS_KPA * np.exp((strain * linear).sum(axis=-1, keepdims=True))
         direction = stretch * linear
-        tangent = (
-            2 * _outer(direction) + _outer(stretch) * STIFFNESS + linear[..., None] * np.eye(2)
-        )  # ∂P/∂λ over `scale`
+        # ∂P/∂λ over `scale`
+        tangent = 2 * _outer(direction) + _outer(stretch) * STIFFNESS + linear[..., None] * np.eye(2)
         step = np.linalg.solve(tangent, (stress / scale - direction)[..., None])[..., 0]
         # A full step from the soft toe of the curve would overflow the exponential.
         stretch += step / np.maximum(1, np.abs(step).max(axis=-1, keepdims=True) / 0.05)

@@ -26,14 +26,14 @@ class BLTData:
 
 def protocol_order(names: Iterable[str]) -> list[str]:
     """The paper's order if the names spell its ratios (1:0.66, 1_0.66), else natural order (P2, P10)."""
-    by_name = sorted(names, key=natural_key)
+    by_name = sorted(names, key=_natural_key)
     by_ratio = {_ratio(name): name for name in by_name}
     if len(by_name) == len(RATIOS) and set(by_ratio) == set(RATIOS):
         return [by_ratio[ratio] for ratio in RATIOS]
     return by_name
 
 
-def natural_key(name: str) -> list[str | int]:
+def _natural_key(name: str) -> list[str | int]:
     """Sorts the digits in a name as numbers."""
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from cgu_domainbed.data.blt.protocols import PROTOCOLS, protocol_order
 from cgu_domainbed.data.columns import column_key
 from cgu_domainbed.data.photos.folders import is_visible
 from cgu_domainbed.data.tables import TABLE_SUFFIXES, Kind, TableFormat, locate, read_table, table_columns
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, abridged
 
 LAYOUTS = (
     "Expected one table with the columns image, protocol, stress_x and stress_y, "
@@ -20,8 +19,6 @@ LAYOUTS = (
 )
 MILLINEWTONS = {"mN": 1.0, "N": 1e3, "kN": 1e6}
 SHOWN_PROBLEMS = 20
-# A workbook or a .dat file beside one of these is taken for the rig's own copy.
-_FIRST_CHOICES = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq", ".gz")
 
 
 @dataclass(frozen=True)
@@ -43,12 +40,8 @@ class BLTOptions:
     format: TableFormat = field(default_factory=TableFormat)
 
     def __post_init__(self) -> None:
-        if self.area is not None and (len(self.area) != 2 or not all(0 < a < math.inf for a in self.area)):
+        if self.area is not None and not all(0 < area < math.inf for area in self.area):
             raise InputError(f"`area` must be two positive cross-sections in mm², not {self.area}.")
-        if self.force_unit not in MILLINEWTONS:
-            raise InputError(
-                f"`force_unit` must be one of {', '.join(MILLINEWTONS)}, not {self.force_unit!r}."
-            )
         if self.force_unit != "mN" and self.area is None:
             raise InputError("`force_unit` needs `area`, to turn force into stress.")
         if self.size < 1 or (self.crop is not None and self.crop < 1):
@@ -67,33 +60,32 @@ class BLTOptions:
 
 @dataclass(frozen=True)
 class Row:
-    """`key` is the image's name or, when joining on time, the time."""
+    """`key` is the image's name or, when joining on time, the time. `image` is set by `pair_frames`."""
 
     table: Path
     place: str
     key: str | float
-    stress: tuple[float, float]
+    stress: list[float]
+    image: Path = Path()
 
 
 def read_rows(source: Path, options: BLTOptions) -> dict[str, list[Row]]:
     """The rows of each protocol, with the protocols in the order of DomainBed's environments."""
+    key, axes = options.time or options.image, [options.stress_x, options.stress_y]
+    kinds: dict[str, Kind] = {key: "number" if options.time else "text", axes[0]: "number", axes[1]: "number"}
     by_protocol: dict[str, list[Row]] = {}
     problems: list[str] = []
-    for table, folder_name in _find_tables(source, options).items():
-        key = options.time or options.image
-        kinds: dict[str, Kind] = {key: "number" if options.time else "text"}
-        kinds |= {options.stress_x: "number", options.stress_y: "number"}
-        if folder_name is None:
-            kinds[options.protocol] = "text"
-        frame = read_table(table, options.format, kinds=kinds)
-        for name, kind in kinds.items():
-            bad = ~np.isfinite(frame[name]) if kind == "number" else frame[name].isna()
-            fault = "missing or infinite" if kind == "number" else "missing"
-            problems += [f"{locate(frame, row)}: {name!r} is {fault}" for row in np.flatnonzero(bad).tolist()]
-        protocols = frame[options.protocol].tolist() if folder_name is None else [folder_name] * len(frame)
-        rows = zip(protocols, frame[key].tolist(), _stresses(frame, options), strict=True)
-        for position, (protocol, cell, stress) in enumerate(rows):
-            by_protocol.setdefault(protocol, []).append(Row(table, locate(frame, position), cell, stress))
+    for table, folder in _find_tables(source, options).items():
+        wanted: dict[str, Kind] = kinds if folder else {**kinds, options.protocol: "text"}
+        frame = read_table(table, options.format, kinds=wanted)
+        for row, column in np.argwhere(frame.isna() | frame.isin([np.inf, -np.inf])).tolist():
+            problems.append(f"{locate(frame, row)}: {frame.columns[column]!r} is missing or infinite")
+        stresses = frame[axes].to_numpy()
+        if options.area:
+            stresses = stresses * MILLINEWTONS[options.force_unit] / options.area  # mN / mm² = kPa
+        protocols = [folder] * len(frame) if folder else frame[options.protocol]
+        for row, (protocol, cell, stress) in enumerate(zip(protocols, frame[key], stresses, strict=True)):
+            by_protocol.setdefault(protocol, []).append(Row(table, locate(frame, row), cell, stress.tolist()))
     refuse(problems, "Mend or delete these rows.")
     names = protocol_order(by_protocol)
     if len(names) != len(PROTOCOLS):
@@ -110,43 +102,30 @@ def refuse(problems: list[str], remedy: str) -> None:
         raise InputError(f"Found {len(problems):,} problem(s) in the BLT data:{lines}\n{remedy}")
 
 
-def _stresses(frame: pd.DataFrame, options: BLTOptions) -> list[tuple[float, float]]:
-    values = frame[[options.stress_x, options.stress_y]].to_numpy()
-    if options.area is not None:
-        values = values * MILLINEWTONS[options.force_unit] / np.array(options.area)  # mN / mm² = kPa
-    return [(x, y) for x, y in values.tolist()]
-
-
 def _find_tables(source: Path, options: BLTOptions) -> dict[Path, str | None]:
     """Each table, with its protocol if that is the name of its folder."""
     if source.is_file():
         return {source: None}
     if not source.is_dir():
         raise InputError(f"There is no BLT download at {source}. {LAYOUTS}")
+    top = _table_in(source, options)
+    if top and _has_column(top, options.protocol, options):
+        return {top: None}
     folders = sorted(entry for entry in source.iterdir() if entry.is_dir() and is_visible(entry.name))
-    nested = {folder: tables for folder in folders if (tables := _tables_in(folder, options))}
-    top = _tables_in(source, options)
-    if len(top) == 1 and (not nested or _has_column(top[0], options.protocol, options)):
-        return {top[0]: None}
-    if not nested and not top:
+    if nested := {table: folder.name for folder in folders if (table := _table_in(folder, options))}:
+        return {**nested}
+    if not top:
         raise InputError(f"{source} holds no table. {LAYOUTS}")
-    for folder, tables in (nested or {source: top}).items():
-        if len(tables) > 1:
-            names = ", ".join(table.name for table in tables)
-            raise InputError(f"{folder} holds several tables ({names}). Keep one, and move the others away.")
-    if len(nested) < len(PROTOCOLS) and (bare := [folder.name for folder in folders if folder not in nested]):
-        raise InputError(f"These folders of {source} hold no table: {', '.join(bare)}. {LAYOUTS}")
-    return {tables[0]: folder.name for folder, tables in nested.items()}
+    return {top: None}
 
 
-def _tables_in(folder: Path, options: BLTOptions) -> list[Path]:
+def _table_in(folder: Path, options: BLTOptions) -> Path | None:
     """Among several candidates, a read-me or a log is told from the table by having no stresses."""
     files = sorted(f for f in folder.iterdir() if f.suffix.lower() in TABLE_SUFFIXES and is_visible(f.name))
-    files = [file for file in files if file.suffix.lower() in _FIRST_CHOICES] or files
-    if len(files) == 1 and files[0].suffix.lower() != ".txt":
-        return files
-    with_stress = [file for file in files if _has_column(file, options.stress_x, options)]
-    return with_stress or [file for file in files if file.suffix.lower() != ".txt"]
+    tables = [file for file in files if _has_column(file, options.stress_x, options)]
+    if len(tables) > 1:
+        raise InputError(f"{folder} holds several tables: {abridged(t.name for t in tables)}. Keep one.")
+    return next(iter(tables or [file for file in files if file.suffix.lower() != ".txt"]), None)
 
 
 def _has_column(table: Path, name: str, options: BLTOptions) -> bool:

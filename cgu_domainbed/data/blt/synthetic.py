@@ -1,19 +1,20 @@
 """BLTSynthetic: a simulated camera over the simulated sheet of `mechanics`."""
 
-import csv
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 from tqdm import tqdm
 
 from cgu_domainbed.data.blt.mechanics import load_history
 from cgu_domainbed.data.blt.protocols import CROP, FRAME_SHAPE, PROTOCOLS, BLTData
-from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.files import replacing
 
-LAYOUTS = ("table", "folders")
+COLUMNS = ("image", "protocol", "stress_x", "stress_y")
 # Lengths are in pixels of the full frame, and shades in grey levels.
 SCENE = 1600
 SHEET = 640
@@ -31,20 +32,15 @@ def simulate_blt(size: int = 64, seed: int = 0, frames: int = 500) -> BLTData:
     rig = _Rig(seed, frames)
     side = min(SCENE, 2 * size * SCENE // CROP)  # Two samples a pixel are enough, and quicker.
     scene = rig.scene.resize((side, side), Image.Resampling.HAMMING)
-    images = [
-        np.stack(
-            [rig.photograph(scene, protocol, frame, (CROP, CROP), (size, size)) for frame in range(frames)]
-        )
-        for protocol in range(len(PROTOCOLS))
-    ]
-    return BLTData(list(PROTOCOLS), [stack[:, None] for stack in images], list(rig.history.measured_stress))
+    images = np.empty((len(PROTOCOLS), frames, 1, size, size), np.uint8)
+    for protocol, frame in np.ndindex(images.shape[:2]):
+        images[protocol, frame] = rig.photograph(scene, protocol, frame, (CROP, CROP), (size, size))
+    return BLTData(list(PROTOCOLS), list(images), list(rig.history.measured_stress))
 
 
 def write_blt(folder: str | Path, layout: str = "table", seed: int = 0, frames: int = 500) -> None:
-    """Write the same test as 960×1280 JPEG files, with one table or with a table a protocol."""
+    """Write the same test as 960×1280 JPEG files, with one "table", or one in each of the "folders"."""
     root = Path(folder).expanduser()
-    if layout not in LAYOUTS:
-        raise InputError(f"There is no layout {layout!r}. {suggest(layout, LAYOUTS)}")
     marker = root / "SIMULATED"
     note = f"Simulated by cgu-domainbed, not measured: layout {layout}, seed {seed}, {frames} frames.\n"
     if root.exists() and any(root.iterdir()) and not (marker.is_file() and marker.read_text() == note):
@@ -52,27 +48,19 @@ def write_blt(folder: str | Path, layout: str = "table", seed: int = 0, frames: 
     rig = _Rig(seed, frames)
     root.mkdir(parents=True, exist_ok=True)
     marker.write_text(note)
-    tables: dict[Path, list[dict[str, object]]] = {}
-    for protocol, frame in tqdm(
-        list(np.ndindex(len(PROTOCOLS), frames)), "Simulating", unit="frame", mininterval=1
-    ):
-        # Windows allows no colon in a name.
-        path = root / PROTOCOLS[protocol].replace(":", "_") / f"frame{frame:05}.jpg"
+    tables, shots = defaultdict(list), list(np.ndindex(len(PROTOCOLS), frames))
+    for protocol, frame in tqdm(shots, "Simulating", unit="frame", mininterval=1):
+        path = root / PROTOCOLS[protocol].replace(":", "_") / f"frame{frame:05}.jpg"  # Windows bars colons.
         path.parent.mkdir(exist_ok=True)
         pixels = rig.photograph(rig.scene, protocol, frame, FRAME_SHAPE, FRAME_SHAPE)
         Image.fromarray(pixels).save(path, quality=90)
         home = root if layout == "table" else path.parent
-        row: dict[str, object] = {"image": path.relative_to(home).as_posix()}
-        if layout == "table":
-            row["protocol"] = PROTOCOLS[protocol]
-        row["stress_x"], row["stress_y"] = rig.history.measured_stress[protocol, frame].tolist()
-        tables.setdefault(home / "stresses.csv", []).append(row)
+        stress = rig.history.measured_stress[protocol, frame]
+        tables[home].append((path.relative_to(home).as_posix(), PROTOCOLS[protocol], *stress))
     # The tables come last, so that an interrupted run cannot pass for a dataset.
-    for path, rows in tables.items():
-        with replacing(path) as scratch, scratch.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
-            writer.writeheader()
-            writer.writerows(rows)
+    for home, rows in tables.items():
+        with replacing(home / "stresses.csv") as scratch:
+            pd.DataFrame(rows, columns=COLUMNS).to_csv(scratch, index=False)
 
 
 class _Rig:

@@ -26,9 +26,7 @@ def colour_digits(digits: Digits, colour_flip: float, rng: np.random.Generator) 
     labels = (values >= 5) ^ (rng.random(len(values)) < LABEL_NOISE)
     is_red = labels ^ (rng.random(len(values)) < colour_flip)
     channels = np.stack([is_red, ~is_red], 1)[:, :, None, None]
-    return (channels * images[:, None, ::2, ::2]).astype(np.float32) / np.float32(255), labels.astype(
-        np.int64
-    )
+    return np.divide(channels * images[:, None, ::2, ::2], 255, dtype=np.float32), labels.astype(np.int64)
 
 
 def arjovsky_domains(

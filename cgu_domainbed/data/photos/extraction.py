@@ -1,8 +1,9 @@
 """Running a frozen backbone over image files."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
+from torch.utils.data import DataLoader
 
 from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.devices import Device, find_device
 from cgu_domainbed.encoders.backbones import IMAGE_SIZE, Backbone
+from cgu_domainbed.errors import InputError
 
 
 class Extractor:
@@ -24,23 +27,20 @@ class Extractor:
         self.device = find_device(device)
         # On a CPU, small batches keep the activations in cache.
         self.batch_size = 64 if self.device.type == "cuda" else max(8, torch.get_num_threads())
+        # A CPU spends nearly all its time in the backbone, whereas a GPU would wait for the decoding.
+        self.workers = min(8, torch.get_num_threads()) if self.device.type == "cuda" else 0
         self.backbone = backbone.eval().requires_grad_(False)
         _fold_batch_norm(backbone)
         backbone.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def batches(self, paths: Sequence[Path], allow_truncated: bool = False) -> Iterator[NDArray[np.float32]]:
-        """Features of consecutive batches of files. The next batch is decoded while one is computed."""
-
-        def read(start: int) -> NDArray[np.uint8]:
-            return read_images(
-                paths[start : start + self.batch_size], IMAGE_SIZE, allow_truncated=allow_truncated
-            )
-
-        with ThreadPoolExecutor(1) as reader:
-            ahead = reader.submit(read, 0)
-            for start in range(0, len(paths), self.batch_size):
-                pixels, ahead = ahead.result(), reader.submit(read, start + self.batch_size)
-                yield self.features(pixels)
+        """Features of consecutive batches of files."""
+        files: Any = paths
+        read = partial(_read, allow_truncated=allow_truncated)
+        for pixels in DataLoader(files, self.batch_size, num_workers=self.workers, collate_fn=read):
+            if isinstance(pixels, InputError):
+                raise pixels
+            yield self.features(pixels)
 
     @torch.inference_mode()
     def features(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -51,6 +51,14 @@ class Extractor:
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.is_halved):
             return self.backbone(images).float()
+
+
+def _read(paths: list[Path], allow_truncated: bool) -> NDArray[np.uint8] | InputError:
+    """An error is returned, since the loader would bury a worker's message in a traceback."""
+    try:
+        return read_images(paths, IMAGE_SIZE, allow_truncated=allow_truncated)
+    except InputError as error:
+        return error
 
 
 def _fold_batch_norm(model: nn.Module) -> None:

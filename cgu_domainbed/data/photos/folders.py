@@ -35,48 +35,38 @@ def scan_folders(folder: str | Path) -> ImageFolders:
     layout = f"Expected {root / '<domain>' / '<class>' / '<image>'}."
     if not root.is_dir():
         raise InputError(f"There is no folder {root}. {layout}")
-    strays: list[Path] = []
-    places = _class_folders(root, strays, layout)
-    classes_of = {domain: {place[-1] for place in found} for domain, found in places.items()}
-    if not any(classes_of.values()):
+    tree = {base.relative_to(root).parts: names for base, names in _walk(root)}
+    folders, domain_level, class_level = _labelled_folders(root, tree, layout)
+    domains = sorted({folder[domain_level] for folder in folders if len(folder) > domain_level})
+    in_classes = [folder for folder in folders if len(folder) > class_level]
+    if not (classes := sorted({folder[class_level] for folder in in_classes})):
         raise InputError(f"{root} has no class folders inside domain folders. {layout}")
-    classes = sorted(set().union(*classes_of.values()))
-    gaps = [
-        f"{domain} lacks {abridged(missing, 8)}"
-        for domain, present in classes_of.items()
-        if (missing := sorted(set(classes).difference(present)))
-    ]
-    if gaps:
-        raise InputError(
-            f"The class folders in {root} differ between domains, which would shift the labels: "
-            f"{'; '.join(gaps[:8])}. Give every domain the same folders; one may be empty. {layout}"
-        )
-    paths, labels = [], []
-    for domain, found in places.items():
-        by_class = [list_images(root.joinpath(*place), strays) for place in found]
-        if not any(by_class):
+    found = ImageFolders(domains, classes, [], [])
+    for domain in domains:
+        own = [folder for folder in in_classes if folder[domain_level] == domain]
+        if missing := sorted(set(classes) - {folder[class_level] for folder in own}):
+            raise InputError(
+                f"The class folders in {root} differ between domains, which would shift the labels: {domain} "
+                f"lacks {abridged(missing, 8)}. Add the missing folders, which may be empty. {layout}"
+            )
+        images = [(*folder, name) for folder in own for name in tree[folder] if is_image_name(name)]
+        if not images:
             raise InputError(f"The domain {root / domain} holds no images. {layout}")
-        paths.append([path for images in by_class for path in images])
-        codes = np.array([classes.index(place[-1]) for place in found], np.int64)
-        labels.append(np.repeat(codes, [len(images) for images in by_class]))
-    if strays:
-        warnings.warn(
-            f"Skipped {len(strays)} file(s) that are not images in a class folder, such as {strays[0]}.",
-            stacklevel=2,
-        )
-    return ImageFolders(list(classes_of), classes, paths, labels)
+        found.paths.append([root.joinpath(*image) for image in images])
+        found.labels.append(np.array([classes.index(image[class_level]) for image in images], np.int64))
+    files = {root.joinpath(*folder, name) for folder, names in tree.items() for name in names}
+    if strays := files.difference(*found.paths):
+        message = f"Skipped {len(strays)} file(s) that are not images of a class, such as {min(strays)}."
+        warnings.warn(message, stacklevel=2)
+    return found
 
 
 def list_images(folder: Path, strays: list[Path] | None = None) -> list[Path]:
     """The images in `folder` and below it, sorted. Other files are appended to `strays`."""
-    images = []
-    for base, names in _walk(folder):
-        for name in names:
-            if is_image_name(name):
-                images.append(base / name)
-            elif strays is not None:
-                strays.append(base / name)
-    return images
+    files = [base / name for base, names in _walk(folder) for name in names]
+    if strays is not None:
+        strays += [file for file in files if not is_image_name(file.name)]
+    return [file for file in files if is_image_name(file.name)]
 
 
 def is_visible(name: str) -> bool:
@@ -84,30 +74,23 @@ def is_visible(name: str) -> bool:
     return not name.startswith((".", "~$")) and name.lower() not in _CLUTTER
 
 
-def _class_folders(root: Path, strays: list[Path], layout: str) -> dict[str, list[Folder]]:
-    """Each domain's class folders, the empty ones too."""
-    counts = {base.relative_to(root).parts: sum(map(is_image_name, names)) for base, names in _walk(root)}
+def _labelled_folders(
+    root: Path, tree: dict[Folder, list[str]], layout: str
+) -> tuple[list[Folder], int, int]:
+    """The folders that count, empty classes too, and the depths of the domains and of the classes."""
+    counts = {folder: sum(map(is_image_name, names)) for folder, names in tree.items()}
     try:
-        levels = domain_level, class_level = label_levels(counts)
+        domains, classes = label_levels(counts)
     except InputError as error:
         raise InputError(f"In {root}, {error} {layout}") from None
-    if class_level > 1:
-        shape = "/".join(
-            {domain_level: "<domain>", class_level: "<class>"}.get(at, "*") for at in range(class_level + 1)
-        )
-        warnings.warn(f"Read {root} as {shape}/<image>. The folders at * are merged.", stacklevel=3)
-    used = {folder[:class_level] for folder, count in counts.items() if count and len(folder) > class_level}
-    leads_to_images = {folder[: depth + 1] for folder in used for depth in range(class_level)}
-    places: list[Folder] = [()]
-    for depth in range(class_level + 1):
-        places = [(*place, name) for place in places for name in _subfolders(root.joinpath(*place), strays)]
-        if depth not in levels:
-            for place in sorted(set(places) - leads_to_images):
-                strays += list_images(root.joinpath(*place), strays)
-            places = [place for place in places if place in leads_to_images]
-        if depth == domain_level:
-            domains = sorted({place[depth] for place in places})
-    return {domain: [place for place in places if place[domain_level] == domain] for domain in domains}
+    if classes > 1:
+        shape = "".join("<domain>/" if depth == domains else "*/" for depth in range(classes))
+        warnings.warn(f"Read {root} as {shape}<class>/<image>. The folders at * are merged.", stacklevel=3)
+    folders = list(tree)
+    for depth in set(range(classes)) - {domains}:  # Here a folder counts only if it leads to labelled images.
+        used = {folder[: depth + 1] for folder in tree if counts[folder] and len(folder) > classes}
+        folders = [folder for folder in folders if len(folder) <= depth or folder[: depth + 1] in used]
+    return folders, domains, classes
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -115,12 +98,6 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     for parent, children, names in os.walk(folder, onerror=_raise, followlinks=True):
         children[:] = sorted(filter(is_visible, children))
         yield Path(parent), sorted(filter(is_visible, names))
-
-
-def _subfolders(folder: Path, strays: list[Path]) -> list[str]:
-    entries = sorted(entry for entry in folder.iterdir() if is_visible(entry.name))
-    strays.extend(entry for entry in entries if not entry.is_dir())
-    return sorted(entry.name for entry in entries if entry.is_dir())
 
 
 def _raise(error: OSError) -> None:

@@ -2,31 +2,28 @@
 
 import os
 import re
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from cgu_domainbed.backbone_names import PRECISIONS, timm_name
-from cgu_domainbed.data.caches import CACHE_FOLDER, building, content_digest, digest, file_stamps
+from cgu_domainbed.data import caches
+from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest, digest, file_stamps
 from cgu_domainbed.data.photos.folders import scan_folders
+from cgu_domainbed.data.photos.images import check_depth
 from cgu_domainbed.errors import InputError, suggest
-from cgu_domainbed.files import saving_with_torch
 
 if TYPE_CHECKING:
-    from cgu_domainbed.data.photos.extraction import Extractor
     from cgu_domainbed.devices import Device
 
 FORMAT_VERSION = 1
 # Part of the key: reword it whenever images.py or extraction.py would give other numbers.
 PREPROCESSING = "upright RGB over white, bilinear 224x224, the backbone's mean and std"
-PART_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -44,25 +41,14 @@ def frozen_features(
     backbone: str = "resnet50",
     weights: str | Path | None = None,
     cache_dir: str | Path | None = None,
-    *,
-    allow_truncated: bool = False,
-    precision: str = "float32",
-    device: "Device" = None,
+    **extraction: Any,
 ) -> FrozenFeatures:
-    """Features of `folder`/domain/class/image. The cache defaults to `cgu_cache` beside `folder`."""
+    """`cached_features` of `folder`/domain/class/image. The cache defaults to `cgu_cache` beside `folder`."""
     root = Path(os.path.normpath(Path(folder).expanduser().absolute()))
     found = scan_folders(root)
     paths = [path for domain in found.paths for path in domain]
-    features = cached_features(
-        paths,
-        root,
-        cache_dir or root.parent / CACHE_FOLDER,
-        backbone,
-        weights,
-        allow_truncated=allow_truncated,
-        precision=precision,
-        device=device,
-    )
+    cache_dir = cache_dir or root.parent / CACHE_FOLDER
+    features = cached_features(paths, root, cache_dir, backbone, weights, **extraction)
     ends = np.cumsum([len(labels) for labels in found.labels])
     return FrozenFeatures(found.domains, found.classes, np.split(features, ends[:-1]), found.labels)
 
@@ -83,60 +69,26 @@ def cached_features(
         raise InputError("There are no images to extract features from.")
     if precision not in PRECISIONS:
         raise InputError(f"There is no precision {precision!r}. {suggest(precision, PRECISIONS)}")
-    name = timm_name(backbone)
-    recipe = [FORMAT_VERSION, name, _weights_digest(weights), PREPROCESSING, precision]
-    stamps = file_stamps(paths, root)
+    if weights is not None and not (weights := Path(weights).expanduser()).is_file():
+        raise InputError(f"There is no weights file {weights}.")
+    name, stamps = timm_name(backbone), file_stamps(paths, root)
+    recipe = [FORMAT_VERSION, name, weights and content_digest(Path(weights)), PREPROCESSING, precision]
     stem = f"{re.sub(r'[^A-Za-z0-9_.]+', '_', name)}-v{FORMAT_VERSION}-{digest(recipe)}"
     file = Path(cache_dir).expanduser() / f"{stem}-{digest(stamps)}.npy"
-    if (features := _load(file, len(paths))) is not None:
-        return features
+    # Not named by the files, so that replacing a damaged image keeps the work on those before it.
+    work = file.with_name(f"{stem}-{digest(str(root))}.partial")
 
-    @cache
-    def extractor() -> "Extractor":
-        from cgu_domainbed.data.photos.extraction import Extractor
+    def build() -> None:
+        from cgu_domainbed.data.photos.extraction import Extractor  # A whole cache needs no torch.
         from cgu_domainbed.encoders.backbones import load_backbone
 
-        return Extractor(load_backbone(name, weights), precision, device)
+        check_depth(paths)
+        extractor = Extractor(load_backbone(name, weights), precision, device)
 
-    # Parts are keyed by their own files, so replacing one damaged image keeps the work on the others.
-    parts_dir = file.with_name(f"{stem}-{digest(str(root))}.parts")
-    with building(parts_dir):
-        if (features := _load(file, len(paths))) is not None:
-            return features
-        parts = []
-        with tqdm(total=len(paths), desc=f"{root.name}: {name}", unit="image", mininterval=2) as progress:
-            for start in range(0, len(paths), PART_SIZE):
-                rows = slice(start, start + PART_SIZE)
-                part_file = parts_dir / f"{digest(stamps[rows])}.npy"
-                if (part := _load(part_file, len(paths[rows]))) is None:
-                    part = np.concatenate(list(extractor().batches(paths[rows], allow_truncated)))
-                    _save(part_file, part)
-                parts.append(part)
-                progress.update(len(part))
-        features = np.concatenate(parts)
-        _save(file, features)
-        shutil.rmtree(parts_dir, ignore_errors=True)
-    return features
+        def rows_from(start: int) -> Iterator[np.ndarray]:
+            return chain.from_iterable(extractor.batches(paths[start:], allow_truncated))
 
+        row = np.dtype((np.float32, (extractor.backbone.num_features,)))
+        caches.write_rows(file, work, stamps, row, rows_from)
 
-def _weights_digest(weights: str | Path | None) -> str | None:
-    if weights is None:
-        return None
-    file = Path(weights).expanduser()
-    if not file.is_file():
-        raise InputError(f"There is no weights file {file}.")
-    return content_digest(file)
-
-
-def _load(file: Path, rows: int) -> NDArray[np.float32] | None:
-    """None if the file is missing or damaged, so that it is built again."""
-    try:
-        features = np.load(file)
-    except (FileNotFoundError, NotADirectoryError, ValueError, EOFError):
-        return None
-    return features if features.ndim == 2 and len(features) == rows else None
-
-
-def _save(file: Path, features: NDArray[np.float32]) -> None:
-    with saving_with_torch(file) as scratch:
-        np.save(scratch, features)
+    return np.array(caches.cached_array(file, work, build))

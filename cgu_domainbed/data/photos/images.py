@@ -1,7 +1,8 @@
 """The one image reader."""
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,8 +15,11 @@ from cgu_domainbed.errors import InputError
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-# Pillow's decoders signal a bad file with any of these.
-_DECODING_ERRORS = (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError)
+FEWEST_LEVELS = 64  # Of the 256 that 16-bit images are read in. Data of 14 bits or fewer span less.
+_DIM = (
+    "span under a quarter of their range, as 12-bit data do, so 8 bits keep few of their shades. "
+    "Save them with 8 bits, and scale all images, now and for predicting, by the same rule."
+)
 
 
 def is_image_name(name: str) -> bool:
@@ -28,23 +32,30 @@ def open_image(
 ) -> Image.Image:
     """Decode a file into 8-bit RGB or grey, upright, with any transparency laid over white.
 
-    With `allow_truncated`, a file that ends early is named in a warning and not refused. `as_stored` gives
-    DomainBed's pixels, which heed neither rotation, transparency nor depth.
+    16 bits give their top 8 whatever the values, so that brightness compares between any two images.
+    `allow_truncated` takes, as DomainBed does, the first of several pages, and warns of a file that ends
+    early. `as_stored` gives DomainBed's pixels, which heed neither pages, rotation, transparency nor depth.
     """
-    with _naming(path):
-        try:
-            image = _decode(path, truncated=False)
-        except OSError:
-            if not allow_truncated:
-                raise
-            image = _decode(path, truncated=True)
-            warnings.warn(f"{path} is truncated; the part that decodes is used.", stacklevel=2)
+
+    def decoded(truncated: bool) -> tuple[Image.Image, bool]:
+        with _opened(path, allow_truncated or as_stored, truncated) as (image, is_deep):
+            image.load()
+            if not as_stored:
+                ImageOps.exif_transpose(image, in_place=True)
+            return image, is_deep
+
+    try:
+        image, is_deep = decoded(truncated=False)
+    except InputError:
+        if not allow_truncated:
+            raise
+        image, is_deep = decoded(truncated=True)
+        warnings.warn(f"{path} is truncated; the part that decodes is used.", stacklevel=2)
     if as_stored:
         return image.convert("RGB")
-    with _naming(path):
-        ImageOps.exif_transpose(image, in_place=True)
-    if image.mode == "F" or image.mode.startswith("I"):
-        image = _to_eight_bits(image, path)
+    image = _to_eight_bits(image, path)
+    if is_deep and np.ptp(np.asarray(image.convert("RGB"))) < FEWEST_LEVELS:
+        warnings.warn(f"Some 16-bit images {_DIM}", stacklevel=1)  # Without a name, so that it shows once.
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     mode = "L" if grey else "RGB"
@@ -64,35 +75,57 @@ def read_images(
 
 def image_header(path: str | Path) -> tuple[tuple[int, int], bool]:
     """An image's (width, height) as stored, and whether it is grey, without decoding it."""
-    with _naming(path), Image.open(path) as image:
-        return image.size, image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
+    with _opened(path) as (image, _):
+        return image.size, image.mode != "P" and Image.getmodebase(image.mode) == "L"
+
+
+def check_depth(paths: Iterable[Path]) -> None:
+    """Refuse a dataset whose 16-bit images, all together, fill little of their range. Some may be dark."""
+    levels: set[int] = set()
+    for path in paths:
+        with _opened(path, first_page=True) as (image, is_deep):
+            if is_deep:
+                example, values = path, np.asarray(_to_eight_bits(image, path).convert("RGB"))
+                levels |= {int(values.min()), int(values.max())}
+        if levels and max(levels) - min(levels) >= FEWEST_LEVELS:
+            return
+    if levels:
+        raise InputError(f"The 16-bit images, such as {example}, {_DIM}")
 
 
 @contextmanager
-def _naming(path: str | Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise InputError(f"The image {path} does not exist.") from None
-    except _DECODING_ERRORS as error:
-        raise InputError(f"The image {path} is damaged or unreadable ({error}). Replace it.") from error
-
-
-def _decode(path: str | Path, truncated: bool) -> Image.Image:
+def _opened(
+    path: str | Path, first_page: bool = False, truncated: bool = False
+) -> Iterator[tuple[Image.Image, bool]]:
+    """The image, not yet decoded, and whether it has over 8 bits a channel."""
     # Pillow's switch is global, and importing DomainBed turns it on, which would hide damage.
     before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, truncated
     try:
         with Path(path).open("rb") as file:
             image = Image.open(file)
-            image.load()
-            return image
+            # The further frames of a camera's JPEG (MPO) are previews of the first.
+            if not first_page and image.format != "MPO" and (pages := getattr(image, "n_frames", 1)) > 1:
+                raise InputError(f"The image {path} has {pages} pages or frames. Save each as its own file.")
+            # Pillow opens 16-bit colour as 8-bit, and only the decoder's arguments tell.
+            yield image, bool(image.mode[0] == "I" or re.search(r";16[BLN]|', 65535\)", str(image.tile)))
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"The image {path} does not exist.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+        raise InputError(f"The image {path} is damaged or unreadable ({error}). Replace it.") from error
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
 def _to_eight_bits(image: Image.Image, path: str | Path) -> Image.Image:
     """Scale 16-bit grey, which Pillow's own conversion would clip to white."""
+    if image.mode[0] not in "IF":
+        return image
     values = np.asarray(image)
     if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-        raise InputError(f"The image {path} has 32-bit pixels of unknown range. Save it with 8 or 16 bits.")
+        raise InputError(
+            f"The image {path} has float, negative or 32-bit pixels, whose range is unknown. "
+            "Save all images with 8 bits, scaled by the same rule."
+        )
     return Image.fromarray((values >> 8).astype(np.uint8))
