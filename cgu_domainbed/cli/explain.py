@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,14 +65,12 @@ def _find_data(model: "CGUBayesEstimator", path: Path | None) -> "list[Split]":
 
     if not model.metadata_.get("args") or (path and path.suffix.lower() == ".npz"):
         return model_splits(model, path)
-    if find_spec("domainbed") is None:
-        raise InputError("A DomainBed run's data are built by DomainBed. Run: cgu link PATH")
     if path and not path.is_dir():
-        raise InputError(
-            f"For a DomainBed run, --data is its data_dir or an .npz file, and {path} is neither."
-        )
+        raise InputError(f"For a DomainBed run, --data is its data_dir or an .npz file, and not {path}.")
     try:
         from cgu_domainbed.plugin.run_data import run_splits
     except ImportError as error:
-        raise InputError(f"DomainBed cannot be imported ({error}). Run: cgu doctor") from error
+        raise InputError(
+            f"DomainBed builds a run's data, but fails to load ({error}). Run: cgu link PATH"
+        ) from error
     return run_splits(model.metadata_, path)

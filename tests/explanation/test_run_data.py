@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from cgu_domainbed import load
+from cgu_domainbed.cli import main
 from cgu_domainbed.errors import InputError
 
 
@@ -33,6 +34,8 @@ def test_the_rows_are_those_of_the_train_script(domainbed, monkeypatch, tmp_path
     names = [str(name) for name in script["dataset"].ENVIRONMENTS]
     sites = [names[env] for env, (split, _) in enumerate(script["out_splits"]) if env != 1 for _ in split]
     assert (validation.row_sites.tolist(), held_out.site_names) == (sites, [names[1]])
+    assert main(["explain", str(tmp_path), "--out", str(tmp_path / "page.html"), "--rows", "9"]) == 0
+    assert f"Held out: {names[1]}" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("dataset", "message"), [("Mine", "no dataset 'Mine'"), ("PACS", "no folder")])

@@ -81,7 +81,7 @@ def panels(curves: Mapping[str, pd.DataFrame], ylabel: str) -> Figure:
     for place, (title, frame) in enumerate(curves.items(), 1):
         axes = figure.add_subplot(down, across, place, sharey=next(iter(figure.axes), None))
         axes.plot(frame)
-        axes.set_title(shortened(title, 22), fontsize="medium")
+        axes.set_title(shortened(title, 22), fontsize="small")
         axes.locator_params(nbins=3)
     figure.supylabel(ylabel, fontsize="medium")
     _legend(figure, axes.lines, [shortened(name) for name in frame])

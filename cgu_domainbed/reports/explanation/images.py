@@ -71,7 +71,7 @@ def write_overview(learner: StagedLearner, images: Tensor, path: Path) -> None:
 
 def _figure(tiles: Tiles) -> Figure:
     down, across, height, width, _ = tiles[0].shape
-    figure = Figure(figsize=(WIDTH, 0.5 + (WIDTH - 1) * min(1, down * height / (across * width))))
+    figure = Figure(figsize=(WIDTH, 0.5 + (WIDTH - 1) * min(1, down * height / (across * width))), dpi=150)
     draw_tiles(figure.subplots(), *tiles)
     return figure
 

@@ -35,7 +35,7 @@ def link_facts(subject: Subject, names: Sequence[str]) -> Facts:
         features = x.loc[:, [column == name for column in subject.columns]]
         facts["found"][name] = link = find_link(name, features, outputs, sites)
         if link:
-            label = f"{'Share' if subject.is_discrete else 'Mean'} of “{link['output']}”"
+            label = f"{'Share of class' if subject.is_discrete else 'Mean of'} “{link['output']}”"
             facts[f"cut-{number}"] = _curves(
                 link["values"], outputs[link["output"]].rename(label), sites, held_out
             )

@@ -46,7 +46,7 @@ def draw_tiles(axes: Axes, tiles: np.ndarray, rows: Sequence[str], columns: Sequ
     tiles = tiles.repeat(zoom, 2).repeat(zoom, 3)
     gap = max(2, tiles.shape[2] // 32)
     padded = np.pad(tiles, ((0, 0), (0, 0), (0, gap), (0, gap), (0, 0)), constant_values=1)
-    axes.imshow(np.concatenate(np.concatenate(padded, 1), 1)[:-gap, :-gap], interpolation="none")
+    axes.imshow(np.concatenate(np.concatenate(padded, 1), 1)[:-gap, :-gap])
     axes.set_yticks((np.arange(len(rows)) + 0.5) * padded.shape[2], rows)
     axes.set_xticks((np.arange(len(columns)) + 0.5) * padded.shape[3], columns, fontsize="small")
     axes.tick_params(length=0)

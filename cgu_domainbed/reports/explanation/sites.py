@@ -39,10 +39,12 @@ def _group(subject: Subject, scored: Scored, constant: Answer, measure: str) -> 
         n, errors, gains = rows.sum(), subject.error(losses[:, rows].mean(1)), (losses[1] - losses[0])[rows]
         ours, theirs = 1 - errors if subject.is_discrete else errors
         lead = gains.sum() / (np.linalg.norm(gains) or 1)
-        if measure == "auc":  # Mann and Whitney's test, for the rarest class.
+        if (
+            measure == "auc"
+        ):  # Mann and Whitney's test. Of several classes, the mean standard error is a bound.
             ours, theirs = scored.answer.scores(scored.y, rows)[0]["auc"], 0.5
-            fewest = np.unique(scored.y[rows], return_counts=True)[1].min()
-            lead = (ours - theirs) * np.sqrt(12 * fewest * (n - fewest) / (n + 1))
+            counts = np.unique(scored.y[rows], return_counts=True)[1]
+            lead = (ours - theirs) / np.sqrt((n + 1) / (12 * counts * (n - counts)).clip(1)).mean()
         verdict = "better" if lead > CLEAR else "worse" if lead < -CLEAR else "unclear"
         return {"rows": n, "model": ours, "constant": theirs, "verdict": verdict}
 

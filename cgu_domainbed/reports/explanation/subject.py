@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -106,9 +106,7 @@ def _scored(learner: Learner, whole: Split, most_rows: int) -> Scored:
     split = whole[np.random.default_rng(0).permutation(len(whole))[:most_rows]]  # Files are often sorted.
     batches = split.batches(learner.problem.input_shape)
     parts, labels = zip(*((learner.predict(x, torch.float64, True), y) for x, y in batches), strict=True)
-    prediction = Prediction(
-        *(torch.cat([getattr(p, each.name) for p in parts]) for each in fields(Prediction))
-    )
+    prediction = Prediction(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
     y = None if labels[0] is None else np.concatenate(labels)
     if y is not None and not learner.likelihood.discrete:
         y = y.reshape(len(y), -1).astype(float)
