@@ -52,27 +52,17 @@ def make_problem(
     max_parents: int | None = None,
 ) -> Problem:
     """Check the arguments of `sample_dags`, and fold Assumption 1 into the allowed edges."""
-    data = as_pandas(data)
-    values = None if isinstance(data, pd.DataFrame) else _table(data)
-    names: Names = list(data.columns) if values is None else range(values.shape[1])
-    d = len(names)
+    frame = _frame(data)
+    names, d = list(frame.columns), frame.shape[1]
     target_columns, domain = check_roles(targets, domain, names)
-    categorical = set(check_columns(discrete, names, "discrete")) | ({domain} - {None})
-    if values is None:
-        coded, text = _coded(data, categorical)
-        values, categorical = _table(coded, names), categorical | text
-    if len(target_columns) > 1 and categorical & set(target_columns):
+    listed = {*check_columns(discrete, names, "discrete"), domain}
+    values, levels = np.zeros(frame.shape, order="F"), np.zeros(d, np.int64)
+    for node, (_, cells) in enumerate(frame.items()):
+        values[:, node], levels[node] = _column(cells, is_listed=node in listed)
+    if len(target_columns) > 1 and levels[list(target_columns)].any():
         raise InputError("targets must be one discrete column, or continuous columns only.")
 
-    # A constant column says nothing about any other, so it stays unconnected.
-    varies = (values != values[0]).any(axis=0)
-    levels = np.zeros(d, np.int64)
-    for column in range(d):
-        if column in categorical:
-            values[:, column], levels[column] = _codes(values[:, column], names[column])
-        else:
-            values[:, column] = _standardised(values[:, column]) if varies[column] else 0
-
+    varies = values.any(axis=0)  # A constant column says nothing about any other, so it stays unconnected.
     allowed = np.outer(varies, varies) & ~np.eye(d, dtype=bool) & ~edge_mask(forbidden, names, "forbidden")
     if domain is not None:
         allowed[:, domain] = False
@@ -81,7 +71,7 @@ def make_problem(
     fixed = edge_mask(required, names, "required")
     precedes = _precedence(fixed, allowed, names)
 
-    default = DEFAULT_MIXED_PARENT_LIMIT if categorical else d
+    default = DEFAULT_MIXED_PARENT_LIMIT if levels.any() else d
     limit = default if max_parents is None else check_count(max_parents, "max_parents", least=0)
     parent_limit = np.full(d, min(limit, d), np.int64)
     parent_limit[list(target_columns)] = d
@@ -110,58 +100,43 @@ def _precedence(required: np.ndarray, allowed: np.ndarray, names: Names) -> np.n
     return precedes
 
 
-def _coded(frame: pd.DataFrame, listed: set[Any]) -> tuple[np.ndarray, set[int]]:
-    """The frame with codes in place of its text, and the positions of the text columns."""
-    values, text = np.zeros(frame.shape), set()
-    for position, (name, column) in enumerate(frame.items()):
-        cells = column if column.dtype.kind in "biuf" else column.astype(object)
-        numbers = pd.to_numeric(cells, errors="coerce")
-        if np.iscomplexobj(numbers):
-            raise InputError(f"Column {name!r} holds complex numbers. Give real ones.")
-        words = cells[numbers.isna() & cells.notna()]
-        if words.empty:
-            values[:, position] = numbers.to_numpy(np.float64, na_value=np.nan)
-            continue
-        codes, categories = pd.factorize(cells.map(str, na_action="ignore"), sort=True)
-        is_stray = len(words) < numbers.count()
-        if position not in listed and (is_stray or len(categories) > max(FEW_CATEGORIES, len(frame) / 2)):
+def _frame(data: Any) -> pd.DataFrame:
+    if not isinstance(data := as_pandas(data), pd.DataFrame):
+        try:
+            data = np.asanyarray(data)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"data must be an array or a data frame ({error}).") from error
+    if data.ndim != 2 or data.shape[0] < 2 or data.shape[1] < 1:
+        raise InputError(f"data must be (rows, columns) with at least 2 rows, not of shape {data.shape}.")
+    return pd.DataFrame(data)
+
+
+def _column(cells: pd.Series, is_listed: bool) -> tuple[np.ndarray, int]:
+    """Its entries in `Problem.values` and `Problem.levels`. It is discrete if listed so, or if it is text."""
+    name = f"column {cells.name!r}"
+    parsed = pd.to_numeric(cells if cells.dtype.kind in "biuf" else cells.astype(object), errors="coerce")
+    if np.iscomplexobj(parsed):
+        raise InputError(f"The {name} holds complex numbers. Give real ones.")
+    numbers = parsed.to_numpy(np.float64, na_value=np.nan)
+    if (missing := cells.isna().to_numpy() | np.isinf(numbers)).any():
+        raise InputError(
+            f"data is NaN or infinite in row {missing.argmax()}, {name}. Drop or fill such rows."
+        )
+    if len(words := cells[np.isnan(numbers)]):
+        codes, categories = pd.factorize(cells.astype(str), sort=True)
+        is_stray = len(words) < len(cells) / 2
+        if not is_listed and (is_stray or len(categories) > max(FEW_CATEGORIES, len(cells) / 2)):
             raise InputError(
-                f"Column {name!r} holds {words.iloc[0]!r} among {'numbers' if is_stray else 'IDs or dates'}. "
+                f"The {name} holds {words.iloc[0]!r} among {'numbers' if is_stray else 'IDs or dates'}. "
                 "Mend or drop the column, or list it in `discrete`."
             )
-        values[:, position] = np.where(codes < 0, np.nan, codes)
-        text.add(position)
-    return values, text
-
-
-def _table(data: Any, names: Names = ()) -> np.ndarray:
-    try:
-        if np.iscomplexobj(data):
-            raise TypeError("it holds complex numbers")
-        values = np.ma.filled(np.ma.array(data, dtype=np.float64, copy=True), np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"data is not a table of real numbers ({error}). Code categories as integers and list their "
-            "columns in `discrete`, or pass a data frame."
-        ) from error
-    if values.ndim != 2 or values.shape[0] < 2 or values.shape[1] < 1:
-        raise InputError(f"data must be (rows, columns) with at least 2 rows, not of shape {values.shape}.")
-    if not (finite := np.isfinite(values)).all():
-        row, column = np.argwhere(~finite)[0].tolist()
-        raise InputError(
-            f"data has {(~finite).sum()} NaN or infinite values, the first in row {row}, column "
-            f"{names[column] if names else column!r}. Drop those rows or impute them."
-        )
-    return np.asfortranarray(values)
-
-
-def _codes(column: np.ndarray, name: object) -> tuple[np.ndarray, int]:
-    if (column != column.round()).any():
-        raise InputError(f"Column {name!r} is marked discrete but holds fractions. Give it integer codes.")
-    categories, codes = np.unique(column, return_inverse=True)
+    elif is_listed:
+        if (numbers != numbers.round()).any():
+            raise InputError(f"The {name} is marked discrete but holds fractions. Give it integer codes.")
+        codes, categories = pd.factorize(numbers, sort=True)
+    elif (numbers == numbers[0]).all():
+        return np.zeros(len(numbers)), 0
+    else:
+        scaled = numbers / np.abs(numbers).max()  # so that squares neither overflow nor vanish
+        return (scaled - scaled.mean()) / scaled.std(), 0
     return codes, len(categories)
-
-
-def _standardised(column: np.ndarray) -> np.ndarray:
-    scaled = column / np.abs(column).max()  # so that squares neither overflow nor vanish
-    return (scaled - scaled.mean()) / scaled.std()

@@ -113,6 +113,7 @@ def test_extraction_resumes_after_a_damaged_image(photos, weights, extracted):
 
 def test_workers_give_the_same_features_and_the_same_message(photos, weights):
     paths, extractor = sorted(photos.rglob("*.png")), extraction.Extractor(load_backbone(NAME, weights))
+    extractor.batch_size = 2
     alone = list(extractor.batches(paths))
     extractor.workers = 1
     np.testing.assert_array_equal(list(extractor.batches(paths)), alone)

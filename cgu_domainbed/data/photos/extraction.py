@@ -37,7 +37,8 @@ class Extractor:
         """Features of consecutive batches of files."""
         files: Any = paths
         read = partial(_read, allow_truncated=allow_truncated)
-        for pixels in DataLoader(files, self.batch_size, num_workers=self.workers, collate_fn=read):
+        workers = min(self.workers, len(paths) // self.batch_size)
+        for pixels in DataLoader(files, self.batch_size, num_workers=workers, collate_fn=read):
             if isinstance(pixels, InputError):
                 raise pixels
             yield self.features(pixels)

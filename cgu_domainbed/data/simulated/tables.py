@@ -38,23 +38,20 @@ def simulate_table(
     `label_shift` thins out the low targets.
     """
     rng = np.random.default_rng(seed)
-    weights = rng.uniform(0.6, 1.4, (n_causes, n_classes or 1)) * rng.choice(
-        [-1, 1], (n_causes, n_classes or 1)
-    )
+    shape = n_causes, n_classes or 1
+    weights = rng.uniform(0.6, 1.4, shape) * rng.choice([-1, 1], shape)
     if n_classes == 2:
         weights[:, 0] = -weights[:, 1]
     movement = rng.normal(size=n_causes)
     codes = np.array([rng.permutation(np.linspace(-1, 1, n_classes or 2)) for _ in shortcuts])
-    xs, ys, all_causes = [], [], []
+    parts = []
     for domain in range(n_domains):
         spread = 1 + cause_shift * domain / 2 * (np.arange(n_causes) % 2)
         causes = spread * rng.normal(size=(20 * rows, n_causes)) + cause_shift * domain * movement / 2
         effects = causes.copy()
         if nonlinear:
-            effects[:, 0], effects[:, 1] = (
-                1.5 * np.abs(causes[:, 0]) - 1.2,
-                np.tanh(causes[:, 1] * causes[:, 2]) * 2,
-            )
+            effects[:, 0] = 1.5 * np.abs(causes[:, 0]) - 1.2
+            effects[:, 1] = np.tanh(causes[:, 1] * causes[:, 2]) * 2
         scores = effects @ weights / n_causes**0.5
         if n_classes:
             y = (1.5 * scores + rng.gumbel(size=scores.shape)).argmax(1)
@@ -68,12 +65,8 @@ def simulate_table(
             for strengths, code in zip(shortcuts, codes, strict=True)
         ]
         signals = [np.sign(signal) if two_valued else signal for signal in signals]
-        xs.append(np.column_stack([causes, *signals, rng.normal(size=(rows, n_noise))]))
-        ys.append(y)
-        all_causes.append(causes)
-    x = np.concatenate(xs)
-    if mixed:
-        x = x @ ortho_group.rvs(x.shape[1], random_state=rng)
-    return SimulatedTable(
-        x, np.concatenate(ys), np.repeat(np.arange(n_domains), rows), np.concatenate(all_causes)
-    )
+        x = np.column_stack([causes, *signals, rng.normal(size=(rows, n_noise))])
+        parts.append((x, y, np.full(rows, domain), causes))
+    x, y, domains, causes = map(np.concatenate, zip(*parts, strict=True))
+    rotated = x @ ortho_group.rvs(x.shape[1], random_state=rng) if mixed else x
+    return SimulatedTable(rotated, y, domains, causes)
