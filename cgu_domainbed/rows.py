@@ -52,13 +52,9 @@ class Rows:
         return (self.fold == 0) | (self.fold != 0).all()
 
     @property
-    def is_independent(self) -> Tensor:
-        """True for one row of each subject, which is a random one, as the rows are in a random order."""
-        firsts = torch.from_numpy(np.unique(self.subject, return_index=True)[1])
-        return torch.zeros(len(self), dtype=torch.bool).index_fill_(0, firsts, True)
-
-    def independent(self) -> Self:
-        return self if (chosen := self.is_independent).all() else self[chosen]  # A copy would be large.
+    def independent(self) -> Tensor:
+        """The place of each subject's first row, which is a random one, as the rows are in a random order."""
+        return torch.from_numpy(np.sort(np.unique(self.subject, return_index=True)[1]))
 
     def __len__(self) -> int:
         return len(self.y)

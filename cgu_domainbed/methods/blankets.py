@@ -9,7 +9,6 @@ import torch
 from scipy import linalg, stats
 from torch import Tensor
 
-from cgu_domainbed.errors import InputError
 from cgu_domainbed.findings import Findings
 from cgu_domainbed.graphs import ConvergenceWarning, blanket_roles, graph_uncertainty, infer_posterior
 from cgu_domainbed.graphs.custom import draw_graphs
@@ -53,24 +52,12 @@ class Blankets:
 
 def ending_with(blankets: Blankets, others: list[Blankets]) -> Blankets:
     """With one head of each of the `others` in place of the last."""
-
-    def joined(name: str) -> Any:
-        own, *rest = (getattr(part, name) for part in (blankets, *others))
-        return None if own is None else torch.cat([own[: -len(rest)], *(each[:1] for each in rest)])
-
-    return replace(blankets, **{name: joined(name) for name in ("members", "domain_children", "graphs")})
-
-
-def checked(found: object, shape: tuple[int, int]) -> Blankets:
-    """What a `find_blankets` returned, which may be the user's."""
-    if isinstance(found, Blankets) and all(
-        isinstance(masks, Tensor) and (masks.shape, masks.dtype) == (shape, torch.bool)
-        for masks in (found.members, found.domain_children)
-    ):
-        return found
-    raise InputError(
-        f"`find_blankets` must return Blankets whose masks are boolean tensors of shape {shape}."
-    )
+    joined: dict[str, Any] = {
+        name: torch.cat([own[: len(own) - len(others)], *(getattr(each, name)[:1] for each in others)])
+        for name, own in vars(blankets).items()
+        if isinstance(own, Tensor)
+    }
+    return replace(blankets, **joined)
 
 
 def report_blankets(blankets: Blankets, read: Tensor) -> Findings:

@@ -162,8 +162,9 @@ class Learner(nn.Module):
             draw = partial(weights.multinomial, size, replacement=True, generator=self.noise.generator)
 
         def batch(rows: Tensor) -> Batch:
-            parts = (torch.as_tensor(np.array(part[rows.numpy()])).to(self.device) for part in (x, y, domain))
-            return Batch(*(*parts, ids[rows], subject[rows]))
+            arrays = (np.array(part[rows.numpy()]) for part in (x, y, domain))
+            inputs, targets, domains = (torch.as_tensor(part).to(self.device) for part in arrays)
+            return Batch(inputs, targets, domains, ids[rows], subject[rows])
 
         def all_rows() -> Iterator[Batch]:
             return map(batch, ids.argsort()[:MOST_ROWS].split(size))

@@ -21,14 +21,7 @@ from cgu_domainbed.latent.basis import Basis
 from cgu_domainbed.latent.ivae import IVAE, BackboneCoder, Coder
 from cgu_domainbed.likelihoods import Likelihood
 from cgu_domainbed.methods import recipes
-from cgu_domainbed.methods.blankets import (
-    Blankets,
-    by_graphs,
-    by_tests,
-    checked,
-    ending_with,
-    report_blankets,
-)
+from cgu_domainbed.methods.blankets import Blankets, by_graphs, by_tests, ending_with, report_blankets
 from cgu_domainbed.methods.first_stage import FirstStage, FrozenTargets, encode_rows
 from cgu_domainbed.methods.learner import AllRows, Learner, Losses, stage
 from cgu_domainbed.model import Model, class_offsets
@@ -153,10 +146,8 @@ class StagedLearner(Learner):
             cut: What each head must not predict from.
             known: Which latents the user declared as causes or as shortcuts.
         """
-        members = blankets.members | known.causes
-        training = Training(
-            self.likelihood, rows, basis, blankets.graphs, members, cut, saw_labels=bool(self.cut)
-        )
+        members, saw_labels = blankets.members | known.causes, bool(self.cut)
+        training = Training(self.likelihood, rows, basis, blankets.graphs, members, cut, saw_labels)
         offsets = class_offsets(rows.y.sum(0), self.settings.class_balanced)
         mixture, coverage, shares, found = self.parts.heads(training, offsets, self.noise)
         coverage.new_domain = self.probe or coverage.new_domain
@@ -270,10 +261,8 @@ class StagedLearner(Learner):
     def _blankets_behind(self, cut: Cut, rows: Rows, basis: Basis) -> Blankets:
         """A rival's are drawn as if the links that it leaves out, but does not cut, had failed."""
         blankets, rivals = self._blankets(rows, basis, basis.active & ~cut.common, self.noise), []
-        if not cut.rivals:
-            return blankets
-        for left_out, axes in zip(cut.rivals.left_out, cut.axes[-cut.n_rivals :], strict=True):
-            failed = left_out & ~axes
+        for head, left_out in enumerate(cut.rivals.left_out if cut.rivals else [], len(cut.leading)):
+            failed = left_out & ~cut.axes[head]
             found = self._blankets(rows, basis, basis.active & ~left_out, self.noise, failed)
             rivals.append(replace(found, members=found.members & ~failed))
         return ending_with(blankets, rivals)
@@ -281,13 +270,18 @@ class StagedLearner(Learner):
     def _blankets(
         self, rows: Rows, basis: Basis, candidates: Tensor, noise: Noise, failed: Tensor | None = None
     ) -> Blankets:
-        rows = rows.independent()
+        if len(chosen := rows.independent) < len(rows):  # A needless copy would be large.
+            rows = rows[chosen]
         z = basis.of(rows.mean + rows.spread * noise.normal(rows.mean))
         if failed is not None:
             z = z[noise.permutation(len(z))].where(failed, z)
         if self.known.columns:
             z = torch.from_numpy(straightened(z.double().numpy(), rows.y.double().numpy())).float()
-        return checked(self.find_blankets(z, rows, candidates, noise), (self.parts.n_heads, len(candidates)))
+        found, shape = self.find_blankets(z, rows, candidates, noise), (self.parts.n_heads, len(candidates))
+        masks = (found.members, found.domain_children) if isinstance(found, Blankets) else [None]
+        if not all(isinstance(m, Tensor) and (m.shape, m.dtype) == (shape, torch.bool) for m in masks):
+            raise InputError(f"`find_blankets` must return Blankets of boolean tensors of shape {shape}.")
+        return found
 
 
 class CGUBayesLearner(StagedLearner):
@@ -306,8 +300,7 @@ class CGUBayesPlusPlusLearner(StagedLearner):
 class CMBRLLearner(StagedLearner):
     """The `StagedLearner` of `CMBRL`, with one head on a blanket that independence tests find.
 
-    It takes the arguments of `StagedLearner`. The paper does not name its test. Ours is a partial F test of
-    each latent given all the others.
+    It takes the arguments of `StagedLearner`. Each latent gets a partial F test, given all the others.
     """
 
     name, choose_parts = "CMBRL", recipes.cmbrl

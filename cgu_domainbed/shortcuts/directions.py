@@ -53,7 +53,7 @@ class Shift:
 
 
 def without_wild_rows(sample: Sample) -> Sample:
-    """A wrong cell drags the shared fit of a quantity, which every other domain would then pull back."""
+    """One wrong quantity would drag the shared fit and swell the noise, and so hide a true shift."""
     if sample.discrete:
         return sample
     residuals = without(within(sample.y, sample.domain), orthonormal(within(sample.z, sample.domain)))

@@ -60,7 +60,7 @@ def search(
 ) -> Decision:
     """Judge one row of each subject. `rotate` allows cuts that are not sets of latents."""
     whole, column = Sample.of(rows, basis, likelihood), known.column
-    tested = rows.is_independent.nonzero()[:, 0].numpy()
+    tested = rows.independent.numpy()
     tested = tested[whole[tested].rows_to_test(np.random.default_rng(seed))]
     free, causes = (basis.active & ~known.shortcuts).numpy(), known.causes.numpy()
     sample = whole[tested]

@@ -293,6 +293,12 @@ def test_one_wrong_cell_of_a_precise_relation_cuts_no_direction(wrong):
     assert not decide(x, y, np.arange(1000) % 2).leader
 
 
+def test_one_wrong_target_hides_no_mixed_shortcut():
+    x, y, domain = simulated([(2, 1)], n_classes=None, mixed=True, rows=1000)
+    y[0] = 30 * y.std()
+    assert leading(decide(x, y, domain))[0] == "fitted"
+
+
 def planted(seed, n_columns=8, gains=(2, 0.5, 1.25), rows=1500, **options):
     """Column 4 is the shortcut."""
     return simulated([gains], seed, n_noise=n_columns - 5, rows=rows, **options)
