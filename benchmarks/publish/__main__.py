@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from benchmarks.publish.ablations import last_step
 from benchmarks.publish.adaptation import plot_flips
 from benchmarks.publish.tables import PAGES, RECORDS, ROOT, board, filled, study
-from cgu_domainbed.reports.leaderboard.diagrams import DIAGRAMS
-from cgu_domainbed.reports.leaderboard.plot import write_plot
+from cgu_domainbed.outputs import DIAGRAM, REPORT_PLOT
+from cgu_domainbed.reports.leaderboard.plots import PICTURES
 
 PLOTS = ROOT / "results" / "plots"
 PLOTTED = ("cmnist", "cmnist-mao", "pacs-frozen", "pacs-dinov2", "blt-synthetic")
@@ -41,11 +41,10 @@ def main() -> None:
     PLOTS.mkdir(exist_ok=True)
     for sweep in PLOTTED:
         (path := PLOTS / f"{sweep}.png").unlink(missing_ok=True)
-        write_plot([board(sweep)], path)
+        PICTURES["plot"].write([board(sweep)], path, REPORT_PLOT)
     for sweep, name in (("figure-6", "grids"), ("pacs-members", "rejection")):
         (path := PLOTS / f"{sweep}.png").unlink(missing_ok=True)
-        found, grids = last_step(RECORDS, sweep)
-        DIAGRAMS[name].write([found], grids, path)
+        PICTURES[name].write([last_step(RECORDS, sweep)], path, DIAGRAM)
     plot_studies().savefig(PLOTS / "studies.png", dpi=110)
     plot_flips(RECORDS).savefig(PLOTS / "adaptation.png", dpi=110)
 

@@ -7,20 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
-from cgu_domainbed.reports.leaderboard.differences import differences
-from cgu_domainbed.reports.leaderboard.grids import ablations
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
-from cgu_domainbed.sweeps.manifest import Grids
 
 Table = list[list[str]]
-FURTHER = ("auroc", "rejection", "domains")
 
 
 @cache
-def last_step(records: Path, name: str) -> tuple[Board, Grids]:
-    sweep = read_sweep(records / f"{name}.jsonl.gz")
-    return leaderboard(sweep, ["last-step"], further=FURTHER)[0], sweep.grids
+def last_step(records: Path, name: str) -> Board:
+    return leaderboard(read_sweep(records / f"{name}.jsonl.gz"), ["last-step"])[0]
 
 
 def _text(cell: Cell, decimals: int | None = 1) -> str:
@@ -30,32 +25,32 @@ def _text(cell: Cell, decimals: int | None = 1) -> str:
 
 
 def _scores(board: Board, label: str, *keys: str) -> list[str]:
-    boards = {each.metric.key: each for table in board.further.values() for each in table}
-    boards[board.metric.key] = board
-    lines = [(boards[key], line) for key in keys for line in boards[key].lines if line.label == label]
-    return [_text(line.average, each.metric.decimals) for each, line in lines]
+    metrics = {metric.key: metric for table in board.further.values() for metric in table}
+    metrics[board.metric.key] = board.metric
+    return [_text(board.scored(metrics[key]).averages[label], metrics[key].decimals) for key in keys]
 
 
 def _gap(board: Board, label: str, baseline: str) -> str:
-    gap = differences(board, baseline)[label][-1]
+    gap = board.minus(baseline).averages[label]
     return "{:+z.1f} ({:+z.1f} to {:+z.1f})".format(gap.mean, *gap.interval)
 
 
 def _grid(sweep: str, name: str, row: str, *columns: str) -> Callable[[Path], Table]:
     def table(records: Path) -> Table:
-        (grid,) = (each for each in ablations(*last_step(records, sweep)) if each.name == name)
-        lines = zip(grid.values, *grid.series.values(), strict=True)
-        return [["", *columns], *([row.format(value), *map(_text, cells)] for value, *cells in lines)]
+        (series,) = (each for (of, _), each in last_step(records, sweep).ablations().items() if of == name)
+        first, *_ = by_column = list(series.values())
+        lines = ([row.format(value), *(_text(cells[value]) for cells in by_column)] for value in first)
+        return [["", *columns], *lines]
 
     return table
 
 
 def samplers(records: Path) -> Table:
-    board, grids = last_step(records, "table-8")
+    board = last_step(records, "table-8")
     rows = [["Sampler", "In-domain", "Held-out", "Latents used"]]
-    for line in (line for line in board.lines if line.label in grids):
-        used = np.mean([job.log["blanket_latents"][-1] for job in line.jobs])
-        name = f"`{grids[line.label][1]['sampler']}`"
+    for line in (line for line in board.lines if line.label in board.grids):
+        used = np.mean([choice.job.log["blanket_latents"][-1] for choice in line.choices])
+        name = f"`{board.grids[line.label][1]['sampler']}`"
         rows.append([name, *_scores(board, line.label, "in_domain", "accuracy"), f"{used:.1f}"])
     return rows
 
@@ -64,8 +59,8 @@ def uncertainty(records: Path) -> Table:
     keys = ["accuracy", *(f"rejecting_{share}" for share in (5, 10, 15)), "nll", "ece", "auroc_errors"]
     rows = [["", "All rows", "Less 5%", "Less 10%", "Less 15%", "NLL", "ECE", "AUROC for errors"]]
     for data, sweep in (("Digits", "cmnist"), ("PACS", "pacs-members")):
-        board, grids = last_step(records, sweep)
-        labels = [line.label for line in board.lines if line.label not in grids]
+        board = last_step(records, sweep)
+        labels = [line.label for line in board.lines if line.label not in board.grids]
         rows += [[f"{data}: {label}", *_scores(board, label, *keys)] for label in labels]
     return rows
 
@@ -79,7 +74,7 @@ def members(records: Path) -> Table:
         ("Digits", "cmnist", "CGUBayes", "With members"),
         ("PACS", "pacs-members", "CGUBayes", "With members"),
     ):
-        board, _ = last_step(records, sweep)
+        board = last_step(records, sweep)
         equal, weighted = (f"{mixed}, weighting={rule}" for rule in ("uniform", "exponential"))
         scores = (_scores(board, label, "accuracy")[0] for label in (base, equal, weighted))
         rows.append([name, *scores, _gap(board, weighted, equal)])

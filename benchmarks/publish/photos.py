@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from cgu_domainbed.reports.leaderboard.board import Board
-from cgu_domainbed.reports.leaderboard.differences import differences
 
 SWEEPS = ("pacs-small", "office31", "style-shortcut", "yale-b")
 
 
 def from_erm(board: Board) -> dict[str, str]:
     """On average over the domains, with Student's interval over the trials."""
-    found = {label: each[-1] for label, each in differences(board, "ERM").items()}
+    found = board.minus("ERM").averages
     return {label: "{:+.1f} ({:+.1f} to {:+.1f})".format(d.mean, *d.interval) for label, d in found.items()}
 
 

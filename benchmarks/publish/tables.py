@@ -10,9 +10,8 @@ import pandas as pd
 from benchmarks.publish import ablations, adaptation, claims, demo, headline, photos, planted, suite
 from benchmarks.publish.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
-from cgu_domainbed.reports.leaderboard.reading import only_rows, read_sweep
+from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
-from cgu_domainbed.reports.leaderboard.selection import training_validation
 
 ROOT = Path(__file__).parents[2]
 RECORDS = ROOT / "results" / "records"
@@ -69,7 +68,7 @@ def board(sweep: str, selection: str = "training-domain") -> Board:
     """In the main metric, and without the rows of grids, which the studies show."""
     records = read_sweep(RECORDS / f"{sweep}.jsonl.gz")
     labels = [label for label in records.labels if label not in records.grids]
-    return leaderboard(only_rows(records, labels), [selection])[0]
+    return leaderboard(records.only_rows(labels), [selection])[0]
 
 
 def study(name: str) -> pd.DataFrame:
@@ -97,7 +96,7 @@ def _both_selections(name: str) -> Table:
     selected, last = board(name), board(name, "last-step")
     rows = [["Algorithm", "In-domain, last step", "Held-out, selected", "Held-out, last step"]]
     for chosen, line in zip(selected.lines, last.lines, strict=True):
-        in_domain = {job.trial: training_validation(job)[-1] for job in line.jobs}
+        in_domain = {choice.job.trial: choice.job.validation()[-1] for choice in line.choices}
         cells = Cell.over(in_domain, last.metric), chosen.cells[0], line.cells[0]
         rows.append([line.label, *map(_cell, cells)])
     return rows

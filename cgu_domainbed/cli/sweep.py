@@ -12,19 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from cgu_domainbed.checkout.doctor import check_setup
-from cgu_domainbed.cli import report
+from cgu_domainbed.cli import main
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.outputs import REPORT, check_output
-from cgu_domainbed.sweeps.changes import Changes, set_aside
+from cgu_domainbed.sweeps.changes import find_changes, set_aside, to_redo
 from cgu_domainbed.sweeps.estimate import estimate
 from cgu_domainbed.sweeps.experiment import read_experiment
 from cgu_domainbed.sweeps.includes import environment_with
 from cgu_domainbed.sweeps.manifest import Manifest
 from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.plan import tasks_of
-from cgu_domainbed.sweeps.progress import follow
+from cgu_domainbed.sweeps.progress import follow, in_waves
 from cgu_domainbed.sweeps.resources import job_limit, slots
-from cgu_domainbed.sweeps.schedule import in_waves, to_redo
+from cgu_domainbed.sweeps.slurm import run_on_slurm
+from cgu_domainbed.sweeps.sources import write_sources
 from cgu_domainbed.sweeps.task import State
 
 _CHOICES = (
@@ -47,20 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=int, metavar="N", help="override the file's number of training steps")
     add("--hparams", type=_hparams, metavar="JSON", help="add these hyperparameters to every row's")
     add(
-        "--report", type=Path, metavar="FILE", help="when all jobs are done, write the table (.tex, .md, ...)"
+        "--report", type=Path, metavar="FILE", help="write the tables when all jobs are done (.tex, .md, ...)"
     )
-    add(
-        "--changed",
-        choices=["rerun", "keep"],
-        help="what to do with jobs whose code or data have changed since they ran (default: stop and say so)",
-    )
-    add(
-        "--rerun",
-        action="append",
-        default=[],
-        metavar="LABEL",
-        help="set this row's jobs aside, and redo them",
-    )
+    add("--changed", choices=["rerun", "keep"], help="for jobs whose code or data changed (default: stop)")
+    add("--rerun", action="append", default=[], metavar="LABEL", help="set this row aside, and run it again")
     add("--dry-run", action="store_true", help="check the rows, and estimate their time and disk")
 
 
@@ -99,56 +90,52 @@ def run(args: argparse.Namespace) -> int:
 
     jobs, environments = plan(experiment)
     data_dir = args.data_dir.expanduser()
-    tasks = tasks_of(jobs, experiment, data_dir, output_dir, env)
-    changes = Changes.find(output_dir, Present(data_dir).sources)
+    as_tasks = partial(tasks_of, experiment=experiment, data_dir=data_dir, env=env)
+    tasks, changes = as_tasks(jobs, output_dir), find_changes(output_dir, Present(data_dir).sources)
     if not args.changed and any((folder / "done").exists() for folder in changes.outdated):
         raise InputError(f"{changes.summary} {_CHOICES}")
-    outdated = {} if args.changed == "keep" else changes.outdated
+    outdated, accepted = ({}, changes.outdated) if args.changed == "keep" else (changes.outdated, {})
     redone = to_redo(jobs, output_dir, args.rerun, outdated, manifest.jobs)
     states = [State.NOT_STARTED if task.folder in redone else task.state() for task in tasks]
-    for (dataset, label), count in Counter((job.args["dataset"], job.label) for job in jobs).items():
-        print(f"{count:>6}  {dataset}: {label}")
+    for row, count in Counter(job.row for job in jobs).items():
+        print(f"{count:>6}  {row}")
     counts = ", ".join(f"{states.count(state)} {state}" for state in State)
     print(f"{len(jobs)} jobs in {output_dir}: {counts}", flush=True)
-    unsaved = [task for task in tasks if task.is_done and not (task.folder / "model.pkl").exists()]
-    if experiment.save_models and unsaved:
-        print(f"{len(unsaved)} finished jobs saved no model. To get one, delete the job's folder and resume.")
+    if experiment.save_models and any(t.is_done and not (t.folder / "model.pkl").exists() for t in tasks):
+        print("Some finished jobs saved no model. To get one, run the row again with --rerun.")
     here = partial(run_parallel, slots=machine, reuse_imports=forkable and preload_train(jobs))
     if args.dry_run:
+        absent = [] if data_dir.is_dir() else list(filter(may_download, environments))
+        for dataset in absent:
+            print(f"{dataset} is not timed, as there is no folder {data_dir}. Give it with --data-dir.")
         left = [job for job, state in zip(jobs, states, strict=True) if state != State.DONE]
-        absent = set() if data_dir.is_dir() else set(filter(may_download, environments))
-        all_start = estimate(left, experiment, data_dir, env, absent, here, len(machine))
+        left = [job for job in left if job.args["dataset"] not in absent]
+        all_start = not left or estimate(left, as_tasks, here, len(machine))
         # On another machine, or once the data are there, they may well start.
         return 0 if all_start or args.launcher == "slurm" or not data_dir.is_dir() else 1
 
-    for line in changes.settle(rerun=args.changed != "keep"):
-        print(line, flush=True)
-    if others := [path for path in redone if path.exists()]:
-        reasons = ", ".join(dict.fromkeys(redone[path] for path in others))
-        print(f"{len(others)} job(s) run again: {reasons}. They are now in {set_aside(others, output_dir)}.")
+    for folder, digests in (changes.unrecorded | accepted).items():
+        write_sources(folder, digests)
+    if changes.unrecorded:
+        print(
+            f"{len(changes.unrecorded)} job(s) did not record their code and data, and count as up to date."
+        )
+    if aside := [path for path in redone if path.exists()]:
+        reasons = ", ".join(dict.fromkeys(redone[path] for path in aside))
+        print(f"{len(aside)} job(s) run again: {reasons}. They are now in {set_aside(aside, output_dir)}.")
     manifest.update(experiment.title, jobs, environments, experiment.rows)
     manifest.write(output_dir)
     # Running jobs come first, so that waiting for them takes up the slots that they use.
     order = [State.RUNNING, State.INCOMPLETE, State.NOT_STARTED]
     todo = [task for wanted in order for task, state in zip(tasks, states, strict=True) if state == wanted]
-    if args.launcher == "slurm":
-        from cgu_domainbed.sweeps.slurm import run_on_slurm
-
-        outcomes = in_waves(todo, jobs, partial(run_on_slurm, jobs=job_limit(args.jobs)))
-    else:
-        outcomes = in_waves(todo, jobs, here)
-    if not follow(outcomes, len(todo)):
-        print(
-            f"Run the same command again{', without --rerun,' * bool(args.rerun)} to retry them.",
-            file=sys.stderr,
-        )
+    launch = partial(run_on_slurm, jobs=job_limit(args.jobs)) if args.launcher == "slurm" else here
+    if not follow(in_waves(todo, launch), len(todo)):
+        print(f"To retry them, repeat the command{' without --rerun' * bool(args.rerun)}.", file=sys.stderr)
         return 1
-    if todo and (changes := Changes.find(output_dir, Present(data_dir).sources)).outdated:
+    if todo and (changes := find_changes(output_dir, Present(data_dir).sources)).outdated:
         raise InputError(f"{changes.summary} {_CHOICES}")
     if args.report:
-        report.add_arguments(parser := argparse.ArgumentParser())
-        report.run(parser.parse_args([f"--output={args.report}", "--", str(output_dir)]))
-        print(f"All jobs are done. The table is in {args.report}.")
-        return 0
+        print(f"All jobs are done. The tables go to {args.report}.")
+        return main(["report", f"--output={args.report}", "--", str(output_dir)])
     print(f"All jobs are done. Next: cgu report {shlex.quote(str(output_dir))}")
     return 0

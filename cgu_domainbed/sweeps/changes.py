@@ -1,13 +1,17 @@
-"""The jobs of a sweep's folder whose code or data are no longer what they ran on."""
+"""The jobs of a sweep's folder that must run again, as when their code or data have changed."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable, Collection, Iterable
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from cgu_domainbed.errors import InputError, abridged
-from cgu_domainbed.sweeps.sources import OUTDATED, read_sources, write_sources
+from cgu_domainbed.sweeps.host_tasks import LOAN
+from cgu_domainbed.sweeps.manifest import settings_of
+from cgu_domainbed.sweeps.plan import PlannedJob
+from cgu_domainbed.sweeps.records import read_records
+from cgu_domainbed.sweeps.sources import OUTDATED, read_sources
 from cgu_domainbed.sweeps.task import State, Task
 
 
@@ -21,50 +25,58 @@ Present = Callable[[str, dict[str, Any], Iterable[str]], Sources]
 """From a job's dataset, its settings and the names that it recorded, to its sources as they are now."""
 
 
-@dataclass
-class Changes:
-    folder: Path
-    outdated: dict[Path, dict[str, str]] = field(default_factory=dict)
-    """The jobs' folders, each with the digests that it would record today."""
-    unrecorded: dict[Path, dict[str, str]] = field(default_factory=dict)
-    places: set[str] = field(default_factory=set)
-    rows: set[str] = field(default_factory=set)
+class Changes(NamedTuple):
+    outdated: dict[Path, dict[str, str]]  # The jobs' folders, each with the digests that it would record now.
+    unrecorded: dict[Path, dict[str, str]]
+    summary: str
 
-    @classmethod
-    def find(cls, folder: Path, present: Present) -> Self:
-        """Of every job with a record, planned or not, since a report reads them all."""
-        from cgu_domainbed.reports.leaderboard.job_folder import read_job  # It imports numpy.
 
-        changes = cls(folder)
-        for path in sorted(records.parent for records in folder.glob("*/results.jsonl")):
-            if job := read_job(path, notes=[]):
-                before = read_sources(path)
-                now = present(job.dataset, job.settings, before or ())
-                digests = (before or {}) | {name: source.digest for name, source in now.items()}
-                if before is None:
-                    changes.unrecorded[path] = digests
-                elif changed := [name for name in before if before[name] != digests[name]]:
-                    changes.outdated[path] = digests
-                    changes.places.update(now[name].place for name in changed)
-                    changes.rows.add(f"{job.algorithm} on {job.dataset}")
-        return changes
+def find_changes(folder: Path, present: Present) -> Changes:
+    """Of every job with a record, planned or not, since a report reads them all."""
+    outdated, unrecorded, places, rows = {}, {}, set(), set()
+    for path in sorted(records.parent for records in folder.glob("*/results.jsonl")):
+        if records := read_records(path)[0]:
+            args, before = records[-1].args, read_sources(path)
+            now = present(args.dataset, settings_of(dict(args)), before or ())
+            digests = (before or {}) | {name: source.digest for name, source in now.items()}
+            if before is None:
+                unrecorded[path] = digests
+            elif changed := [name for name in before if before[name] != digests[name]]:
+                outdated[path] = digests
+                places |= {now[name].place for name in changed}
+                rows.add(f"{args.algorithm} on {args.dataset}")
+    summary = f"{abridged(sorted(places))} changed after {len(outdated)} job(s) in {folder} started"
+    return Changes(outdated, unrecorded, f"{summary}: {abridged(sorted(rows))}.")
 
-    @property
-    def summary(self) -> str:
-        places, rows = abridged(sorted(self.places)), abridged(sorted(self.rows))
-        return f"{places} changed after {len(self.outdated)} job(s) in {self.folder} started: {rows}."
 
-    def settle(self, rerun: bool) -> Iterator[str]:
-        """Set the outdated jobs aside, or else accept them. Yields what to tell the user."""
-        if rerun and self.outdated:
-            yield f"{self.summary} They are now in {set_aside([*self.outdated], self.folder)}."
-        for path, digests in (self.unrecorded | ({} if rerun else self.outdated)).items():
-            write_sources(path, digests)
-        if self.unrecorded:
-            yield (
-                f"{len(self.unrecorded)} job(s) did not record their code and data, and count as up to date. "
-                "If either has changed since they ran, use a new output folder."
-            )
+def to_redo(
+    jobs: list[PlannedJob],
+    folder: Path,
+    labels: list[str],
+    outdated: Collection[Path],
+    earlier: dict[str, Any],
+) -> dict[Path, str]:
+    """The folders of the jobs that must start afresh, each with its row and why.
+
+    `earlier` holds the arguments of the previous plan's jobs, by folder.
+    """
+    redone = dict.fromkeys(outdated, "those whose code or data have changed")
+    # A report could not choose between two jobs that differ in nothing but the seed.
+    twins = {json.dumps(args | {"seed": 0}, sort_keys=True): name for name, args in earlier.items()}
+    for job in sorted(jobs, key=lambda job: job.depth):
+        if (twin := twins.get(json.dumps(job.args | {"seed": 0}, sort_keys=True), job.name)) != job.name:
+            redone[folder / twin] = f"{job.label} since its seed has changed"
+        if job.label in labels:
+            redone[folder / job.name] = f"{job.label} as asked"
+        elif any(folder / lender.name in redone for lender in job.lenders):
+            redone[folder / job.name] = f"{job.label} since it needs one of them"
+    for job in sorted(jobs, key=lambda job: -job.depth):
+        if folder / job.name in redone or not (folder / job.name / "done").exists():
+            for lender in job.lenders:
+                path = folder / lender.name
+                if (path / "done").exists() and not all((path / n).exists() for n in (LOAN, "model.pkl")):
+                    redone.setdefault(path, f"{lender.label} since it kept no model for {job.label}")
+    return redone
 
 
 def set_aside(jobs: list[Path], folder: Path) -> Path:

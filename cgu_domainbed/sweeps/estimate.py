@@ -4,17 +4,16 @@ import json
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
 from tqdm import tqdm
 
-from cgu_domainbed.sweeps.experiment import Experiment
 from cgu_domainbed.sweeps.host_tasks import PILOT, TIMINGS
-from cgu_domainbed.sweeps.plan import PlannedJob, tasks_of
-from cgu_domainbed.sweeps.progress import Outcome
-from cgu_domainbed.sweeps.schedule import Launcher, in_waves
+from cgu_domainbed.sweeps.plan import PlannedJob
+from cgu_domainbed.sweeps.progress import Launcher, in_waves
+from cgu_domainbed.sweeps.task import Task
 
 STEPS = 10
 LONGEST = 90  # Seconds, after which a pilot is stopped.
@@ -22,56 +21,40 @@ LONGEST = 90  # Seconds, after which a pilot is stopped.
 
 def estimate(
     jobs: list[PlannedJob],
-    experiment: Experiment,
-    data_dir: Path,
-    env: dict[str, str],
-    absent: Collection[str],
+    tasks_of: Callable[[list[PlannedJob], Path], list[Task]],
     launch: Launcher,
     n_at_once: int,
 ) -> bool:
-    """Print it, for these jobs but those of the `absent` datasets. Returns whether no pilot failed."""
-    counts = Counter(map(_row, jobs))
-    for dataset in absent:
-        print(f"{dataset} is not timed, as there is no folder {data_dir}. Give it with --data-dir.")
-    firsts = {_row(job): job for job in reversed(jobs) if job.args["dataset"] not in absent}
-    if not firsts:
-        return True
+    """Print it. Returns whether no pilot failed."""
     print(f"Timing {STEPS} steps of each row on this machine. Ctrl-C skips that.", flush=True)
-    pilots = {row: job.shortened(STEPS) for row, job in firsts.items()}
-    needed = list(pilots.values())
+    firsts = {job.row: job for job in reversed(jobs)}
+    needed = [job.shortened(STEPS) for job in firsts.values()]
     for job in needed:
         needed += job.lenders
-    needed = list({job.name: job for job in needed}.values())
     seconds = size = timed = 0.0
     with tempfile.TemporaryDirectory() as scratch:
-        tasks = tasks_of(needed, experiment, data_dir, Path(scratch), env | {PILOT: str(LONGEST)})
-        outcomes = {outcome.task.folder.name: outcome for outcome in in_waves(tasks, needed, launch)}
-        for row in (row for row in counts if row in pilots):
-            if (outcome := outcomes[pilots[row].name]).failed:
-                print(f"{'':>22}  {': '.join(row)} {_why_untimed(outcome)}")
-                continue
-            one_takes, one_fills = _extrapolated(outcome.task.folder, firsts[row])
-            print(f"{_clock(one_takes):>11}{_bytes(one_fills):>11}  a job of {': '.join(row)}")
-            seconds, size = seconds + counts[row] * one_takes, size + counts[row] * one_fills
-            timed += counts[row]
+        tasks = tasks_of([*{job.name: job for job in needed}.values()], Path(scratch))
+        for task in tasks:
+            task.env[PILOT] = str(LONGEST)
+        outcomes = {outcome.task.folder.name: outcome for outcome in in_waves(tasks, launch)}
+        for row, count in Counter(job.row for job in jobs).items():
+            if not (pilot := outcomes[firsts[row].shortened(STEPS).name]).failed:
+                one_takes, one_fills = _extrapolated(pilot.task.folder, firsts[row])
+                print(f"{_clock(one_takes):>11}{tqdm.format_sizeof(one_fills, 'B'):>11}  a job of {row}")
+                seconds, size, timed = seconds + count * one_takes, size + count * one_fills, timed + count
+            elif pilot.lacks:
+                print(f"{row} is not timed, as it needs {pilot.lacks!r}.")
+            elif (pilot.status or 0) < 0:
+                print(f"{row} is not timed: it was killed, or took over {LONGEST} seconds.")
+            else:
+                print(f"{row} FAILS: {''.join(pilot.output()[-1:])}")
     if timed:
         print(
             f"{timed:.0f} of the {len(jobs)} jobs left take roughly {_clock(seconds)} in all, or "
-            f"{_clock(seconds / min(n_at_once, timed))} at {n_at_once} a time, and {_bytes(size)} of disk."
+            f"{_clock(seconds / min(n_at_once, timed))} at {n_at_once} a time, and "
+            f"{tqdm.format_sizeof(size, 'B')} of disk."
         )
     return not any(outcome.failed and (outcome.status or 0) > 0 for outcome in outcomes.values())
-
-
-def _row(job: PlannedJob) -> tuple[str, str]:
-    return job.args["dataset"], job.label
-
-
-def _why_untimed(outcome: Outcome) -> str:
-    if outcome.lacks:
-        return f"is not timed, as it needs {outcome.lacks!r}."
-    if (outcome.status or 0) < 0:
-        return f"is not timed: it was killed, or took over {LONGEST} seconds."
-    return f"FAILS: {''.join(outcome.output()[-1:])}"
 
 
 def _extrapolated(folder: Path, job: PlannedJob) -> tuple[float, float]:
@@ -91,7 +74,3 @@ def _extrapolated(folder: Path, job: PlannedJob) -> tuple[float, float]:
 
 def _clock(seconds: float) -> str:
     return tqdm.format_interval(max(seconds, 1))
-
-
-def _bytes(size: float) -> str:
-    return tqdm.format_sizeof(size, "B")

@@ -1,7 +1,6 @@
 """Reading an experiment file. docs/sweeps.md describes the format."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import product
@@ -105,46 +104,32 @@ def read_experiment(path: Path, hparams: dict[str, Any] | None = None, **overrid
     """
     overrides = {key: value for key, value in overrides.items() if value is not None}
     try:
-        return _experiment(
-            _File.checked(parse_toml(text_of(path)) | overrides), overrides, hparams or {}, path
-        )
+        file = _File.checked(parse_toml(text_of(path)) | overrides)
+        rows, held_out = _rows(file, overrides, hparams or {}), _held_out(file.datasets, file.held_out)
+        include = tuple((path.parent / Path(name).expanduser()).resolve() for name in file.include)
+        for missing in (included for included in include if not included.is_file()):
+            raise InputError(f"include names {missing}, which is not a file. Paths start at its folder.")
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
+    trials = range(file.first_trial, file.first_trial + file.trials)
+    choices = file.model_dump(include={"holdout_fraction", "leave_one_out", "save_models", "same_seed"})
+    return Experiment(file.title or path.stem, held_out, rows, trials, include=include, **choices)
 
 
-def _experiment(file: _File, overrides: dict[str, Any], hparams: dict[str, Any], path: Path) -> Experiment:
-    tables = [{"algorithm": algorithm} for algorithm in file.algorithms] + file.rows
-    if not tables:
-        raise InputError('there is nothing to run. Add algorithms = ["ERM"], or a [[rows]] table.')
-    rows = _rows(tables, file, overrides, hparams)
-    include = tuple((path.parent / Path(name).expanduser()).resolve() for name in file.include)
-    for missing in (included for included in include if not included.is_file()):
-        raise InputError(f"include names {missing}, which is not a file. Paths start at this file's folder.")
-    return Experiment(
-        title=file.title or path.stem,
-        held_out=_held_out(file.datasets, file.held_out),
-        rows=rows,
-        trials=range(file.first_trial, file.first_trial + file.trials),
-        holdout_fraction=file.holdout_fraction,
-        leave_one_out=file.leave_one_out,
-        save_models=file.save_models,
-        include=include,
-        same_seed=file.same_seed,
-    )
-
-
-def _rows(
-    tables: list[dict[str, Any]], file: _File, overrides: dict[str, Any], hparams: dict[str, Any]
-) -> list[Row]:
+def _rows(file: _File, overrides: dict[str, Any], hparams: dict[str, Any]) -> list[Row]:
     """In the file's order, though each is made after the rows that it depends on."""
     declared: dict[str, tuple[_Row, dict[str, Any]]] = {}
-    for table in map(_checked, tables):
-        for label, point in _points(table):
+    for table in map(_checked, [{"algorithm": algorithm} for algorithm in file.algorithms] + file.rows):
+        for name in table.grid.keys() & (hparams | table.hparams).keys():
+            raise InputError(f"{name} is both in the grid of {table.label!r} and among its hparams.")
+        for values in product(*table.grid.values()):  # Without a grid there is one point, which is empty.
+            point = dict(zip(table.grid, values, strict=True))
+            label = ", ".join([table.label, *(f"{name}={value}" for name, value in point.items())])
             if label in declared:
                 raise InputError(f"two rows are labelled {label!r}. Give each its own label.")
-            for name in point.keys() & (hparams.keys() | table.hparams.keys()):
-                raise InputError(f"{name} is both in the grid of {table.label!r} and among its hparams.")
             declared[label] = table, point
+    if not declared:
+        raise InputError('there is nothing to run. Add algorithms = ["ERM"], or a [[rows]] table.')
     rows: dict[str, Row] = {}
     for label in lenders_first({label: [row.base, *row.members] for label, (row, _) in declared.items()}):
         table, point = declared[label]
@@ -158,20 +143,14 @@ def _checked(table: dict[str, Any]) -> _Row:
     for key in (table.keys() & _File.model_fields) - _Row.model_fields.keys():
         raise InputError(f"unknown key {key!r} in a row. Move it above the first [[rows]].")
     row = _Row.checked(table)
+    row.label = row.label or row.algorithm or row.base
     if not (row.algorithm or row.base):
         raise InputError(f'the row {table!r} names no algorithm. Write [[rows]] and algorithm = "NAME".')
     if len(set(row.members)) < len(row.members):
         raise InputError(f"members names a row twice: {row.members}.")
-    return row.model_copy(update={"label": row.label or row.algorithm or row.base})
-
-
-def _points(row: _Row) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The label and the values of each row of a grid. Without one there is a single row."""
     if (count := prod(map(len, row.grid.values()))) > MOST_POINTS:
         raise InputError(f"the grid of {row.label!r} has {count:,} rows, and at most {MOST_POINTS} may.")
-    for values in product(*row.grid.values()):
-        point = dict(zip(row.grid, values, strict=True))
-        yield ", ".join([row.label, *(f"{name}={value}" for name, value in point.items())]), point
+    return row
 
 
 def lenders_first(lenders: dict[str, list[str]]) -> list[str]:
@@ -189,13 +168,11 @@ def lenders_first(lenders: dict[str, list[str]]) -> list[str]:
 
 def _row(row: _Row, base: Row | None, file: _File, overrides: dict[str, Any], hparams: dict[str, Any]) -> Row:
     """A row that is built on another takes from it what the others take from the file."""
-    given = row.model_dump(exclude_unset=True)
-    shared = {
-        key: ((vars(base) if base else dict(file)) | given | overrides)[key] for key in _Shared.model_fields
-    }
+    # Its default steps depend on the kind of base, which only the host knows.
+    inherited = vars(replace(base, steps=None, checkpoint_freq=None)) if base else dict(file)
+    given = inherited | row.model_dump(exclude_unset=True) | overrides
+    shared = {key: given[key] for key in _Shared.model_fields}
     shared["hparams"] = file.hparams | row.hparams | hparams
-    if base:  # What these are by default depends on the kind of base, which only the host knows.
-        shared |= {key: (given | overrides).get(key) for key in ("steps", "checkpoint_freq")}
     try:
         json.dumps(shared["hparams"], allow_nan=False)
     except (TypeError, ValueError) as error:
@@ -203,15 +180,8 @@ def _row(row: _Row, base: Row | None, file: _File, overrides: dict[str, Any], hp
     if shared["task"] not in TASKS:
         raise InputError(f"there is no task {shared['task']!r}. {suggest(shared['task'], TASKS)}")
     check_share(shared["task"], shared[SHARE])
-    algorithm = row.algorithm or (base.algorithm if base else "")
-    return Row(
-        row.label,
-        algorithm,
-        **shared,
-        base=row.base,
-        members=tuple(row.members),
-        own=(*row.hparams, *hparams),
-    )
+    algorithm, own = row.algorithm or inherited["algorithm"], (*row.hparams, *hparams)
+    return Row(row.label, algorithm, **shared, base=row.base, members=tuple(row.members), own=own)
 
 
 def require_distinct(rows: list[Row]) -> None:

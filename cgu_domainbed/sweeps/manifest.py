@@ -63,11 +63,7 @@ class Manifest:
         raise InputError(f"{path} has a format that this release does not know. Upgrade cgu-domainbed.")
 
     def update(
-        self,
-        title: str,
-        jobs: list[PlannedJob],
-        environments: dict[str, list[str]],
-        declared: Iterable[Row] = (),
+        self, title: str, jobs: list[PlannedJob], domains: dict[str, list[str]], declared: Iterable[Row] = ()
     ) -> None:
         """Take a new plan. Rows of earlier plans keep their labels, unless the new one needs them."""
         rows = {job.label: settings_of(job.args) for job in jobs}
@@ -75,16 +71,12 @@ class Manifest:
         self.title, self.rows = title, rows | earlier
         self.grids = {label: place for label, place in self.grids.items() if label in earlier}
         self.grids |= {row.label: (row.grid, row.point) for row in declared if row.grid}
-        self.environments |= environments
+        self.environments |= domains
         self.jobs = {job.name: job.args for job in jobs}
 
     def write(self, folder: Path) -> None:
         try:
             with replacing(folder / _NAME) as scratch:
-                scratch.write_text(
-                    json.dumps({"format": _FORMATS[-1]} | asdict(self)) + "\n", encoding="utf-8"
-                )
+                scratch.write_text(json.dumps({"format": _FORMATS[-1]} | asdict(self)) + "\n", "utf-8")
         except OSError as error:
-            raise InputError(
-                f"Cannot write {folder / _NAME}: {error.strerror}. No job was started."
-            ) from error
+            raise InputError(f"Cannot write {folder / _NAME}: {error.strerror}. No job started.") from error

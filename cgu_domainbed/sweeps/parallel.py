@@ -2,16 +2,13 @@
 
 import time
 from collections import deque
-from collections.abc import Generator
 from multiprocessing.process import BaseProcess
 
-from cgu_domainbed.sweeps.progress import Outcome
+from cgu_domainbed.sweeps.progress import Outcome, Outcomes
 from cgu_domainbed.sweeps.task import Task
 
 
-def run_parallel(
-    tasks: list[Task], slots: list[dict[str, str]], reuse_imports: bool = False
-) -> Generator[Outcome, None, None]:
+def run_parallel(tasks: list[Task], slots: list[dict[str, str]], reuse_imports: bool = False) -> Outcomes:
     """Yield each job as it ends. Closing the generator, as Ctrl-C does, stops the jobs that it started."""
     waiting, free = deque(tasks), deque(slots)
     running: dict[BaseProcess, tuple[Task, dict[str, str]]] = {}

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
 from cgu_domainbed.errors import InputError, suggest
-from cgu_domainbed.sweeps.experiment import Domain, Experiment, Row
+from cgu_domainbed.sweeps.experiment import Experiment, Row
 from cgu_domainbed.sweeps.host_tasks import BASE, GENERALISATION, KEEPS, LENDERS, MEMBER_ROWS, SHARE
 from cgu_domainbed.sweeps.task import TRAIN_MODULE, Task
 
@@ -21,6 +21,10 @@ class PlannedJob:
     args: dict[str, Any]  # what decides the results, so no paths
     base: "PlannedJob | None" = None
     members: tuple["PlannedJob", ...] = ()
+
+    @property
+    def row(self) -> str:
+        return f"{self.args['dataset']}: {self.label}"
 
     @property
     def lenders(self) -> tuple["PlannedJob", ...]:
@@ -38,35 +42,28 @@ class PlannedJob:
         place = f"env{'+'.join(map(str, args['test_envs']))}_draw{args['hparams_seed']}"
         return f"{args['dataset']}_{args['algorithm']}_{place}_trial{args['trial_seed']}_{_digest(args)}"
 
-    def task(self, data_dir: Path, output_dir: Path, save_model: bool, env: dict[str, str]) -> Task:
-        folder = output_dir / self.name
-        argv = [sys.executable, "-m", TRAIN_MODULE]
-        for key, value in (self.args | {"data_dir": data_dir, "output_dir": folder}).items():
-            argv += [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
-        lenders = json.dumps([self.base and self.base.name, *(member.name for member in self.members)])
-        return Task(
-            argv if save_model else [*argv, "--skip_model_save"], folder, env=env | {LENDERS: lenders}
-        )
-
     def shortened(self, steps: int) -> "PlannedJob":
         """With a record at each of so many steps, as are the jobs that it depends on."""
         base, members = self.base and self.base.shortened(steps), (m.shortened(steps) for m in self.members)
-        return replace(
-            self, args=self.args | {"steps": steps, "checkpoint_freq": 1}, base=base, members=(*members,)
-        )
+        return PlannedJob(self.label, self.args | {"steps": steps, "checkpoint_freq": 1}, base, (*members,))
 
 
 def tasks_of(
-    jobs: list[PlannedJob], experiment: Experiment, data_dir: Path, output_dir: Path, env: dict[str, str]
+    jobs: list[PlannedJob], output_dir: Path, experiment: Experiment, data_dir: Path, env: dict[str, str]
 ) -> list[Task]:
     """Each job keeps what the others, and the report, will need of it."""
     lent = {lender.name for job in jobs for lender in job.lenders}
     bases = {job.base.name for job in jobs if job.base}
     tasks = []
     for job in jobs:
-        keeps = ["features"] * (job.name in bases) + ["checkpoints"] * experiment.leave_one_out
-        saves = experiment.save_models or job.name in lent
-        tasks.append(job.task(data_dir, output_dir, saves, env | {KEEPS: ",".join(keeps)}))
+        argv, folder = [sys.executable, "-m", TRAIN_MODULE], output_dir / job.name
+        for key, value in (job.args | {"data_dir": data_dir, "output_dir": folder}).items():
+            argv += [f"--{key}", *map(str, value if isinstance(value, list) else [value])]
+        argv += ["--skip_model_save"] * (not experiment.save_models and job.name not in lent)
+        keeps = ",".join(["features"] * (job.name in bases) + ["checkpoints"] * experiment.leave_one_out)
+        lenders = json.dumps([job.base and job.base.name, *(member.name for member in job.members)])
+        needs = {lender.label: output_dir / lender.name for lender in job.lenders}
+        tasks.append(Task(argv, folder, True, env | {KEEPS: keeps, LENDERS: lenders}, needs, job.depth))
     return tasks
 
 
@@ -116,22 +113,16 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def _test_envs(experiment: Experiment, dataset: str, names: list[str]) -> Iterator[list[int]]:
-    every = range(len(names))
-    held_out = {_index(domain, dataset, names) for domain in experiment.held_out[dataset] or every}
-    yield from ([env] for env in sorted(held_out))
-    if experiment.leave_one_out:
-        if len(names) < 3:
-            raise InputError(f"leave_one_out needs 3 domains, and {dataset} has {len(names)}. Turn it off.")
-        yield from (list(pair) for pair in combinations(every, 2) if held_out.intersection(pair))
-
-
-def _index(domain: Domain, dataset: str, names: list[str]) -> int:
-    if isinstance(domain, str):
-        if domain not in names:
+def _test_envs(experiment: Experiment, dataset: str, names: list[str]) -> list[list[int]]:
+    every, held_out = range(len(names)), set()
+    for domain in experiment.held_out[dataset] or every:
+        if isinstance(domain, str) and domain not in names:
             raise InputError(f"{dataset} has no domain {domain!r}. {suggest(domain, names)}")
-        return names.index(domain)
-    if not 0 <= domain < len(names):
-        choices = ", ".join(f"{index} ({name})" for index, name in enumerate(names))
-        raise InputError(f"{dataset} has no domain with index {domain}. Choose from: {choices}.")
-    return domain
+        if isinstance(domain, int) and domain not in every:
+            choices = ", ".join(f"{index} ({name})" for index, name in enumerate(names))
+            raise InputError(f"{dataset} has no domain with index {domain}. Choose from: {choices}.")
+        held_out.add(names.index(domain) if isinstance(domain, str) else domain)
+    if experiment.leave_one_out and len(names) < 3:
+        raise InputError(f"leave_one_out needs 3 domains, and {dataset} has {len(names)}. Turn it off.")
+    pairs = [list(pair) for pair in combinations(every, 2) if held_out.intersection(pair)]
+    return [[env] for env in sorted(held_out)] + pairs * experiment.leave_one_out

@@ -18,7 +18,6 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.sweeps.disk import remove_broken_files
 from cgu_domainbed.sweeps.host_tasks import IN_SWEEP, LOAN, PILOT, PREDICTIONS
 
 if sys.platform != "win32":
@@ -44,6 +43,8 @@ class Task:
     folder: Path
     trains: bool = True  # False for any other command, which leaves no `done` file
     env: dict[str, str] = field(default_factory=dict)  # variables that it needs wherever it runs
+    needs: dict[str, Path] = field(default_factory=dict)  # by their rows, the jobs that must be done first
+    wave: int = 0  # how many jobs must run one after another before this one can
 
     def __post_init__(self) -> None:
         if sys.platform == "win32":
@@ -85,10 +86,16 @@ class Task:
         return process
 
     def tidy(self) -> None:
-        """After a failure, remove what was half written, unless another process has taken the job over."""
+        """Drop an empty `done` and a record that a full disk cut short, unless the job was taken over."""
+        done, records = self.folder / "done", self.folder / "results.jsonl"
         with suppress(OSError), (self.folder / "lock").open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            remove_broken_files(self.folder)
+            if done.exists() and not done.stat().st_size:
+                done.unlink()
+            if whole_lines := records.read_bytes().rfind(b"\n") + 1:
+                os.truncate(records, whole_lines)
+            else:
+                records.unlink()
 
     def _run(self, env: dict[str, str], reuse_imports: bool) -> None:
         try:
@@ -118,8 +125,7 @@ class Task:
         if self.is_done:
             return False
         os.ftruncate(log, 0)
-        for leftover in [
-            path for pattern in (*_LEFTOVERS, _SCRATCH_FILES) for path in self.folder.glob(pattern)
-        ]:
-            leftover.unlink()
+        for pattern in (*_LEFTOVERS, _SCRATCH_FILES):
+            for leftover in list(self.folder.glob(pattern)):
+                leftover.unlink()
         return True

@@ -4,8 +4,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from cgu_domainbed.reports.leaderboard.domains import domain_names
-from cgu_domainbed.reports.leaderboard.sweep import Job
+from cgu_domainbed.reports.leaderboard.hparams import host_domains
 
 
 def assert_same_figures(domainbed, folder, report, capsys):
@@ -46,4 +45,4 @@ def test_domain_names(domainbed):
     for name in domainbed.datasets.DATASETS:
         dataset = getattr(domainbed.datasets, name)
         if dataset.__module__ == "domainbed.datasets" and "Debug" not in name:
-            assert domain_names(name, [Job("", "", name, [0], 0, 0, 0, {})]) == dataset.ENVIRONMENTS
+            assert host_domains(name) == dataset.ENVIRONMENTS

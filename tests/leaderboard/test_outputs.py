@@ -11,7 +11,7 @@ import pytest
 from sklearn.metrics import r2_score, root_mean_squared_error
 
 from cgu_domainbed.cli import main
-from cgu_domainbed.reports.leaderboard.curves import training_curves
+from cgu_domainbed.reports.leaderboard.plots import PICTURES
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
 
@@ -119,7 +119,7 @@ def test_names_stay_text_in_the_csv(write_job, report):
 def test_curves_are_those_of_the_chosen_draw(write_job, folder):
     write_job([[(0.1, 0.0), (0.0, 0.5), (0.0, 0.7)], [(0.3, 0.0), (0.0, 0.9), (0.0, 0.7)]])
     write_job([0.2, 0.4], draw=1)
-    above, below = training_curves(leaderboard(read_sweep(folder), ["training-domain"])).axes[::3]
+    above, below = PICTURES["curves"].figure(leaderboard(read_sweep(folder), ["training-domain"])).axes
     for axes, expected in ((above, [[0, 60], [100, 80]]), (below, [[0, 10], [100, 30]])):
         curve, ring = axes.lines
         assert curve.get_xydata() == pytest.approx(np.array(expected))
@@ -133,3 +133,9 @@ def test_curves_go_to_a_file_and_into_the_page(write_job, report, tmp_path):
     for svg in (base64.b64decode(picture).decode(), (tmp_path / "curves.svg").read_text()):
         assert "_hidden $x" in svg and "Held out: +90%" in svg
     assert "<img" not in report("--format", "html", "--brief")
+
+
+def test_an_errors_curves_have_plain_numbers_on_their_log_scale(write_job, report, tmp_path):
+    write_job([0.0, 0.9, 0.99], recorded={"metric": "1-relative_mse"})
+    report("--curves", tmp_path / "curves.svg")
+    assert "<!-- 100 -->" in (svg := (tmp_path / "curves.svg").read_text()) and "mathdefault" not in svg

@@ -7,10 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cgu_domainbed.reports.leaderboard.plots import PICTURES
+from cgu_domainbed.reports.leaderboard.reading import read_sweep
+from cgu_domainbed.reports.leaderboard.scores import leaderboard
 from cgu_domainbed.reports.leaderboard.summaries import _of_classes
 from cgu_domainbed.sweeps.manifest import Manifest
 
 ALL = ("--metrics", "all")
+DIAGRAMS = ("reliability", "rejection", "grids")
 
 
 def examples(seed, n=200, n_classes=3, sharpness=1.0):
@@ -143,10 +147,6 @@ def test_the_lowest_error_is_bold_in_a_table_that_compiles(write_job, report, pd
 
 
 def test_a_grid_has_a_table_and_each_diagram_draws_the_figures(write_job, report, refusal, folder, tmp_path):
-    from cgu_domainbed.reports.leaderboard.diagrams import DIAGRAMS
-    from cgu_domainbed.reports.leaderboard.reading import read_sweep
-    from cgu_domainbed.reports.leaderboard.scores import leaderboard
-
     manifest, new = Manifest(), examples(0, 2000)
     for lr, rule, score in ((1, "a", 0.1), (1, "b", 0.2), (5, "a", 0.3), (5, "b", 0.4)):
         keep(write_job([score], hparams=f'{{"lr": {lr}, "rule": "{rule}"}}'), new, examples(1))
@@ -159,9 +159,8 @@ def test_a_grid_has_a_table_and_each_diagram_draws_the_figures(write_job, report
     assert "| lr = 5  | 30.0     | 40.0     |" in report(*options, *options)
     assert report("--format", "html", *options).count("<img") == 4
 
-    sweep = read_sweep(folder)
-    boards = leaderboard(sweep, ["last-step"])
-    drawn = {name: diagram.figure(boards, sweep.grids).axes[0] for name, diagram in DIAGRAMS.items()}
+    boards = leaderboard(read_sweep(folder), ["last-step"])
+    drawn = {name: PICTURES[name].figure(boards).axes[0] for name in DIAGRAMS}
     means = [bars.lines[0].get_ydata().tolist() for bars in drawn["grids"].containers]
     assert np.allclose(means, [[10, 30], [20, 40]])
     right, confidence = new["predicted"] == new["y"], np.exp(new["log_probabilities"]).max(1)

@@ -119,7 +119,7 @@ def site(cluster, tmp_path, monkeypatch):
 
         def submit(executor, function, batch):
             if len(batch) > largest_array or len(queue) + len(batch) > most_queued:
-                raise slurm.FailedJobError("Job violates accounting/QOS policy")
+                raise submitit.core.utils.FailedJobError("Job violates accounting/QOS policy")
             new = [submitit.Job(tmp_path, str(next(numbers))) for _ in batch]
             arrays.append((len(queue), len(batch)))
             queue.extend(job.job_id for job in new)

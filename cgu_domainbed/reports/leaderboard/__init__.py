@@ -1,6 +1,5 @@
 """Leaderboards from the records of DomainBed jobs.
 
-`reading`, `export` and `merging` give a `Sweep`; `selection` and `scores` turn it into boards, by the
-`metrics` and the `further` ones; `tables`, `details` and `costs` put these into words; `document` and `paper`
-lay them out; `formats`, `plot`, `curves` and `diagrams` write them.
+`reading` gives a `Sweep`. `scores` chooses a checkpoint for each trial, which gives a `Board` for each
+dataset. `tables` and `details` turn boards into `Table`s, which `formats` writes. `plots` draws them.
 """

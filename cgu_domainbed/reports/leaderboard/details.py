@@ -1,62 +1,72 @@
-"""The steps and hyperparameters that were chosen."""
+"""The steps and hyperparameters that were chosen, and the time and the parameters that each row took."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
+from statistics import median
 from typing import Any
 
-from cgu_domainbed.reports.leaderboard.blocks import Block, heading
+import numpy as np
+
 from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.hparams import used_hparams
-from cgu_domainbed.reports.leaderboard.selection import METHODS
-from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, listing
+from cgu_domainbed.reports.leaderboard.legends import span
+from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
+from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, grouped, listing
+from cgu_domainbed.reports.leaderboard.tables import Table, row_heading
+from cgu_domainbed.sweeps.host_tasks import BASE, MEMBER_ROWS
+
+_UNKNOWN = "not recorded"
+_UNLISTED = (
+    "Jobs of {} did not record which hyperparameters they read. Those that are known not to apply are left "
+    "out, but the report cannot tell whether each of the others had an effect."
+)
+_TIMES = (
+    "Times are by the clock, without evaluation, and depend on the machine and its load. A step and a job "
+    "are medians over a row's finished jobs. Parameters include frozen ones."
+)
+_BORROWED = " A row's time leaves out that of its base and members, and of computing their features."
 
 
-def details(sweep: Sweep, boards: list[Board]) -> Iterator[Block]:
-    jobs: dict[tuple[str, str, str], list[Job]] = defaultdict(list)
-    for job in (job for job in sweep.jobs if job.finished):
-        jobs[job.dataset, job.task, job.label].append(job)
-    fixed = {key: _fixed_hparams(row) for key, row in jobs.items()}
+def _runs(sweep: Sweep, boards: list[Board]) -> Iterator[tuple[list[Board], dict[str, list[Job]]]]:
+    """For each dataset and task: its boards, and the finished jobs of each row."""
+    jobs = grouped(sweep.jobs, lambda job: job.finished and (job.dataset, job.task, job.label))
+    for run, own in grouped(boards, lambda board: (board.dataset, board.task)).items():
+        yield own, {label: jobs[*run, label] for label in sweep.labels if (*run, label) in jobs}
 
-    unlisted = {job.label for row in jobs.values() for job in row if job.used_hparams is None}
-    if unlisted:
-        yield Block(
-            "paragraph",
-            f"Jobs of {listing([label for label in sweep.labels if label in unlisted])} did not record which "
-            "hyperparameters they read. Those that are known not to apply are left out, but the report "
-            "cannot tell whether each of the others had an effect.",
+
+def choice_tables(sweep: Sweep, boards: list[Board]) -> Iterator[Table]:
+    for own, rows in _runs(sweep, boards):
+        fixed = {label: _fixed_hparams(jobs) for label, jobs in rows.items()}
+        yield from (_choices(board, fixed) for board in own if not board.is_empty)
+        unlisted = [label for label, jobs in rows.items() if any(job.used_hparams is None for job in jobs)]
+        yield Table(
+            f"{own[0].heading(own[0].dataset_name)}: hyperparameters that were the same in every draw",
+            _UNLISTED.format(listing(unlisted)) * bool(unlisted),
+            [f"{label}: {_pairs(hparams) or 'none'}" for label, hparams in fixed.items()],
         )
 
-    for board in (board for board in boards if not board.is_empty):
-        rows = []
-        for line in board.lines:
-            shared = fixed.get((board.dataset, board.task, line.label), {})
-            for domain, choices in zip(board.domains, line.choices, strict=True):
-                for choice in choices:
-                    drawn = {key: v for key, v in used_hparams(choice.job).items() if key not in shared}
-                    score = f"{board.metric.scale * board.metric.value(choice):.{board.metric.decimals}f}"
-                    numbers = map(str, (choice.job.trial, choice.job.draw, choice.step))
-                    rows.append([line.label, domain, *numbers, score, _pairs(drawn) or "all fixed"])
-        header = ["Algorithm", "Held out", "Trial", "Draw", "Step", board.metric.title, "Hyperparameters"]
-        yield Block(
-            "details", f"{heading(board.name, board)}: {METHODS[board.selection].title}", header, rows
-        )
 
-    names = {(board.dataset, board.task): heading(board.dataset_name, board) for board in boards}
-    for (dataset, task), name in names.items():
-        if labels := [label for label in sweep.labels if (dataset, task, label) in fixed]:
-            yield Block("subsection", f"{name}: hyperparameters that were the same in every draw")
-            yield Block(
-                "list",
-                items=[f"{label}: {_pairs(fixed[dataset, task, label]) or 'none'}" for label in labels],
-            )
+def _choices(board: Board, fixed: dict[str, dict[str, Any]]) -> Table:
+    metric, rows = board.metric, []
+    for line in board.lines:
+        for domain, cell in zip(board.domains, line.cells, strict=True):
+            for choice in cell.choices:
+                drawn = {
+                    key: v for key, v in used_hparams(choice.job).items() if key not in fixed[line.label]
+                }
+                score = f"{metric.scale * metric.value(choice):.{metric.decimals}f}"
+                numbers = map(str, (choice.job.trial, choice.job.draw, choice.step))
+                rows.append([line.label, domain, *numbers, score, _pairs(drawn) or "all fixed"])
+    header = ["Algorithm", "Held out", "Trial", "Draw", "Step", metric.title, "Hyperparameters"]
+    title = f"{board.heading()}: {SELECTIONS[board.selection][0]}"
+    return Table(title, header=header, rows=rows, is_long=True)
 
 
 def _fixed_hparams(jobs: list[Job]) -> dict[str, Any]:
-    fixed, *others = (used_hparams(job) for job in jobs)
-    for used in others:
-        fixed = {key: value for key, value in fixed.items() if key in used and used[key] == value}
-    return fixed
+    first, *others = map(used_hparams, jobs)
+    return {
+        key: value for key, value in first.items() if all((key, value) in used.items() for used in others)
+    }
 
 
 def _pairs(hparams: dict[str, Any]) -> str:
@@ -64,3 +74,47 @@ def _pairs(hparams: dict[str, Any]) -> str:
         return f"{value:.4g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
     return ", ".join(f"{key}={show(value)}" for key, value in sorted(hparams.items()))
+
+
+def cost_tables(sweep: Sweep, boards: list[Board]) -> Iterator[Table]:
+    """One for each dataset and task in which any job recorded its time or its parameters."""
+    for (board, *_), rows in _runs(sweep, boards):
+        jobs = [job for row in rows.values() for job in row]
+        if any(job.parameters is not None or "step_time" in job.log for job in jobs):
+            yield Table(
+                f"{board.heading(board.dataset_name)}: time and parameters",
+                _TIMES + _BORROWED * any(job.hparams.keys() & {BASE, MEMBER_ROWS} for job in jobs),
+                header=[row_heading(board), "Parameters", "Steps", "A step", "A job", "Jobs", "All jobs"],
+                rows=[[label, *_costs(row)] for label, row in rows.items()],
+            )
+
+
+def training_seconds(job: Job) -> float | None:
+    """The host's `step_time` is the mean over the steps since the previous record. The first is of one."""
+    # To five digits, as in an export, so that both give one report.
+    times = [float(f"{time:.5g}") for time in job.log.get("step_time", job.log["step"] * np.nan).tolist()]
+    seconds = float(np.diff(job.log["step"], prepend=job.log["step"][0] - 1) @ times)
+    return seconds if np.isfinite(seconds) else None
+
+
+def _costs(jobs: list[Job]) -> list[str]:
+    def marked(text: str, known: int) -> str:
+        return text if known == len(jobs) else f"{text} ({known} of {len(jobs)} jobs)"
+
+    counts = [job.parameters for job in jobs if job.parameters is not None]
+    steps = [int(job.log["step"][-1] - job.log["step"][0]) + 1 for job in jobs]
+    timed = [(s, n) for s, n in zip(map(training_seconds, jobs), steps, strict=True) if s is not None]
+    a_step = a_job = total = _UNKNOWN
+    if timed:
+        a_step = _duration(median(seconds / n for seconds, n in timed))
+        a_job = _duration(median(seconds for seconds, _ in timed))
+        total = marked(_duration(sum(seconds for seconds, _ in timed)), len(timed))
+    parameters = marked(span(counts), len(counts)) if counts else _UNKNOWN
+    return [parameters, span(steps), a_step, a_job, f"{len(jobs):,}", total]
+
+
+def _duration(seconds: float) -> str:
+    for unit, size, most in (("ms", 1e-3, 999), ("s", 1, 120), ("min", 60, 120)):
+        if seconds < size * most:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 3600:,.1f} h"

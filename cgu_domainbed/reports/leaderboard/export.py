@@ -5,6 +5,7 @@ import json
 import math
 import zlib
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep
 
 # Each adds fields to the jobs: the second their facts, and the third their sources and summaries.
 _FORMATS = ("cgu-records/1", "cgu-records/2", "cgu-records/3")
+_dumps = partial(json.dumps, separators=(",", ":"))
 
 
 def write_export(sweep: Sweep, path: Path) -> None:
@@ -30,8 +32,8 @@ def write_export(sweep: Sweep, path: Path) -> None:
         line["hparams"] = distinct_hparams.setdefault(_dumps(line["hparams"]), len(distinct_hparams))
         line["log"] = {key: _column(key, values) for key, values in job.log.items()}
         lines.append(line)
-    header = {"format": _FORMATS[-1]} | vars(sweep) | {"jobs": len(lines)}
-    header["hparams"] = [json.loads(text) for text in distinct_hparams]
+    header = {"format": _FORMATS[-1], **vars(sweep), "jobs": len(lines)}
+    header["hparams"] = list(map(json.loads, distinct_hparams))
     content = "".join(_dumps(line) + "\n" for line in [header, *lines]).encode()
     with writing(path, RECORDS) as scratch:
         scratch.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
@@ -42,14 +44,12 @@ def read_export(path: Path) -> Sweep:
     try:
         content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
         header, *lines = [json.loads(line) for line in content.splitlines() if line.strip()]
-        version = header.pop("format")
-        if version in _FORMATS:
+        if (version := header.pop("format")) in _FORMATS:
             if len(lines) != header["jobs"]:
                 raise ValueError(f"{len(lines)} of {header['jobs']} jobs")
             hparams = header.pop("hparams")
             for line in lines:
-                line["predictions"] = None
-                line["hparams"] = hparams[line["hparams"]]
+                line["hparams"], line["predictions"] = hparams[line["hparams"]], None
                 line["log"] = {key: np.array(values, dtype=float) for key, values in line["log"].items()}
             return Sweep(**header | {"jobs": [Job(**line) for line in lines]})
     except (ValueError, TypeError, LookupError, AttributeError, EOFError, OSError, zlib.error) as error:
@@ -57,13 +57,7 @@ def read_export(path: Path) -> Sweep:
             f"{path} is damaged, or was not written by `cgu report --export` ({error!r}). "
             "Export it again, or give the sweep's folder."
         ) from error
-    raise InputError(
-        f"{path} has format {version!r}, and this release reads up to {_FORMATS[-1]}. Upgrade cgu-domainbed."
-    )
-
-
-def _dumps(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))
+    raise InputError(f"{path} has the format {version!r}, which is new to us. Upgrade cgu-domainbed.")
 
 
 def _column(key: str, values: np.ndarray) -> list[float | None]:

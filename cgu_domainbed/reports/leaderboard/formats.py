@@ -1,63 +1,49 @@
-"""Writing a report as Markdown, LaTeX, HTML or CSV."""
+"""The order of a report's parts, and writing them in each format."""
 
+import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cgu_domainbed.reports.leaderboard import escaping
-from cgu_domainbed.reports.leaderboard.blocks import Block
+from cgu_domainbed.reports.leaderboard import latex
 from cgu_domainbed.reports.leaderboard.board import Board
-from cgu_domainbed.reports.leaderboard.document import document
-from cgu_domainbed.reports.leaderboard.paper import Paper, floats
-from cgu_domainbed.reports.leaderboard.reading import require_rows
+from cgu_domainbed.reports.leaderboard.details import choice_tables, cost_tables
+from cgu_domainbed.reports.leaderboard.paper import floats
+from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
 from cgu_domainbed.reports.leaderboard.spreadsheet import spreadsheet
-from cgu_domainbed.reports.leaderboard.sweep import Sweep
-from cgu_domainbed.reports.leaderboard.tabulars import tabulars, wrapped
+from cgu_domainbed.reports.leaderboard.sweep import Sweep, counted, grouped
+from cgu_domainbed.reports.leaderboard.tables import Options, Table, score_tables
 
 
-def render(
-    sweep: Sweep,
-    boards: list[Board],
-    format: str = "markdown",
-    brief: bool = False,
-    baseline: str | None = None,
-    paper: Paper | None = None,
-) -> str:
-    """The report's text.
+def render(sweep: Sweep, boards: list[Board], options: Options) -> str:
+    """The report's text."""
+    sweep.require_rows([*filter(None, [options.baseline]), *options.references, *options.raw])
+    if options.format == "csv":
+        return spreadsheet(boards, options)
+    if options.format == "latex-table":
+        return _filled(options.format, floats=floats(sweep, boards, options))
+    tables, pictures = list(_document(sweep, boards, options)), {}
+    if options.format == "markdown":
+        return "\n\n".join(part for table in tables for part in _markdown(table) if part) + "\n"
+    if options.format == "html" and not options.brief:
+        from cgu_domainbed.reports.leaderboard.plots import page_pictures  # matplotlib is slow to import
 
-    `brief` leaves out the chosen steps and hyperparameters, the costs and the curves. `baseline` is the
-    label of the row that the others are compared with. `paper` is for the format `latex-table`.
-    """
-    paper = paper or Paper()
-    require_rows(sweep, [*filter(None, [baseline]), *paper.references, *paper.raw])
-    if format == "csv":
-        return spreadsheet(boards, brief, baseline)
-    if format == "latex-table":
-        return _filled(format, floats=floats(sweep, boards, brief, baseline, paper))
-    blocks = list(document(sweep, boards, brief, baseline))
-    if format == "markdown":
-        return "\n\n".join(map(_markdown, blocks)) + "\n"
-    pictures = list(_pictures(sweep, boards)) if format == "html" and not brief else []
-    return _filled(format, title=sweep.title, blocks=blocks, pictures=pictures)
+        pictures = page_pictures(boards)
+    return _filled(options.format, tables=tables, pictures=pictures)
 
 
-def _pictures(sweep: Sweep, boards: list[Board]) -> Iterator[tuple[str, str]]:
-    """A title and a data URL for each."""
-    from cgu_domainbed import figures
-    from cgu_domainbed.reports.leaderboard import curves, diagrams, plot  # matplotlib is slow to import
-
-    for board in (board for board in plot.drawn_boards(boards) if not board.is_empty):
-        yield (
-            plot.picture_title(board, "training curves"),
-            figures.inline(partial(curves.training_curves, [board])),
-        )
-        for diagram in (each for each in diagrams.DIAGRAMS.values() if each.panels(board, sweep.grids)):
-            yield (
-                plot.picture_title(board, diagram.title),
-                figures.inline(partial(diagram.figure, [board], sweep.grids)),
-            )
+def _document(sweep: Sweep, boards: list[Board], options: Options) -> Iterator[Table]:
+    finished = counted(sum(job.finished for job in sweep.jobs), "finished job")
+    legend = f"{finished}. Cells hold the mean ± its standard error over trials."
+    yield Table(sweep.title, legend, sweep.notes, level=1)
+    for selection, own in grouped(boards, lambda board: board.selection).items():
+        yield Table(*SELECTIONS[selection], level=2)
+        yield from score_tables(own, sweep.labels, options)
+    if not options.brief:
+        yield Table("Chosen steps, hyperparameters and costs", level=2)
+        yield from choice_tables(sweep, boards)
+        yield from cost_tables(sweep, boards)
 
 
 def _filled(format: str, **values: Any) -> str:
@@ -69,19 +55,22 @@ def _filled(format: str, **values: Any) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {"tex": escaping.latex, "tabulars": tabulars, "wrapped": wrapped}
+    templates.filters |= {"tex": latex.escaped, "tabulars": latex.tabulars, "wrapped": latex.wrapped}
     return templates.get_template(f"{format}.jinja").render(values)
 
 
-def _markdown(block: Block) -> str:
-    if block.kind == "list":
-        return "\n".join(f"- {escaping.markdown(item)}" for item in block.items)
-    if not block.rows:
-        prefix = {"title": "# ", "section": "## ", "subsection": "### "}.get(block.kind, "")
-        return prefix + escaping.markdown(block.text)
-    rows = [list(map(escaping.markdown, row)) for row in [block.items, *block.rows]]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    if block.kind == "details":
-        widths[-1] = 3  # long, so not padded
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+def _markdown(table: Table) -> Iterator[str]:
+    yield f"{'#' * table.level} {_escaped(table.title)}"
+    if table.rows:
+        rows = [list(map(_escaped, row)) for row in [table.header, *table.rows]]
+        widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+        widths[-1] = 3 if table.is_long else widths[-1]
+        rows.insert(1, ["-" * width for width in widths])
+        yield "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    yield _escaped(table.legend)
+    yield "\n".join(f"- {_escaped(note)}" for note in table.notes)
+
+
+def _escaped(text: str) -> str:
+    # An underscore inside a word has no meaning in Markdown, and is common in hparams.
+    return re.sub(r"([\\`*|<\[$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))

@@ -1,14 +1,29 @@
-"""The hparams that a job used. Its record holds many more, since the host gives all jobs its defaults."""
+"""What a job's records leave unsaid: its domains' names, and which of the host's many hparams it used."""
 
 from pathlib import Path
 from typing import Any
 
 from cgu_domainbed.backbone_names import timm_name
-from cgu_domainbed.reports.leaderboard.domains import host_domains
-from cgu_domainbed.reports.leaderboard.sweep import DATA_KEYS, Job
+from cgu_domainbed.reports.leaderboard.sweep import Job
 from cgu_domainbed.settings import SIBLINGS_SETTINGS, AllSettings
 from cgu_domainbed.sweeps.host_tasks import BASE
 
+# The plugin's datasets write these into hparams. They describe the data, not a configuration.
+DATA_KEYS = {"metric", "target_moments", "target_unit", "simulated", "environments"}
+DATA_KEYS |= {"source_columns", "input_resolution", "wild_cells"}
+_HOST_DOMAINS = {
+    "ColoredMNIST": "+90% +80% -90%",
+    "RotatedMNIST": "0 15 30 45 60 75",
+    "VLCS": "C L S V",
+    "PACS": "A C P S",
+    "OfficeHome": "A C P R",
+    "TerraIncognita": "L100 L38 L43 L46",
+    "DomainNet": "clip info paint quick real sketch",
+    "SVIRO": "aclass escape hilux i3 lexus tesla tiguan tucson x5 zoe",
+    "WILDSCamelyon": " ".join(f"hospital_{index}" for index in range(5)),
+    "WILDSFMoW": " ".join(f"region_{index}" for index in range(6)),
+    "Spawrious": "Test SC_group_1 SC_group_2",
+}
 _RESNET = {"resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout"}
 _TRANSFORMER = {"dinov2", "vit_attn_tune", "vit_dropout"}
 _HOST_BACKBONE = {"vit", *_RESNET, *_TRANSFORMER}
@@ -18,12 +33,18 @@ _MLP = {"mlp_width", "mlp_depth", "mlp_dropout"}
 _WITH_MLP_DISCRIMINATOR = {"DANN", "CDANN", "ADRMX"}
 _HOST_SMALL_IMAGES = {"ColoredMNIST", "RotatedMNIST", "Debug28"}
 _HOST_IMAGE_SIZE = 224
-
 _BY_RECIPE = {name: rule.by_recipe for name, rule in AllSettings.rules().items() if rule.by_recipe}
+
+
+def host_domains(dataset: str) -> list[str]:
+    """Empty unless the dataset is one of the host's."""
+    return _HOST_DOMAINS.get("Spawrious" if "Spawrious" in dataset else dataset, "").split()
 
 
 def migrate(job: Job) -> None:
     """Records of ours without `head_loss` are of version 1, whose defaults differ from today's."""
+    if job.dataset == "BLTSynthetic" and job.hparams:  # Its earliest records lack the mark.
+        job.hparams = job.hparams | {"simulated": True}
     if job.algorithm in SIBLINGS_SETTINGS and job.hparams and "head_loss" not in job.hparams:
         if job.hparams.get("kl_weight", "") is None and job.hparams.get("recipe") != "paper":
             job.hparams = job.hparams | {"kl_weight": 0.5}

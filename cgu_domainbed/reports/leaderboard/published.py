@@ -7,16 +7,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cgu_domainbed.errors import InputError, suggest
-from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
-from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS
-from cgu_domainbed.reports.leaderboard.scores import line_of
-from cgu_domainbed.reports.leaderboard.selection import METHODS
-from cgu_domainbed.reports.leaderboard.sweep import PUBLISHED, Sweep, listing
+from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line, average
+from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
+from cgu_domainbed.reports.leaderboard.sweep import Sweep, listing
 from cgu_domainbed.validation import Table, parse_toml, text_of
 
+PUBLISHED = " (published)"  # It ends the label of a row that was not measured.
 _Text = Annotated[str, Field(min_length=1, description="a quoted string")]
 _Number = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-AVERAGE = "Avg"
 
 
 class Published(Table):
@@ -28,6 +26,11 @@ class Published(Table):
     )
     selection: _Text = "training-domain"
 
+    def cell(self, domain: str) -> Cell:
+        if (score := self.scores.get(domain)) is None:
+            return Cell(note="no figure is given")
+        return Cell(score[0], score[1]) if isinstance(score, list) else Cell(score)
+
 
 class _File(Table):
     format: int = Field(1, description="a whole number")
@@ -35,48 +38,37 @@ class _File(Table):
 
 
 def read_published(path: Path, sweep: Sweep) -> list[Published]:
-    """Those on the sweep's datasets, so that one file serves every report. Their labels gain the mark.
-
-    The others are named in the sweep's notes.
-    """
+    """Those on the sweep's datasets, whose labels join the sweep's. The others are named in its notes."""
     found: dict[tuple[str, str, str], Published] = {}
     try:
         rows = list(map(Published.checked, _File.checked(parse_toml(text_of(path))).rows))
-        for row in rows:
-            if row.selection not in METHODS:
-                raise InputError(
-                    f"there is no selection {row.selection!r}. {suggest(row.selection, METHODS)}"
-                )
-            if row.dataset in sweep.environments:
-                domains = [*sweep.environments[row.dataset], AVERAGE]
-                for name in row.scores.keys() - domains:
-                    raise InputError(f"{row.dataset} has no domain {name!r}. {suggest(name, domains)}")
-                if found.setdefault((row.label, row.dataset, row.selection), row) is not row:
-                    raise InputError(f"two rows on {row.dataset} are labelled {row.label!r}. Remove one.")
+        for row in (row for row in rows if row.dataset in sweep.environments):
+            for name in {row.selection}.difference(SELECTIONS):
+                raise InputError(f"there is no selection {name!r}. {suggest(name, SELECTIONS)}")
+            for name in row.scores.keys() - (domains := [*sweep.environments[row.dataset], "Avg"]):
+                raise InputError(f"{row.dataset} has no domain {name!r}. {suggest(name, domains)}")
+            if found.setdefault((row.label, row.dataset, row.selection), row) is not row:
+                raise InputError(f"two rows on {row.dataset} are labelled {row.label!r}. Remove one.")
+            row.label += PUBLISHED
         if not found:
             raise InputError(f"no row is on a dataset of this report: {', '.join(sweep.environments)}.")
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
     if others := sorted({row.dataset for row in rows} - sweep.environments.keys()):
-        sweep.notes.append(f"Left out the published rows on {listing(others)}, which was not run.")
-    return [row.model_copy(update={"label": row.label + PUBLISHED}) for row in found.values()]
+        sweep.notes = [*sweep.notes, f"Left out the published rows on {listing(others)}, which was not run."]
+    sweep.labels = [*dict.fromkeys([*sweep.labels, *(row.label for row in found.values())])]
+    return list(found.values())
 
 
 def with_published(board: Board, rows: list[Published], labels: list[str]) -> Board:
     """The lines are in the order of the `labels`."""
-    if board.metric not in MAIN_METRICS or board.saw_target or board.sources or board.is_empty:
+    if board.saw_target or board.at_once or board.is_empty:
         return board
-    own = [row for row in rows if (row.dataset, row.selection) == (board.dataset, board.selection)]
-    lines = board.lines + [_line(row, board) for row in own if row.label in labels]
+    lines = list(board.lines)
+    for row in rows:
+        if (row.dataset, row.selection) == (board.dataset, board.selection) and row.label in labels:
+            cells = list(map(row.cell, board.domains))
+            is_given = "Avg" in row.scores and not board.is_partial
+            mean = row.cell("Avg") if is_given else average(cells, board.metric)
+            lines.append(Line(row.label, cells, mean, row.source))
     return replace(board, lines=sorted(lines, key=lambda line: labels.index(line.label)))
-
-
-def _line(row: Published, board: Board) -> Line:
-    def cell(name: str) -> Cell:
-        if (score := row.scores.get(name)) is None:
-            return Cell(note="no figure is given")
-        return Cell(score[0], score[1]) if isinstance(score, list) else Cell(score)
-
-    line = line_of(row.label, list(map(cell, board.domains)), [[] for _ in board.domains], board.metric)
-    has_average = AVERAGE in row.scores and board.covers_all_domains
-    return replace(line, source=row.source, average=cell(AVERAGE) if has_average else line.average)

@@ -3,89 +3,83 @@
 import csv
 import io
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
-from cgu_domainbed.reports.leaderboard.costs import training_seconds
-from cgu_domainbed.reports.leaderboard.differences import Difference, differences
-from cgu_domainbed.reports.leaderboard.further import BESIDE
+from cgu_domainbed.reports.leaderboard.details import training_seconds
 from cgu_domainbed.reports.leaderboard.hparams import used_hparams
+from cgu_domainbed.reports.leaderboard.metrics import CALIBRATION
+from cgu_domainbed.reports.leaderboard.tables import Options
 from cgu_domainbed.spreadsheet_cells import as_text
 
-_FIGURES = ["metric", "unit", "algorithm", "domain", "mean", "stderr", "n_trials", "note"]
-_CHOICES = ["trials", "draws", "steps", "jobs", "hparams", "seconds", "parameters"]
+_CHOICES: dict[str, Any] = {
+    "trials": lambda choice: choice.job.trial,
+    "draws": lambda choice: choice.job.draw,
+    "steps": lambda choice: choice.step,
+    "jobs": lambda choice: choice.job.name,
+    "hparams": lambda choice: used_hparams(choice.job),
+    "seconds": lambda choice: training_seconds(choice.job),
+    "parameters": lambda choice: choice.job.parameters,
+}
 _DIFFERENCES = ["baseline", "difference", "difference_low", "difference_high", "n_pairs", "difference_note"]
 
 
-def spreadsheet(boards: list[Board], brief: bool, baseline: str | None) -> str:
+def spreadsheet(boards: list[Board], options: Options) -> str:
     columns = ["selection", "dataset", "simulated"]
     # Only where they say something, so that other sweeps keep their columns.
     columns += ["task", "saw_unlabelled_target_data"] * any(board.saw_target for board in boards)
-    columns += ["trained_on"] * any(board.sources for board in boards)
-    columns += _FIGURES + _CHOICES * (not brief) + _DIFFERENCES * (baseline is not None)
-    columns += ["nll", "nll_stderr", "ece", "ece_stderr"] * any(BESIDE in board.further for board in boards)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
+    columns += ["trained_on"] * any(board.at_once for board in boards)
+    columns += ["metric", "unit", "algorithm", "domain", "mean", "stderr", "n_trials", "note"]
+    columns += [*_CHOICES] * (not options.brief) + _DIFFERENCES * (options.baseline is not None)
+    columns += ["nll", "nll_stderr", "ece", "ece_stderr"] * any("calibration" in b.further for b in boards)
+    writer = csv.DictWriter(text := io.StringIO(), columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    for board in (each for main in boards for each in _with_further(main)):
+    for board in boards:
         about = {"selection": board.selection, "dataset": board.dataset, "simulated": board.simulated}
-        about |= {"metric": board.metric.key, "unit": board.metric.unit}
         about |= {"task": board.task, "saw_unlabelled_target_data": board.saw_target}
-        about |= {"trained_on": json.dumps(board.sources) if board.sources else ""}
-        for row in _rows(board, baseline):
-            writer.writerow({key: as_text(value) for key, value in (about | row).items()})
+        about |= {"trained_on": json.dumps(board.other_domains) * board.at_once}
+        further = [metric for name, own in board.further.items() if name in options.metrics for metric in own]
+        others = {each.key: each for each in board.other_metrics + further if each.key != board.metric.key}
+        # As columns, since more lines would spoil a mean that a program takes over them.
+        beside = list(map(board.scored, CALIBRATION)) if "calibration" in board.further else []
+        for scored in [board, *map(board.scored, others.values())]:
+            about |= {"metric": scored.metric.key, "unit": scored.metric.unit}
+            for row in _rows(scored, scored.minus(options.baseline), beside * (scored is board), options):
+                writer.writerow({key: as_text(value) for key, value in (about | row).items()})
     return text.getvalue()
 
 
-def _with_further(board: Board) -> list[Board]:
-    further = {each.metric.key: each for name, own in board.further.items() for each in own if name != BESIDE}
-    return [board, *(each for key, each in further.items() if key != board.metric.key)]
+def _rows(board: Board, gaps: Board, beside: list[Board], options: Options) -> Iterator[dict[str, Any]]:
+    def figures(label: str, domain: str, cell: Cell) -> dict[str, Any]:
+        place = {"algorithm": label, "domain": domain}
+        return place | {
+            "mean": cell.mean,
+            "stderr": cell.error,
+            "n_trials": len(cell.by_trial),
+            "note": cell.note,
+        }
 
-
-def _beside(board: Board) -> dict[tuple[str, str], dict[str, Any]]:
-    """More columns, by row and domain. More lines would spoil a mean that a program takes over them."""
-    found: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    for other in board.further.get(BESIDE, []):
-        for line in other.lines:
-            for domain, cell in zip([*board.domains, "Avg"], [*line.cells, line.average], strict=True):
-                key = other.metric.key
-                found[line.label, domain] |= {key: cell.mean, f"{key}_stderr": cell.error}
-    return found
-
-
-def _rows(board: Board, baseline: str | None) -> Iterator[dict[str, Any]]:
-    def row(label: str, domain: str, cell: Cell) -> dict[str, Any]:
-        figures = {"mean": cell.mean, "stderr": cell.error, "n_trials": len(cell.by_trial)}
-        return {"algorithm": label, "domain": domain, "note": cell.note} | figures | beside[label, domain]
-
-    def compared(difference: Difference) -> dict[str, Any]:
-        low, high = difference.interval or (None, None)
-        values = baseline, difference.mean, low, high, difference.n_pairs, difference.note
-        return dict(zip(_DIFFERENCES, values, strict=True))
-
-    beside = _beside(board)
-    found = {} if baseline is None else differences(board, baseline)
     for line in board.lines:
-        *gaps, mean_gap = [*map(compared, found.get(line.label, []))] or [{}] * (len(board.domains) + 1)
-        for domain, cell, choices, gap in zip(board.domains, line.cells, line.choices, gaps, strict=True):
-            jobs = [choice.job for choice in choices]
-            chosen = {
-                "trials": [job.trial for job in jobs],
-                "draws": [job.draw for job in jobs],
-                "steps": [choice.step for choice in choices],
-                "jobs": [job.name for job in jobs],
-                "hparams": [used_hparams(job) for job in jobs],
-                "seconds": [training_seconds(job) for job in jobs],
-                "parameters": [job.parameters for job in jobs],
-            }
-            yield row(line.label, domain, cell) | {key: json.dumps(one) for key, one in chosen.items()} | gap
-        if len(board.domains) > 1:
-            yield row(line.label, "Avg", line.average) | mean_gap
-            if line.worst is None:
-                yield row(line.label, "Worst", Cell(note="a domain's cell is empty"))
-            else:
-                worst = line.cells[line.worst]
-                note = "; ".join(filter(None, [f"domain {board.domains[line.worst]}", worst.note]))
-                yield row(line.label, "Worst", worst) | {"note": note}
+        for index, (domain, cells) in enumerate(board.columns):
+            row = figures(line.label, domain, cell := cells[line.label])
+            if index < len(board.domains):
+                row |= {name: json.dumps([*map(read, cell.choices)]) for name, read in _CHOICES.items()}
+            if gap := gaps.columns[index][1].get(line.label):
+                ends = gap.interval or (None, None)
+                row |= zip(
+                    _DIFFERENCES,
+                    (options.baseline, gap.mean, *ends, len(gap.by_trial), gap.note),
+                    strict=True,
+                )
+            for other in beside:
+                cell = other.columns[index][1].get(line.label, Cell())
+                row |= {other.metric.key: cell.mean, f"{other.metric.key}_stderr": cell.error}
+            yield row
+        if len(board.domains) == 1:
+            continue
+        if (worst := line.worst(board.metric)) is None:
+            yield figures(line.label, "Worst", Cell(note="a domain's cell is empty"))
+        else:
+            note = "; ".join(filter(None, [f"domain {board.domains[worst]}", line.cells[worst].note]))
+            yield figures(line.label, "Worst", line.cells[worst]) | {"note": note}

@@ -4,27 +4,24 @@ import math
 import warnings
 import zipfile
 import zlib
-from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from cgu_domainbed.reports.leaderboard.selection import Choice, training_envs
 from cgu_domainbed.reports.leaderboard.sweep import Job
 from cgu_domainbed.sweeps.host_tasks import INTERVAL_LEVEL, PREDICTIONS_FORMAT
 
 N_BINS = 15
 REJECTED = range(0, 95, 5)  # Per cent of the rows.
 LACKS = "lacks"  # In a summary, why it has no figures.
-Arrays = Mapping[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
 Summary = dict[str, Any]
 
 
-def summary_of(choice: Choice) -> Summary:
-    """Of the held-out domain at the chosen step."""
-    job, key = choice.job, f"{choice.step}/{choice.env}"
-    if key not in job.summaries:
-        summarise(job, choice.step)
+def summary_of(job: Job, step: int, env: int) -> Summary:
+    if (key := f"{step}/{env}") not in job.summaries:
+        summarise(job, step)
     none = {LACKS: "no predictions were kept at the chosen step"}
     return job.summaries.get(key, job.summaries.get(LACKS, none))
 
@@ -38,16 +35,11 @@ def summarise(job: Job, step: int | None = None) -> None:
             if file["format"] != PREDICTIONS_FORMAT:
                 raise ValueError
             steps = {int(name.split("/")[0]) for name in file if "/" in name}
-            for at in sorted(steps if step is None else steps & {step}):
-                seen = _joined(file, [f"{at}/env{env}_out/" for env in training_envs(job)])
-                for env in job.test_envs:
-                    new = _joined(file, [f"{at}/env{env}_in/"])
-                    found = (
-                        _of_quantities(new, seen)
-                        if "mean" in new
-                        else _of_classes(new, seen, file["classes"])
-                    )
-                    job.summaries[f"{at}/{env}"] = _rounded(found)
+            for at, env in product(steps if step is None else steps & {step}, job.test_envs):
+                seen = _joined(file, [f"{at}/env{other}_out/" for other in job.training_envs])
+                new = _joined(file, [f"{at}/env{env}_in/"])
+                found = _of_targets(new, seen) if "mean" in new else _of_classes(new, seen, file["classes"])
+                job.summaries[f"{at}/{env}"] = _rounded(found)
     except (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile, zlib.error):
         job.summaries[LACKS] = {LACKS: f"{job.name}/{job.predictions.name} is damaged, or of a newer release"}
 
@@ -90,7 +82,7 @@ def _of_classes(new: Arrays, seen: Arrays, names: np.ndarray) -> Summary:
         }
 
 
-def _of_quantities(new: Arrays, seen: Arrays) -> Summary:
+def _of_targets(new: Arrays, seen: Arrays) -> Summary:
     """An algorithm without intervals of its own gets split conformal ones, from its validation rows."""
     if "lower" in new:
         lower, upper = new["lower"], new["upper"]

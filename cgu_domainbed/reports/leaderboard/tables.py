@@ -2,238 +2,201 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from statistics import mode
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from cgu_domainbed.reports.leaderboard.blocks import Block, heading, row_heading
-from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
-from cgu_domainbed.reports.leaderboard.cautions import cautions
-from cgu_domainbed.reports.leaderboard.differences import CONFIDENCE, Difference, differences
-from cgu_domainbed.reports.leaderboard.further import BESIDE, TABLES
-from cgu_domainbed.reports.leaderboard.grids import Ablation, ablations
-from cgu_domainbed.reports.leaderboard.metrics import MAIN_METRICS, Metric
-from cgu_domainbed.reports.leaderboard.scores import average
-from cgu_domainbed.reports.leaderboard.sweep import span
-from cgu_domainbed.sweeps.host_tasks import SHARE
-from cgu_domainbed.sweeps.manifest import Grids
+from cgu_domainbed.reports.leaderboard.board import CONFIDENCE, Board, Cell, average
+from cgu_domainbed.reports.leaderboard.legends import cautions, extent
+from cgu_domainbed.reports.leaderboard.metrics import CALIBRATION, FURTHER, Metric
+from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET, grouped
 
-EMPTY, _INCOMPLETE, _NOT_GIVEN = "X", "†", "–"
+_EMPTY, _INCOMPLETE, _NOT_GIVEN = "X", "†", "–"
 
 
-def board_tables(
-    board: Board, grids: Grids, baseline: str | None, for_paper: bool = False
-) -> Iterator[Block]:
-    yield score_table(board, for_paper)
+@dataclass(frozen=True)
+class Options:
+    """The user's say in a report. The last four are for the format `latex-table`."""
+
+    format: str = "markdown"
+    brief: bool = False  # without the chosen steps and hyperparameters, the costs and the curves
+    baseline: str | None = None  # the label of the row that the others are compared with
+    metrics: Collection[str] = ()  # the tables of `FURTHER` that are wanted
+    decimals: int | None = None  # of a percentage; a plain fraction gets two more
+    caption: str | None = None  # opens the first table's
+    label: str | None = None  # of the first table, and the start of the others'
+    references: Collection[str] = ()  # the labels of rows that do not compete, besides oracles
+    raw: Mapping[str, str] = field(default_factory=dict)  # by label, the LaTeX that is set in its place
+
+
+@dataclass(frozen=True)
+class Table:
+    """A part of a report, which every format can write. Without rows it is a heading and its text."""
+
+    title: str
+    legend: str = ""
+    notes: list[str] = field(default_factory=list)  # on its marks, and warnings
+    header: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    higher_is_better: list[bool | None] = field(default_factory=list)  # for each column in which rows compete
+    level: int = 3  # of its heading
+    is_long: bool = False  # if so, it may be folded away or broken over pages
+
+
+class _Column(NamedTuple):
+    heading: str
+    texts: dict[str, str]  # by row
+    cells: dict[str, Cell]
+    higher_is_better: bool | None
+
+
+def score_tables(boards: list[Board], labels: list[str], options: Options) -> Iterator[Table]:
+    """Of one selection method. Only boards that share a metric and a number of sources are averaged."""
+    for of_task in grouped(boards, lambda board: board.task).values():
+        for board in of_task:
+            yield from _tables_of(board, options)
+        for alike in grouped(of_task, lambda b: (b.metric.key, b.at_once and len(b.other_domains))).values():
+            if len(alike) > 1 and not all(board.is_empty for board in alike):
+                yield _averages(alike, labels, options)
+
+
+def row_heading(board: Board) -> str:
+    """Marked too, since tables get copied without their headings."""
+    return "Algorithm" + f" ({SAW_TARGET})" * board.saw_target
+
+
+def _tables_of(board: Board, options: Options) -> Iterator[Table]:
     if board.is_empty:
+        gaps = _gaps([_column(*column, board, options) for column in board.columns])
+        yield Table(f"{board.heading()}: {_caption(board.metric)}", "Every cell is empty.", gaps)
         return
-    if baseline is not None:
-        yield difference_table(board, baseline)
-    yield from (_further_table(board, name) for name in board.further if name != BESIDE)
-    if board.metric in MAIN_METRICS:
-        yield from (_ablation_table(board, ablation) for ablation in ablations(board, grids))
+    for scored in [board, *map(board.scored, board.other_metrics)]:
+        yield _scores(scored, options, CALIBRATION if "calibration" in board.further else [])
+        if options.baseline is not None:
+            yield _differences(scored, options)
+    held_out = f"Held out: {', '.join(board.domains)}{', averaged' * (len(board.domains) > 1)}."
+    for name in (name for name in board.further if name in options.metrics):
+        title, legend = FURTHER[name]
+        columns = [_mean_column(board, metric, options) for metric in board.further[name]]
+        yield _table(board, title, columns, f"{held_out} {legend} {extent(board)}")
+    for (name, setting), series in board.ablations().items():
+        columns = []
+        for others, cells in series.items():
+            rows = {f"{setting} = {value}": cell for value, cell in cells.items()}
+            columns.append(_column(others or board.metric.title, rows, board, options))
+        table = _table(board, f"{_caption(board.metric)} of {name}, by {setting}", columns, held_out)
+        yield replace(table, header=[table.header[0].replace("Algorithm", "Setting"), *table.header[1:]])
 
 
-def score_table(board: Board, for_paper: bool = False) -> Block:
-    """It has no rows if every cell is empty. A paper gets no worst domain, and no error of a lone trial."""
-    title = f"{heading(board.name, board)}: {_caption(board.metric)}"
-    notes = _gaps(board.domains, {line.label: line.cells for line in board.lines})
-    if board.is_empty:
-        return Block("scores", title, legend="Every cell is empty.", notes=notes)
-    decimals, several = _decimals(board), len(board.domains) > 1
-    has_worst, rows = several and not for_paper, []
-    beside = _averages(board.further.get(BESIDE, []))
-    others = {row[0]: row[1:] for row in beside.rows}
-    for line in board.lines:
-        cells = [*line.cells, *[line.average] * several]
-        row = [line.label, *(_text(cell, decimals) for cell in cells)]
-        if has_worst and line.worst is None:
-            row.append(EMPTY)
-        elif has_worst and line.worst is not None:
-            row.append(
-                f"{_text(replace(cells[line.worst], error=None), decimals)} ({board.domains[line.worst]})"
-            )
-        rows.append(row + others.get(line.label, [_NOT_GIVEN] * len(beside.items)))
-    columns = [*board.domains, *["Avg"] * several, *["Worst"] * has_worst]
-    notes += beside.notes + _sources(board.lines)
-    if for_paper or board.metric in MAIN_METRICS:  # The other metrics follow it, and share its choices.
-        notes += [f"Warning: {caution}" for caution in cautions(board)]
-    legend = _extent(board)
-    draws = {(c.job.draw, c.n_draws) for line in board.lines for choices in line.choices for c in choices}
-    if for_paper and draws == {(0, 1)}:
-        legend += " The hyperparameters were not searched."
-    if beside.items:
-        legend += f" {TABLES[BESIDE].legend}" + " They are averaged over the domains." * several
-    higher = [board.metric.higher_is_better] * len(columns) + beside.higher_is_better
-    return Block("scores", title, [row_heading(board), *columns, *beside.items], rows, legend, notes, higher)
+def _scores(board: Board, options: Options, beside: list[Metric]) -> Table:
+    columns, legend = [_column(*column, board, options) for column in board.columns], extent(board)
+    if len(columns) > 1 and options.format != "latex-table":
+        worst = dict.fromkeys(board.averages, _EMPTY)
+        for line in board.lines:
+            if (index := line.worst(board.metric)) is not None:
+                text = _score(replace(line.cells[index], error=None), _decimals(board, options))
+                worst[line.label] = f"{text} ({board.domains[index]})"
+        columns.append(_Column("Worst", worst, {}, None))
+    if beside:
+        columns += [_mean_column(board, metric, options) for metric in beside]
+        legend += f" {FURTHER['calibration'][1]} Both are means over the domains, and lower is better."
+    table = _table(board, _caption(board.metric), columns, legend)
+    return replace(table, notes=[*table.notes, *_sources([board]), *cautions(board)])
 
 
-def _averages(boards: list[Board]) -> Block:
-    """A column for each board, of its means over the domains. The rows' labels have no heading."""
-    columns = [board.metric.title[0].upper() + board.metric.title[1:] for board in boards]
-    cells: dict[str, list[Cell]] = defaultdict(list)
-    for line in (line for board in boards for line in board.lines):
-        note = next((cell.note for cell in line.cells if cell.mean is None), line.average.note)
-        cells[line.label].append(replace(line.average, note=note))
-    decimals = list(map(_decimals, boards))
-    rows = [[label, *map(_text, row, decimals)] for label, row in cells.items()]
-    higher = [board.metric.higher_is_better for board in boards]
-    return Block("scores", "", columns, rows, "", _gaps(columns, cells), higher)
-
-
-def _further_table(board: Board, name: str) -> Block:
-    table, several = _averages(board.further[name]), len(board.domains) > 1
-    where = (
-        f"Means over {len(board.domains)} held-out domains." if several else f"Held out: {board.domains[0]}."
-    )
-    return replace(
-        table,
-        text=f"{heading(board.name, board)}: {TABLES[name].title}",
-        items=[row_heading(board), *table.items],
-        legend=f"{where} {TABLES[name].legend} {_extent(board)}",
-    )
-
-
-def _ablation_table(board: Board, ablation: Ablation) -> Block:
-    columns = [name or board.metric.title for name in ablation.series]
-    by_value = zip(ablation.values, *ablation.series.values(), strict=True)
-    cells = {f"{ablation.setting} = {value}": row for value, *row in by_value}
-    return Block(
-        "scores",
-        f"{heading(board.name, board)}: {_caption(board.metric)} of {ablation.name}, by {ablation.setting}",
-        [row_heading(board).replace("Algorithm", "Setting"), *columns],
-        [[label, *(_text(cell, _decimals(board)) for cell in row)] for label, row in cells.items()],
-        f"Held out: {', '.join(board.domains)}{', averaged' * (len(board.domains) > 1)}.",
-        _gaps(columns, cells),
-        [board.metric.higher_is_better] * len(columns),
-    )
-
-
-def _sources(lines: Iterable[Line]) -> list[str]:
-    sources = dict.fromkeys((line.label, line.source) for line in lines if line.source)
-    return [f"{label}: from {source}. It was not run here." for label, source in sources]
-
-
-def difference_table(board: Board, baseline: str) -> Block:
-    """It has no rows if there is nothing to compare."""
-    title = f"{heading(board.name, board)}: {board.metric.name} minus that of {baseline}"
-    columns = [*board.domains, *["Avg"] * (len(board.domains) > 1)]
-    found = {label: row[: len(columns)] for label, row in differences(board, baseline).items()}
-    if not found:
-        is_alone = any(line.label == baseline for line in board.lines)
-        return Block(
-            "scores", title, legend=f"{baseline} is {'the only' if is_alone else 'no'} row of this table."
-        )
-    unit = "percentage points" if board.metric.scale == 100 else board.metric.unit
+def _differences(board: Board, options: Options) -> Table:
+    metric, gaps = board.metric, board.minus(options.baseline)
+    subject = f"{metric.name} minus that of {options.baseline}"
+    if not gaps.lines:
+        legend = f"{options.baseline} is {'the only' if options.baseline in board.averages else 'no'} row"
+        return Table(f"{board.heading()}: {subject}", f"{legend} of this table.")
+    unit = "percentage points" if metric.scale == 100 else metric.unit
     legend = (
         f"The mean difference{f' in {unit}' * bool(unit)}, paired by trial, and its {CONFIDENCE:.0%} "
-        f"Student-t interval. {'Above' if board.metric.higher_is_better else 'Below'} zero is better. The "
+        f"Student-t interval. {'Above' if metric.higher_is_better else 'Below'} zero is better. The "
         "intervals cover the spread over trials, not over new domains, and are not corrected for multiple "
         "comparisons."
     )
-    if any(one.n_pairs == 1 for row in found.values() for one in row):
-        legend += " One trial gives no interval."
-    decimals = _decimals(board)
-    rows = [[label, *(_difference_text(one, decimals) for one in row)] for label, row in found.items()]
-    return Block("scores", title, [row_heading(board), *columns], rows, legend, _gaps(columns, found))
+    columns = [_column(*column, board, options, _difference) for column in gaps.columns]
+    return replace(_table(board, subject, columns, legend), higher_is_better=[])
 
 
-def summary_tables(boards: list[Board], labels: list[str], for_paper: bool = False) -> Iterator[Block]:
-    """Side by side, the boards of one selection and task that share a metric and a number of sources."""
-    for metric in MAIN_METRICS:
-        for n_sources in sorted({len(board.sources) for board in boards}):
-            alike = [board for board in boards if (board.metric, len(board.sources)) == (metric, n_sources)]
-            if len(alike) > 1 and not all(board.is_empty for board in alike):
-                yield _summary(alike, labels, for_paper)
-
-
-def _summary(boards: list[Board], labels: list[str], for_paper: bool) -> Block:
-    metric = boards[0].metric
-    columns = [{line.label: line.average for line in board.lines} for board in boards]
-    rows = []
-    for label in (label for label in labels if any(label in column for column in columns)):
-        cells = [column.get(label, Cell()) for column in columns]
+def _averages(boards: list[Board], labels: list[str], options: Options) -> Table:
+    first, rows = boards[0], {}
+    for label in (label for label in labels if any(label in board.averages for board in boards)):
+        cells = [board.averages.get(label, Cell(note="the row was not run there")) for board in boards]
         # Here the host averages domains first and trials second, which can round the other way.
-        cells = [Cell.over(cell.by_trial, metric, cell.note) if cell.by_trial else cell for cell in cells]
-        cells.append(average(cells, metric))
-        rows.append([label, *(_text(cell, metric.decimals or 0) for cell in cells)])
-    names = [b.name if b.covers_all_domains else f"{b.name}, only {', '.join(b.domains)}" for b in boards]
-    notes = _sources(line for board in boards for line in board.lines)
-    if any(EMPTY in row[1:] for row in rows):
-        notes.append(f"{EMPTY}: the row was not run on that dataset, or has an empty cell in its table.")
-    if for_paper:  # There this table may be the only one that is shown.
-        if any(text.endswith(_INCOMPLETE) for row in rows for text in row[1:]):
-            notes.append(f"{_INCOMPLETE}: some trials or draws are missing.")
-        notes += [f"Warning on {board.name}: {caution}" for board in boards for caution in cautions(board)]
-    title = f"{heading('Averages', boards[0])}: {_caption(metric)}"
-    higher = [metric.higher_is_better] * (len(names) + 1)
-    return Block("scores", title, [row_heading(boards[0]), *names, "Avg"], rows, "", notes, higher)
+        cells = [
+            Cell.over(cell.by_trial, first.metric, cell.note) if cell.by_trial else cell for cell in cells
+        ]
+        rows[label] = [*cells, average(cells, first.metric)]
+    names = [board.name + f", only {', '.join(board.domains)}" * board.is_partial for board in boards]
+    columns = [
+        _column(name, {label: row[index] for label, row in rows.items()}, first, options)
+        for index, name in enumerate([*names, "Avg"])
+    ]
+    table = _table(first, _caption(first.metric), columns, name="Averages")
+    # In a paper, this table may be the only one that is shown.
+    warnings = [f"{board.name}: {caution}" for board in boards for caution in cautions(board)]
+    return replace(table, notes=[*table.notes, *_sources(boards), *warnings])
+
+
+def _table(board: Board, subject: str, columns: list[_Column], legend: str = "", name: str = "") -> Table:
+    labels = dict.fromkeys(label for column in columns for label in column.texts)
+    header = [row_heading(board), *(column.heading for column in columns)]
+    rows = [[label, *(column.texts.get(label, _NOT_GIVEN) for column in columns)] for label in labels]
+    higher_is_better = [column.higher_is_better for column in columns]
+    return Table(f"{board.heading(name)}: {subject}", legend, _gaps(columns), header, rows, higher_is_better)
+
+
+def _score(cell: Cell, decimals: int) -> str:
+    error = "" if cell.error is None else f" ± {cell.error:.{decimals}f}"
+    return f"{cell.mean:.{decimals}f}{error}{_INCOMPLETE * bool(cell.note)}"
+
+
+def _difference(cell: Cell, decimals: int) -> str:
+    ends = ", ".join(f"{end:+.{decimals}f}" for end in cell.interval or ())
+    return f"{cell.mean:+z.{decimals}f} {f'[{ends}]' if ends else '(1 trial)'}{_INCOMPLETE * bool(cell.note)}"
+
+
+def _column(
+    heading: str, cells: dict[str, Cell], board: Board, options: Options, show: Callable[..., str] = _score
+) -> _Column:
+    decimals = _decimals(board, options)
+    texts = {label: _EMPTY if cell.mean is None else show(cell, decimals) for label, cell in cells.items()}
+    return _Column(heading, texts, cells, board.metric.higher_is_better)
+
+
+def _mean_column(board: Board, metric: Metric, options: Options) -> _Column:
+    scored = board.scored(metric)
+    return _column(metric.title[0].upper() + metric.title[1:], scored.averages, scored, options)
+
+
+def _decimals(board: Board, options: Options) -> int:
+    if (metric := board.metric).decimals is not None:
+        return metric.decimals if options.decimals is None else options.decimals + 2 * (metric.scale == 1)
+    largest = max(abs(cell.mean or 0) for line in board.lines for cell in line.cells)
+    return max(0, 3 - math.floor(math.log10(largest))) if largest else 1
 
 
 def _caption(metric: Metric) -> str:
     return f"held-out {metric.title}{'' if metric.higher_is_better else ', lower is better'}"
 
 
-def _decimals(board: Board) -> int:
-    if board.metric.decimals is not None:
-        return board.metric.decimals
-    largest = max(abs(cell.mean or 0) for line in board.lines for cell in line.cells)
-    return max(0, 3 - math.floor(math.log10(largest))) if largest else 1
+def _sources(boards: list[Board]) -> list[str]:
+    sources = dict.fromkeys((line.label, line.source) for board in boards for line in board.lines)
+    return [f"{label}: from {source}. It was not run here." for label, source in sources if source]
 
 
-def _text(cell: Cell, decimals: int) -> str:
-    if cell.mean is None:
-        return EMPTY
-    error = "" if cell.error is None else f" ± {cell.error:.{decimals}f}"
-    return f"{cell.mean:.{decimals}f}{error}{_INCOMPLETE if cell.note else ''}"
-
-
-def _difference_text(difference: Difference, decimals: int) -> str:
-    if difference.mean is None:
-        return EMPTY
-    ends = ", ".join(f"{end:+.{decimals}f}" for end in difference.interval or ())
-    interval = f"[{ends}]" if ends else "(1 trial)"
-    return f"{difference.mean:+z.{decimals}f} {interval}{_INCOMPLETE if difference.note else ''}"
-
-
-def _extent(board: Board) -> str:
-    cells = {line.label: [choices for choices in line.choices if choices] for line in board.lines}
-    trials = {label: [len(choices) for choices in row] for label, row in cells.items() if row}
-    draws = {label: [choice.n_draws for choices in cells[label] for choice in choices] for label in trials}
-    text = f"{_by_row(trials, 'trial')}, {_by_row(draws, 'hyperparameter draw')}."
-    if any(1 in row for row in trials.values()):
-        text += " One trial says nothing of the spread."
-    if board.sources:
-        text += " Each job held out all of these domains at once."
-    if board.saw_target:
-        shares = sorted({job.settings.get(SHARE, 0) for line in board.lines for job in line.jobs})
-        percent = " or ".join(f"{100 * share:g}%" for share in shares)
-        text += (
-            f" Each job was given {percent} of the held-out in-split without labels, and scored on the rest."
-        )
-    return text if board.covers_all_domains else f"{text} The other domains were not held out."
-
-
-def _by_row(numbers: dict[str, list[int]], noun: str) -> str:
-    """The usual number, and each row that has another."""
-    spans = {label: span(row) for label, row in numbers.items()}
-    usual = mode(spans.values())
-    others = "; ".join(f"{text} for {label}" for label, text in spans.items() if text != usual)
-    return f"{usual} {noun}{'s' * (usual != '1')}" + f" ({others})" * bool(others)
-
-
-def _gaps(columns: list[str], rows: dict[str, list[Cell]] | dict[str, list[Difference]]) -> list[str]:
+def _gaps(columns: list[_Column]) -> list[str]:
     """A sentence for each reason why cells are empty or incomplete."""
     places: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for label in rows:
-        cells: Sequence[Cell | Difference] = rows[label]
-        for column, cell in zip(columns, cells, strict=True):
+    for column in columns:
+        for label, cell in column.cells.items():
             if cell.note:
-                places[EMPTY if cell.mean is None else _INCOMPLETE, cell.note][label].append(column)
-    sentences = []
-    for (mark, note), labels in places.items():
-        where = "; ".join(
-            label if own == columns else f"{label} on {', '.join(own)}" for label, own in labels.items()
-        )
+                places[_EMPTY if cell.mean is None else _INCOMPLETE, cell.note][label].append(column.heading)
+    sentences, every = [], [column.heading for column in columns if column.cells]
+    for (mark, note), rows in places.items():
+        where = "; ".join(label + f" on {', '.join(own)}" * (own != every) for label, own in rows.items())
         sentences.append(f"{mark} for {where}: {note}.")
     return sentences
