@@ -59,7 +59,8 @@ class Model(Fitted):
                 "This model has class_balanced set, so it treats all classes as equally frequent. "
                 "Adapt it without learning the class frequencies."
             )
-        views, weights, weighed = self.all_views, weights_at(self.all_views), dict[str, Any]()
+        mixture, views = self.mixture, self.all_views
+        weights, weighed = weights_at(views), dict[str, Any]()
         if len(views) > 1:  # Only a table has rivals, so its rows are small enough to keep.
             batches = list(batches)
             weights, weighed = weighed_at(views, torch.cat([rows.z for rows in batches]), columns)
@@ -67,10 +68,9 @@ class Model(Fitted):
         weights = weights.to(shares.device)
         are_blind = torch.stack([(view.is_cut >= best.is_cut).all() for view in views])
         anchor = (weights * are_blind) @ shares
-        mixture = self.mixture
         parts = [(x.z, mixture.mix(x, mixture(x), anchor, weighting, True).parameters) for x in batches]
         z, stable = map(torch.cat, zip(*parts, strict=True))
-        relinked = best.relinked(z, stable, self.mixture.likelihood.discrete, frequencies)
+        relinked = best.relinked(z, stable, mixture.likelihood.discrete, frequencies)
         findings = relinked.findings | weighed
         if "weights" in weighed:
             findings.pop("reason", None)

@@ -7,23 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from cgu_domainbed.adaptation.link import (
-    DECIMALS,
-    SIGNIFICANCE,
-    Link,
-    link_without_labels,
-    sharpened,
-    whitening,
-)
-from cgu_domainbed.adaptation.updates import (
-    ClassUpdate,
-    QuantityUpdate,
-    Site,
-    Update,
-    class_frequencies,
-    class_reading,
-    quantity_reading,
-)
+from cgu_domainbed.adaptation import updates
+from cgu_domainbed.adaptation.link import SIGNIFICANCE, Link, link_without_labels, sharpened, whitening
 from cgu_domainbed.errors import abridged
 from cgu_domainbed.shortcuts.thresholds import USUAL
 
@@ -72,8 +57,8 @@ class Adaptation:
     """`findings` holds plain values; docs/adaptation.md says what each is."""
 
     findings: dict[str, Any]
-    update: Update | None = None
-    site: Site | None = None
+    update: updates.Update | None = None
+    site: updates.Site | None = None
 
 
 def unadapted(outcome: str, n_rows: int, needed: int = FEWEST_ROWS) -> Adaptation:
@@ -86,15 +71,12 @@ def summary(findings: Mapping[str, Any]) -> str:
     if findings["outcome"] == "adapted":
         learnt = [name for key, name in LEARNT.items() if findings.get(key)] or [LEARNT["relinked"]]
         what, verb = " and ".join(learnt), "was" if learnt == [LEARNT["relinked"]] else "were"
-        changes = [f" {said}: {_named(findings[key])}." for key, said in CHANGES.items() if findings.get(key)]
-        return f"{what[0].upper()}{what[1:]} {verb} learnt again from {rows}.{''.join(changes)}"
+        changed = {said: [*map(repr, findings.get(key, ()))] for key, said in CHANGES.items()}
+        changes = [f" {said}: {abridged(names)}." for said, names in changed.items() if names]
+        return f"{what.capitalize()} {verb} learnt again from {rows}.{''.join(changes)}"
     if "class_frequencies" in findings:
         return f"{findings['reason']} Only the class frequencies were learnt again, from {rows}."
     return f"{findings['reason']} No prediction changes from the model as it was fitted."
-
-
-def _named(columns: list[str]) -> str:
-    return abridged(map(repr, columns))
 
 
 def fit_adaptation(rows: Anchored, trained_frequencies: np.ndarray | None = None) -> Adaptation:
@@ -107,21 +89,17 @@ def fit_adaptation(rows: Anchored, trained_frequencies: np.ndarray | None = None
     if not rows.discrete:
         mean, log_variance = np.hsplit(parameters, 2)
         findings, tensors = _relinked(rows, z, mean, np.exp(log_variance.clip(max=20)))
-        return Adaptation(findings, QuantityUpdate.of(tensors) if tensors else None)
+        return Adaptation(findings, updates.QuantityUpdate.of(tensors) if tensors else None)
 
     shift, found = np.zeros(parameters.shape[1]), {}
     if trained_frequencies is not None:
-        frequencies = class_frequencies(special.softmax(parameters, 1), trained_frequencies)
+        frequencies = updates.class_frequencies(special.softmax(parameters, 1), trained_frequencies)
         shift, found = np.log(frequencies / trained_frequencies), {"class_frequencies": frequencies.tolist()}
     chances = special.softmax(parameters + shift, 1)
     findings, tensors = _relinked(rows, z, chances, chances * (1 - chances))
-    silent = {
-        "fences": np.zeros((2, n_latents)),
-        "weight": np.zeros((n_latents, len(shift))),
-        "bias": 0 * shift,
-    }
-    update = ClassUpdate.of((tensors or silent) | {"frequencies": shift}) if tensors or found else None
-    return Adaptation(findings | found, update)
+    unread = {"fences": np.zeros((2, n_latents)), "weight": np.zeros((n_latents, 1)), "bias": np.zeros(1)}
+    update = updates.ClassUpdate.of((tensors or unread) | {"frequencies": shift})
+    return Adaptation(findings | found, update if tensors or found else None)
 
 
 def _relinked(
@@ -140,20 +118,16 @@ def _relinked(
     signal, noise = mean.var(0).sum(), variance.mean(0).sum()
     if signal < LEAST_SIGNAL * (signal + noise) or link.anchor_squares < LEAST_POWER * noise:
         return unadapted("weak_anchor", n_rows).findings, {}
-    found = {
-        "p_value": link.p_value,
-        "latents": np.flatnonzero(rows.is_cut).tolist(),
-        "slopes": link.slopes.T.round(DECIMALS).tolist(),
-    }
+    found: dict[str, Any] = {"latents": np.flatnonzero(rows.is_cut).tolist()}
     if link.p_value > SIGNIFICANCE or _is_impossible(rows, z, mean, variance, link):
-        return unadapted("no_link", n_rows).findings | found, {}
+        return unadapted("no_link", n_rows).findings | found | link.described, {}
     tensors = _reading(rows, z, mean, variance, link)
     for _ in range(EM_STEPS if rows.discrete and link.direct.any() else 0):
         chances = special.softmax(np.log(mean + 1e-30) + z @ tensors["weight"] + tensors["bias"], 1)
         link = sharpened(link, z[:, rows.is_cut], chances, z[:, rows.is_stable])
         tensors = _reading(rows, z, mean, variance, link)
-    found["slopes"] = link.slopes.T.round(DECIMALS).tolist()
-    return {"outcome": "adapted", "rows": n_rows, "relinked": True, **found}, tensors | {"fences": fences}
+    found |= {"outcome": "adapted", "rows": n_rows, "relinked": True}
+    return found | link.described, tensors | {"fences": fences}
 
 
 def _is_impossible(rows: Anchored, z: np.ndarray, mean: np.ndarray, variance: np.ndarray, link: Link) -> bool:
@@ -174,7 +148,10 @@ def _reading(
     to_own = np.eye(z.shape[1])[:, rows.is_cut]
     to_own[rows.is_stable] = -link.direct
     own = z @ to_own
-    tensors = class_reading(own, mean, link) if rows.discrete else quantity_reading(own, mean, variance, link)
+    if rows.discrete:
+        tensors = updates.class_reading(own, mean, link)
+    else:
+        tensors = updates.quantity_reading(own, mean, variance, link)
     return tensors | {"weight": to_own @ tensors["weight"]}
 
 

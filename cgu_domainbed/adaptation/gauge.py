@@ -34,13 +34,9 @@ class Gauge(Fitted):
         groups = [kept] * bool(kept.any()) + [freed & (column == each) for each in np.unique(column[freed])]
         parts = (_measured(sample, column, kept | group, group, group is not kept) for group in groups)
         maps, of_variate, links, columns = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
-        order = np.argsort(of_variate, kind="stable")
-        gauge = cls(
-            torch.tensor(maps[..., order]).float(),
-            torch.tensor(of_variate[order]),
-            torch.tensor(links[:, np.argsort(columns)]).float(),
-            torch.zeros(0),
-        )
+        order, links = np.argsort(of_variate, kind="stable"), links[:, np.argsort(columns)]
+        maps, links = (torch.tensor(each).float() for each in (maps[..., order], links))
+        gauge = cls(maps, torch.tensor(of_variate[order]), links, torch.zeros(0))
         readings = (gauge.readings(sample.z[rows]) for rows in sample.comparable.T.astype(bool))
         (values, sampling), sizes = map(np.stack, zip(*readings, strict=True)), sample.comparable.sum(0)
         centre = np.average(values, 0, sizes)
@@ -92,7 +88,7 @@ def _array(values: Tensor) -> np.ndarray:
 
 def _measured(
     sample: Sample, column: np.ndarray, latents: np.ndarray, wanted: np.ndarray, is_freed: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, ...]:
     """A gauge's first three fields and its columns, for the strongest `wanted` links among the `latents`."""
     links = Links(sample.with_latents(sample.z[:, latents]), column[latents])
     ranked = np.argsort(-links.share)
@@ -100,9 +96,5 @@ def _measured(
     variates, maps = np.isin(links.of_variate, chosen), np.zeros((2, len(latents), len(links.of_variate)))
     maps[:, latents] = links.own, links.others
     figures = np.stack([links.slope, links.share, links.anchor, np.full(len(ranked), is_freed)])
-    return (
-        maps[..., variates],
-        links.columns[links.of_variate[variates]],
-        figures[:, chosen],
-        links.columns[chosen],
-    )
+    of_variate = links.columns[links.of_variate[variates]]
+    return maps[..., variates], of_variate, figures[:, chosen], links.columns[chosen]

@@ -37,6 +37,10 @@ class Link:
         return float(stats.chi2.sf(self.chi_square, self.degrees)) if self.degrees else 1.0
 
     @property
+    def described(self) -> dict[str, Any]:
+        return {"p_value": self.p_value, "slopes": self.slopes.T.round(DECIMALS).tolist()}
+
+    @property
     def trust(self) -> float:
         """The share of the link to use. It rises from 0, so that one that passed by luck does little harm."""
         return 1 - float(stats.chi2.isf(SIGNIFICANCE, self.degrees) / self.chi_square) ** 2

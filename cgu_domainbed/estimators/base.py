@@ -189,7 +189,9 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         adaptation = self.learner_.adaptation_to(batches, class_frequencies)
         if adaptation.findings["outcome"] != "adapted":
             warnings.warn(summary(adaptation.findings), AdaptationWarning, stacklevel=2)
-        adapted = copy.deepcopy(self)
+        # The copy's weights share their memory with ours, as a backbone's are large and never change again.
+        shared = {id(each): torch.nn.Parameter(each.data) for each in self.learner_.parameters()}
+        adapted = copy.deepcopy(self, shared)
         adapted.learner_.use(adaptation)
         adapted.metadata_.pop("adapted_on", None)  # What `cgu adapt` recorded of an earlier adaptation.
         return adapted

@@ -130,3 +130,14 @@ def test_loading_a_fitted_models_state_drops_an_adaptation():
     adapted = model.adapt(unlabelled)
     adapted.learner_.load_state_dict(model.learner_.state_dict())
     assert np.array_equal(adapted.predict_proba(x), model.predict_proba(x))
+
+
+def test_an_adapted_copy_takes_no_memory_for_the_encoders_weights_and_moves_alone():
+    x = np.random.default_rng(0).normal(size=(60, 3))
+    settings = {"method": "CMBRL", "encoder": "mlp", "steps": 6, "head_steps": 5, "verbose": False}
+    model = CGUBayesRegressor(**settings).fit(x, x[:, 0], np.arange(60) % 2)
+    before, adapted = model.predict(x), model.adapt(x)
+    ours, theirs = ([weight.data_ptr() for weight in each.learner_.parameters()] for each in (model, adapted))
+    assert ours and ours == theirs
+    adapted.learner_.double()
+    np.testing.assert_array_equal(model.predict(x), before)
