@@ -35,7 +35,9 @@ def measure(label: str, *arguments: object) -> float:
     if status:
         sys.exit(f"{command} failed")
     seconds = usage.ru_utime + usage.ru_stime
-    score = next((line for line in said.splitlines() if line.startswith("Held-out")), "")
+    # The first table of scores has the held-out domain's line below its header, and ours comes last.
+    lines = said.partition("Accuracy\n")[2].splitlines()
+    score = lines[1].split()[-1] if lines else ""
     print(f"| {label} | {seconds:.2f} | {usage.ru_maxrss / 2**20:.2f} | {score} |", flush=True)
     return seconds
 
@@ -47,7 +49,7 @@ def main() -> None:
     )
     parser.add_argument("--rows", type=int, nargs="*", default=[100_000, 1_000_000])
     args = parser.parse_args()
-    print("| Command | CPU s | Peak GB | Score |\n|---|---|---|---|")
+    print("| Command | CPU s | Peak GB | Held-out accuracy |\n|---|---|---|---|")
     measure("cgu --help", "--help")
     with tempfile.TemporaryDirectory() as folder:
         data, model, out = (Path(folder, name) for name in ("data.csv", "model.cgu", "out.csv"))

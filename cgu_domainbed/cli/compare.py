@@ -34,10 +34,12 @@ def run(args: argparse.Namespace) -> None:
 
     from cgu_domainbed.cli.introduction import column_lines, introduction
     from cgu_domainbed.userdata.comparison.front import hold_out_in_turn
+    from cgu_domainbed.userdata.fitting import Study
 
     data = options.labelled_data(args, settings)
     print(*introduction(data), *column_lines(data), sep="\n", flush=True)
-    result = hold_out_in_turn(data, settings, args.measure, args.folds, args.jobs, verbose=True)
+    study = Study.of(data, settings | {"verbose": False})
+    result = hold_out_in_turn(study, args.measure, args.folds, args.jobs, verbose=True)
     print(f"\n{result}", flush=True)
     result.save(out)
     result.plot(plot)

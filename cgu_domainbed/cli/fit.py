@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     check_output(args.out, FITTED, *options.data_paths(args))
 
     from cgu_domainbed.cli.introduction import column_lines, introduction
-    from cgu_domainbed.userdata.comparison.result import held_out_report
+    from cgu_domainbed.userdata.comparison.front import held_out_report
     from cgu_domainbed.userdata.fitting import Study, find_domains
 
     data = options.labelled_data(args, settings)
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     print(*column_lines(data, model.encoder_), _summary(model), sep="\n", flush=True)
     if held_out:
         with each_note_once():
-            print(*held_out_report(study, model, held_out), sep="\n")
+            print(held_out_report(study, model, held_out))
     print(options.next_steps(args.out))
 
 

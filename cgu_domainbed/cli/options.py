@@ -40,11 +40,11 @@ def table_format(args: argparse.Namespace) -> "TableFormat":
     """What `add_format_arguments` parsed."""
     from cgu_domainbed.data.tables import TableFormat
 
-    columns = (
-        [name.strip() for name in args.columns[0].split(",")] if len(args.columns) == 1 else args.columns
-    )
+    columns = args.columns[0].split(",") if len(args.columns) == 1 else args.columns
     layout = (args.separator, args.encoding, args.decimal, args.header_line)
-    return TableFormat(*layout, columns=tuple(columns), missing=args.missing, sheet=args.sheet)
+    return TableFormat(
+        *layout, columns=tuple(map(str.strip, columns)), missing=args.missing, sheet=args.sheet
+    )
 
 
 def add_data_argument(parser: argparse.ArgumentParser, meaning: str) -> None:

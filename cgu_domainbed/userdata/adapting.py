@@ -16,7 +16,6 @@ from cgu_domainbed.userdata.pictures import absolute
 from cgu_domainbed.userdata.reader import UNNAMED, Reader
 
 MOST_CELLS = 2**25  # Held at once, about 270 MB. Sites that do not fit take another pass over the file.
-MOST_LINES = 8  # Of one site each. Beyond that, sites with the same outcome share a line.
 Sites = Mapping[str, np.ndarray]
 """The positions of each site's rows."""
 
@@ -27,22 +26,9 @@ def find_sites(reader: Reader) -> Sites:
     sites = labels.groupby(labels, sort=False).indices
     note_lookalikes(sites, reader.where)
     if reader.targets:
-        what = (
-            f"the target: {abridged(map(repr, reader.targets))}"
-            if reader.listing is None
-            else "the class folders"
-        )
+        columns = f"the target: {abridged(map(repr, reader.targets))}"
+        what = columns if reader.listing is None else "the class folders"
         warnings.warn(f"Adapting uses no labels, and ignores {what}.", stacklevel=2)
-    elif (
-        reader.listing is not None
-        and len(sites) == 1
-        and len(tops := reader.listing["class"].dropna().unique()) > 1
-    ):
-        warnings.warn(
-            f"The images in {abridged(map(repr, tops))} count as one site. If those folders are sites, give "
-            "them one at a time, or lay them out as <site>/<any name>/<image>.",
-            stacklevel=2,
-        )
     return sites
 
 
@@ -76,21 +62,16 @@ def adapt_to_each(reader: Reader, sites: Sites, class_frequencies: bool) -> tupl
             f"{reader.path} holds over {MOST_DOMAINS} sites, by {reader.where}: {_listed(sites, 5)}. That is "
             "too many to adapt to. Split the data, or choose one with cgu adapt --site NAME."
         )
-    models, alike = {}, dict[str, dict[str, np.ndarray]]()
-    lines = ["The earlier adaptation is set aside."] * ("adaptation" in reader.model.findings_)
+    models, lines = {}, ["The earlier adaptation is set aside."] * ("adaptation" in reader.model.findings_)
     for name, inputs in samples(reader, sites):
         with warnings.catch_warnings(action="ignore", category=AdaptationWarning):  # The lines say it.
             models[name] = reader.model.adapt(inputs, class_frequencies=class_frequencies)
-        findings = models[name].findings_["adaptation"]
-        if len(sites) > MOST_LINES:
-            alike.setdefault(findings.get("reason", "The model was adapted to each."), {})[name] = sites[name]
-        elif name or len(sites) > 1:
-            lines.append(f"Site {_listed({name: sites[name]}, 1)}: {summary(findings)}")
-        else:
-            lines.append(f"All rows as one site ({len(sites[name]):,} rows): {summary(findings)}")
-    return models, lines + [
-        f"{len(some)} of {len(sites)} sites, {_listed(some, 5)}: {what}" for what, some in alike.items()
-    ]
+        # Adapting changes no weight, and a backbone for each site would fill the memory.
+        for key, weight in reader.model.learner_.named_parameters():
+            models[name].learner_.get_parameter(key).data = weight.data
+        who = f"Site {_quoted(name)}" if name or len(sites) > 1 else "All rows as one site"
+        lines.append(f"{who} ({_rows(sites[name])}): {summary(models[name].findings_['adaptation'])}")
+    return models, lines
 
 
 def samples(reader: Reader, sites: Sites) -> Iterator[tuple[str, Any]]:
@@ -102,13 +83,9 @@ def samples(reader: Reader, sites: Sites) -> Iterator[tuple[str, Any]]:
             rows = positions[slice(*positions.searchsorted([done, done + len(frame)]))]
             parts.append(reader.inputs(frame.iloc[rows - done]).set_axis(rows))
             done += len(frame)
-        held, images = pd.concat(parts), reader.known.images
+        held, images, device = pd.concat(parts), reader.known.images, reader.model.learner_.device
         for name, rows in some.items():
-            inputs = held.loc[rows]
-            yield (
-                name,
-                images.inputs(list(inputs), None, None, reader.model.learner_.device) if images else inputs,
-            )
+            yield name, images.inputs(list(held.loc[rows]), None, None, device) if images else held.loc[rows]
 
 
 def earlier_adaptation(model: CGUBayesEstimator) -> list[str]:
@@ -130,5 +107,12 @@ def _spread(size: int) -> np.ndarray:
 
 
 def _listed(sites: Sites, most: int) -> str:
-    sizes = {repr(name) if name else "(blank)": len(rows) for name, rows in sites.items()}
-    return abridged((f"{name} ({size:,} row{'s' * (size != 1)})" for name, size in sizes.items()), most)
+    return abridged((f"{_quoted(name)} ({_rows(rows)})" for name, rows in sites.items()), most)
+
+
+def _quoted(site: str) -> str:
+    return repr(site) if site else "(blank)"
+
+
+def _rows(rows: np.ndarray) -> str:
+    return f"{len(rows):,} row{'s' * (len(rows) != 1)}"

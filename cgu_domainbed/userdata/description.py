@@ -46,12 +46,11 @@ def read_description(path: Path) -> Description:
             raise InputError('say where the table or the image folders are, as in data = "patients.csv".')
         if not (name := given.get("name", path.stem)).isidentifier():
             raise InputError(f'{name!r} cannot name a dataset. Use letters, digits and _, as in "Site_2".')
-        given |= {
-            key: path.absolute().parent / Path(given[key]).expanduser() for key in given if _KEYS[key] is Path
-        }
+        for key in (key for key in given if _KEYS[key] is Path):
+            given[key] = path.absolute().parent / Path(given[key]).expanduser()
         settings = {key: str(given[key]) for key in _SETTINGS if key in given}
         return Description(
-            path, name, Source.of(given), given.get("unit", ""), settings, given.get("augment", False)
+            path, name, Source.of(given), given.get("unit", ""), settings, bool(given.get("augment"))
         )
     except (UnicodeError, InputError) as error:
         raise InputError(f"{path}: {error}") from error

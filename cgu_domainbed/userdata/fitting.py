@@ -58,6 +58,7 @@ class Study:
         model, subjects = clone(self.estimator).set_params(**changes), self.data.subjects
         with warnings.catch_warnings(action="ignore", category=OneDomainWarning):
             warnings.simplefilter("ignore", UndecidedWarning)
+            warnings.filterwarnings("ignore", "Some labels occur in only one")  # Said of all the sites.
             groups = False if subjects is None else subjects[rows]
             return model.fit(
                 take_rows(self.inputs, rows), self.data.y[rows], self.domains[rows], groups=groups

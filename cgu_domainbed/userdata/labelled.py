@@ -20,10 +20,11 @@ from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.tables import locate, read_table, stream_table, table_columns
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, table_files
 from cgu_domainbed.errors import InputError, abridged
+from cgu_domainbed.estimators.checks import note_lone_labels
 from cgu_domainbed.problem import MOST_DOMAINS, NOT_FOR_IMAGES
 from cgu_domainbed.userdata import labels
 from cgu_domainbed.userdata.pictures import ImageRecipe, find_image_column, holds_images, image_paths
-from cgu_domainbed.userdata.source import NO_GROUP, Source
+from cgu_domainbed.userdata.source import NO_GROUP, ROLES, Source
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Labelled:
         if self.has_classes:
             labels.check_labels(self.y, "classes", next(iter(self.source.target), None))
         if self.has_classes and self.domains is not None:
-            labels.note_lone_classes(self.y, self.domains)
+            note_lone_labels(self.y, self.domains)
         return self
 
 
@@ -72,48 +73,43 @@ def read_labelled(source: Source, settings: Mapping[str, Any]) -> Labelled:
     if data.paths and source.vouched:
         raise InputError(NOT_FOR_IMAGES)
     if not data.paths and (source.images or source.image_size is not None):
-        raise InputError(
-            f"No column of {source.data} names images. Set `image_column`, or drop the image options."
-        )
+        raise InputError(f"No column of {source.data} names images. Set `image_column`, or no image option.")
     return replace(data, recipe=ImageRecipe.choose(data.paths, source, settings)) if data.paths else data
 
 
 def label(X: Any, source: Source, y: Any = None, domains: Any = None, groups: Any = None) -> Labelled:
     """Part the inputs from the labels, which are columns of `X` that `source` names, or else given apart."""
     named = [*source.target, *filter(None, [source.domain])]
-    kept, targets = labels.have_labels(X, named), X[source.target] if y is None else y
+    targets = X[source.target] if y is None else pd.DataFrame(y).infer_objects()
+    targets.columns = [name if isinstance(name, str) else f"y{name}" for name in targets]
+    kept = labels.have_labels(X, named)
     task, reason = (source.task, "") if source.task else labels.infer_task(targets[kept])
+    y = labels.quantities(targets[kept]) if task == "regression" else labels.classes(targets[kept])
     if task == "regression":
-        y = labels.quantities(targets := targets[kept])
-        kept[np.flatnonzero(kept)] = is_true = has_a_target(y.reshape(len(y), -1), partial(locate, targets))
-        y = y[is_true]
-    elif targets.shape[1] > 1:
-        raise InputError(
-            "Several targets must all be quantities. For classes, fit one model for each target."
-        )
-    elif (y := np.asarray(targets.iloc[kept, 0])).dtype.kind == "f" and (y % 1).any():
-        y = y.astype(str)  # scikit-learn takes no fraction for a class.
+        is_true = has_a_target(y.reshape(len(y), -1), partial(locate, targets[kept]))
+        y, kept[kept.nonzero()] = y[is_true], is_true
 
     domains = X[source.domain] if source.domain else domains
-    codes, names = pd.factorize(np.zeros(len(X)) if domains is None else domains)
-    if domains is not None:
-        names = pd.Index(names.tolist())
-        domains = np.asarray(names if names.dtype.kind in "biuf" else names.astype(str))[codes[kept]]
+    sites = None if domains is None else labels.site_labels(domains)
     group, counters = None, []
     if isinstance(X, pd.DataFrame):
         X, vouched = X.drop(columns=named), [*source.vouched, *source.categorical, source.image_column or ""]
         if source.group != NO_GROUP:
-            group = source.group or find_subjects(X[kept], domains, vouched)
+            group = source.group or find_subjects(X, sites, vouched)
         groups = X[group] if group and groups is None else groups
         X = X.drop(columns=[name for name in X if name in (group, *source.ignore)])
-        counters = domain_counters(X, codes, vouched) if domains is not None else []
+        counters = [] if sites is None else domain_counters(X, pd.factorize(sites)[0], vouched)
         # Sorted, so that a table's order of columns does not change the model.
-        X = X[[name for name in (sorted(X, key=column_key) if source.target else X) if name not in counters]]
-    subjects = None if groups is None else pd.factorize(subject_codes(groups, len(X))[kept])[0]
+        X = X[sorted(X, key=column_key) if source.target else X.columns].drop(columns=counters)
     categorical = [name for name in source.categorical if name not in (*named, group)]
-    source = replace(source, task=task, group=group, categorical=categorical)
     return Labelled(
-        source, y, domains, reason, X if kept.all() else X[kept], counters=counters, subjects=subjects
+        replace(source, target=list(targets), task=task, group=group, categorical=categorical),
+        y,
+        None if sites is None else sites[kept],
+        reason,
+        X if kept.all() else X[kept],
+        counters=counters,
+        subjects=None if groups is None else pd.factorize(subject_codes(groups, len(X))[kept])[0],
     )
 
 
@@ -159,17 +155,8 @@ def _from_table(source: Source) -> Labelled:
 
 def _from_folders(source: Source) -> Labelled:
     if source.task == "regression":
-        raise InputError(
-            "Folders give classes. For regression, list the images and their targets in a table."
-        )
-    if (
-        source.target
-        or source.domain
-        or source.group
-        or source.image_column
-        or source.categorical
-        or source.ignore
-    ):
+        raise InputError("Folders give classes. For regression, list the images and targets in a table.")
+    if any(getattr(source, role) for role in ROLES):
         warnings.warn("The folders give the labels, so the options for columns are unused.", stacklevel=3)
     found = scan_folders(source.data)
     return Labelled(

@@ -3,13 +3,14 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cgu_domainbed.data.spellings import loosely, respelt
 from cgu_domainbed.data.tables import locate
-from cgu_domainbed.errors import InputError, abridged
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.problem import MOST_CLASSES, MOST_DOMAINS
 
 MOST_CODES = 20
@@ -44,6 +45,22 @@ def quantities(targets: pd.DataFrame) -> np.ndarray:
             raise InputError(f"{locate(targets, infinite.argmax())}: {name!r} is infinite. Mend the cell.")
     values = targets.to_numpy(np.float64)
     return values[:, 0] if values.shape[1] == 1 else values
+
+
+def classes(targets: pd.DataFrame) -> np.ndarray:
+    if targets.shape[1] > 1:
+        raise InputError("Several targets must all be quantities. For classes, fit one model for each.")
+    y = np.asarray(targets.iloc[:, 0])
+    return y.astype(str) if y.dtype.kind == "f" and (y % 1).any() else y  # scikit-learn takes no fraction.
+
+
+def site_labels(domains: Any) -> np.ndarray:
+    """Numbers as they are, and anything else, such as dates, as text."""
+    column = pd.DataFrame(domains).iloc[:, 0]
+    if column.dtype.kind in "biuf":
+        return column.to_numpy()
+    codes, names = pd.factorize(column, use_na_sentinel=False)
+    return np.asarray(names.astype(str), dtype=object)[codes]
 
 
 def class_labels(column: pd.Series) -> np.ndarray:
@@ -96,18 +113,4 @@ def note_lookalikes(distinct: Iterable[object], where: str) -> None:
     if len(some := max(alike.values(), key=len)) > 1:
         warnings.warn(
             f"{' and '.join(some)} in {where} are kept apart. If they are one, respell.", stacklevel=2
-        )
-
-
-def note_lone_classes(y: np.ndarray, domains: np.ndarray) -> None:
-    """Name the classes that only one of several domains has, which may be a site's own code for a gap."""
-    counts = pd.Series(y).groupby([y, domains]).size().unstack()
-    if counts.shape[1] > 1 and len(lone := counts[counts.count(axis=1) == 1].stack().dropna()):
-        named = abridged(
-            f"{label!r} ({count:,.0f} rows at {site!r})" for (label, site), count in lone.items()
-        )
-        warnings.warn(
-            f"A label that only one site has is learnt as a class: {named}. If it stands for no label, empty "
-            "those cells, and if for another class, respell it.",
-            stacklevel=2,
         )

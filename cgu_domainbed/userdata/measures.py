@@ -1,6 +1,5 @@
 """What a model says of a site's rows, and how that is scored. An undefined score is NaN."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,22 +109,6 @@ def answer_of(learner: Learner, prediction: Prediction, classes: np.ndarray | No
         return Chances(np.arange(means.shape[1]) if classes is None else classes, means)
     lower, upper = answers.interval(learner, prediction, LEVEL, new_domain=True)
     return Estimates(means, lower.numpy(), upper.numpy())
-
-
-def score_sites(
-    said: Mapping[str, Answer], y: np.ndarray, sites: np.ndarray, targets: Sequence[str]
-) -> pd.DataFrame:
-    """A row for each `site`, `model` and `target`, with the site's `rows` and a column for each measure.
-
-    `said` holds each model's answer to all the rows. Sites come in order of appearance.
-    """
-    codes, labels = pd.factorize(sites)
-    return pd.DataFrame(
-        {"site": site, "rows": np.sum(codes == code), "target": target, "model": name, **scores}
-        for code, site in enumerate(labels.tolist())
-        for name, answer in said.items()
-        for target, scores in zip(targets, answer.scores(y, codes == code), strict=True)
-    )
 
 
 def has_rare_class(y: np.ndarray) -> bool:

@@ -143,7 +143,7 @@ class ImageRecipe:
 def holds_images(path: Path, format: TableFormat) -> bool:
     """True for an image or a folder of them, and False for tables."""
     if not matches(path):
-        raise InputError(f"There is no file or folder {path}.")
+        raise InputError(f"There is no file or folder {path}. Say where the data are.")
     return not (format.files or holds_tables(path))
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TextIO
 
 import numpy as np
@@ -41,7 +42,7 @@ class Predictions:
     _adaptation: list[str] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        reader, model, by_site = self.reader, self.reader.model, dict[Any, Any]()
+        reader, model, by_site = self.reader, self.reader.model, dict[str, Any]()
         answers.check_request(model.learner_, self.level, self.domain_is == "new" and len(model.domains_) < 2)
         # The frames have the model's spelling of its own columns, and the output has the file's.
         used = dict(zip(find_columns(reader.headers, reader.kinds, reader.path), reader.kinds, strict=True))
@@ -51,13 +52,11 @@ class Predictions:
         if self.adapt:
             by_site, self._adaptation = adapt_to_each(reader, find_sites(reader), self.class_frequencies)
         for frame, inputs in reader.batches(dict.fromkeys(kept, "text")):
-            sites, outputs = reader.sites(frame), []
-            is_new = self._are_new(sites)
-            for site in pd.unique(sites) if by_site else [None]:
-                rows = sites == site if by_site else np.ones(len(sites), bool)
-                columns = self._columns(
-                    by_site.get(site, model), take_rows(inputs, rows), is_new[rows], headers
-                )
+            sites = reader.sites(frame)
+            is_new, outputs = self._are_new(sites), []
+            turns = [(by_site[site], sites == site) for site in pd.unique(sites) if by_site]
+            for each, rows in turns or [(model, np.ones(len(sites), bool))]:
+                columns = self._columns(each, take_rows(inputs, rows), is_new[rows], headers)
                 outputs.append(pd.DataFrame(columns, np.flatnonzero(rows)))
             cells = frame[list(kept)].rename(columns=kept).convert_dtypes().reset_index(drop=True)
             yield cells.join(pd.concat(outputs))
@@ -72,8 +71,8 @@ class Predictions:
             yield f"Columns at fault: {abridged(counts)}. Check their units, and any marks for missing cells."
         if self._rows["far"]:
             yield (
-                f"Unflagged rows over {FAR:g} standard deviations outside the "
-                f"training range: {self._share('far')}. Their predictions are extrapolations."
+                f"Unflagged rows over {FAR:g} standard deviations outside the training range: "
+                f"{self._share('far')}. Their predictions are extrapolations."
             )
         yield self._calibration()
         yield from self._adaptation
@@ -81,9 +80,8 @@ class Predictions:
     def _are_new(self, sites: np.ndarray) -> np.ndarray:
         """Which rows get the intervals or sets of a new domain. A held-out 7 is not a training 007."""
         model = self.reader.model
-        is_new = np.full(
-            len(sites), self.domain_is != "training" and answers.knows_new_domains(model.learner_)
-        )
+        may_be_new = self.domain_is != "training" and answers.knows_new_domains(model.learner_)
+        is_new = np.full(len(sites), may_be_new)
         if self.domain_is == "auto":
             is_new &= ~pd.Series(spelt_as(sites, self.reader.known_sites)).isin(model.domains_).to_numpy()
         if is_new.any() and not self._rows["new"]:  # It may warn, and once is enough.
@@ -103,14 +101,10 @@ class Predictions:
             is_flagged = flags["flagged"].to_numpy()
             columns[_free("unfamiliar", kept)] = np.where(is_flagged, "true", "false")
             if model.encoder_ and learner.ivae.coder.names_columns:
-                cells = {names: joined(names) for names in set(flags["columns"])}
-                columns[_free("unfamiliar_columns", kept)] = np.array(
-                    [cells[names] for names in flags["columns"]], object
-                )
+                columns[_free("unfamiliar_columns", kept)] = flags["columns"].map(cache(joined)).to_numpy()
             self._at_fault.update(name for names in flags["columns"] for name in names)
-        self._rows.update(
-            flagged=is_flagged.sum(), far=((prediction.excess > FAR).numpy() & ~is_flagged).sum()
-        )
+        is_far = (prediction.excess > FAR).numpy() & ~is_flagged
+        self._rows.update(flagged=is_flagged.sum(), far=is_far.sum())
         if isinstance(model, CGUBayesClassifier):
             columns[_free("prediction_set", kept)] = class_sets(model, prediction, self.level, is_new)
         return columns
@@ -119,22 +113,16 @@ class Predictions:
         model, where = self.reader.model, self.reader.where
         what = "sets" if self.reader.classes else "intervals"
         if self.domain_is != "training" and not answers.knows_new_domains(model.learner_):
-            why = (
-                "was fitted on one domain"
-                if len(model.domains_) < 2
-                else "holds no errors from left-out domains"
-            )
+            why = "holds no errors from left-out domains" if len(model.domains_) > 1 else "had one domain"
             return f"The {what} cover rows like the training rows, and not a new domain, as the model {why}."
         if self.domain_is != "auto":
             return f"All rows got the {what} of a {self.domain_is} domain, as --domain-is says."
         if not self._rows["new"]:
             return f"All rows are from training domains, by {where}, and got their {what}."
         sites = abridged(repr(site) if site else "blank" for site in self._new_sites)
-        which = (
-            f"{self._share('new')}, where {where} is {sites}"
-            if self.reader.domain
-            else "all, as their domains are not known"
-        )
+        which = f"{self._share('new')}, where {where} is {sites}"
+        if not self.reader.domain:
+            which = "all, as their domains are not known"
         return f"Rows with the {what} of a new domain: {which} (--domain-is changes that)."
 
     def _share(self, kind: str) -> str:

@@ -88,8 +88,6 @@ class Provenance:
 
     def _was_trained_on(self, path: Path, given: TableFormat) -> bool:
         with suppress(InputError):  # Some of the training files have gone.
-            trained = (
-                {file.resolve() for file in table_files(self.path, self.table_format)} if self.path else set()
-            )
-            return trained.issuperset(file.resolve() for file in table_files(path, given))
+            trained = table_files(self.path, self.table_format) if self.path else []
+            return {*map(Path.resolve, table_files(path, given))} <= {*map(Path.resolve, trained)}
         return False

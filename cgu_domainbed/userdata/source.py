@@ -16,6 +16,8 @@ NO_GROUP = "none"
 _CHOICES = {"task": ("classification", "regression"), "images": ("pixels", "frozen", "finetune")}
 _SEVERAL = ("target", "ignore", "causes", "shortcuts", "categorical")
 _SINGLE = ("domain", "group", "image_column")
+ROLES = (*_SINGLE, *_SEVERAL)
+"""The options that name columns."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,15 +66,14 @@ class Source:
     def spelt_as(self, headers: Sequence[str]) -> Self:
         """With each column as the table's `headers` spell it, once it is checked that none has two roles."""
         keys, roles = set(map(column_key, headers)), dict[str, list[str]]()
-        for role in (*_SINGLE, *_SEVERAL):
+        for role in ROLES:
             given = getattr(self, role)
             if role in _SINGLE:
                 given = [given] if given and (role, given) != ("group", NO_GROUP) else []
             # Commas separate names, unless they are part of one.
-            names = (
-                part for name in given for part in ([name] if column_key(name) in keys else name.split(","))
-            )
-            roles[role] = list(dict.fromkeys(find_columns(headers, map(str.strip, names), self.data)))
+            parts = [[name] if column_key(name) in keys else name.split(",") for name in given]
+            names = [name.strip() for part in parts for name in part]
+            roles[role] = list(dict.fromkeys(find_columns(headers, names, self.data)))
             if role in _SINGLE and len(roles[role]) > 1:
                 raise InputError(f"`{role}` takes one column. Join the columns into one.")
         categorical = [name for name in roles.pop("categorical") if name not in roles["ignore"]]
@@ -81,7 +82,7 @@ class Source:
                 raise InputError(
                     f"{min(both)!r} is in `{pair[0]}` and is in `{pair[1]}`. It can be in only one of them."
                 )
-        spelt: dict[str, Any] = {
-            role: names[0] if role in _SINGLE else names for role, names in roles.items() if names
+        spelt: dict[str, Any] = roles | {
+            role: next(iter(roles[role]), getattr(self, role)) for role in _SINGLE
         }
         return replace(self, **spelt, categorical=categorical)

@@ -54,7 +54,7 @@ def test_compare_writes_scores_and_a_plot_and_fit_agrees(cgu, table, tmp_path, r
     ]
     assert rows[0] == rows[1] and len(rows[0]) == 3
     accuracy = scores.query("site == 'd' and model == 'CGUBayesPlusPlus'")["accuracy"].item()
-    assert f"Held-out domain d: accuracy {accuracy:.1%}; its commonest class" in fitted
+    assert rows[1][0][-1] == f"{accuracy:.1%}"
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_image_folders(tmp_path, quick):
                 Image.fromarray(pixels).save(folder / f"{index}.png")
     result = compare(tmp_path, jobs=1, verbose=False, **quick)
     assert result.scores.query("model == 'linear'")["accuracy"].tolist() == [1, 1]
-    assert result.best == "linear" and "36 pixel values" in str(result)
+    assert result.best == "linear"
 
 
 def test_a_worker_process_gives_the_same_scores_and_its_notes(table, tmp_path, quick, capsys, monkeypatch):

@@ -134,6 +134,26 @@ def test_dates_are_sites_and_two_fractions_are_classes(shortcut, quick):
     assert set(result.predictions["linear"]) == {"0.5", "1.5"}
 
 
+def test_a_rare_outcome_is_judged_by_auc_unless_another_measure_is_given(quick):
+    rng = np.random.default_rng(0)
+    x, sites = rng.normal(size=(1800, 2)), np.arange(1800) % 3
+    y = x[:, 0] + rng.normal(size=1800) > 2.66
+    assert 0.02 < y.mean() < 0.04
+    result = compare(x, y, sites, **ALONE, **quick)
+    assert result.measure == "auc" and result.best and "A class is rare" in str(result)
+    assert result.summary.query("over == 'mean' and model == @result.best")["auc"].item() > 0.85
+    assert compare(x, y, sites, measure="accuracy", folds=2, **ALONE, **quick).measure == "accuracy"
+
+
+def test_a_label_of_one_site_is_named_once_and_does_not_choose_the_measure(shortcut, quick):
+    few = shortcut[::5].copy()
+    few.loc[few.query("site == 'b'").index[:3], "outcome"] = "-1"
+    with pytest.warns(UserWarning, match="'-1' in 'b'") as notes:
+        result = compare(few, target="outcome", domain="site", folds=2, **ALONE, **quick)
+    assert sum("only one domain" in str(note.message) for note in notes) == 1
+    assert result.measure == "accuracy"
+
+
 def test_undefined_scores_are_nan():
     answer = Chances(np.array([1, 2, 3]), np.array([[0.6, 0.3, 0.1], [0.2, 0.1, 0.7], [0.3, 0.4, 0.3]]))
     expected = {

@@ -30,6 +30,11 @@ def cgu(tmp_path, monkeypatch, capsys):
     return run
 
 
+def held_out_accuracy(said, site):
+    """Our model's, from the first table that `cgu fit --holdout` prints."""
+    return next(line.split()[-1] for line in said.splitlines() if line.startswith(f"{site} "))
+
+
 @pytest.fixture
 def patients(tmp_path):
     """patients.csv: the dose decides the outcome and both quantities."""

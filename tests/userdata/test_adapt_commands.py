@@ -161,10 +161,10 @@ def test_class_frequencies(cgu, new):
     assert "Add --adapt" in cgu("predict outcome hull.csv --class-frequencies", status=1)
 
 
-def test_many_sites_are_abridged_and_too_many_refused(cgu, new):
+def test_each_of_many_sites_gets_a_line_and_too_many_are_refused(cgu, new):
     new.assign(site=new["site"].where(new["id"] >= 20, new["id"] % 10)).to_csv("many.csv", index=False)
     _, said = predicted(cgu, "outcome many.csv --adapt")
-    assert "10 of 12 sites, '0' (2 rows)" in said and "2 of 12 sites" in said and said.count("too few") == 1
+    assert "Site '0' (2 rows)" in said and said.count("too few") == 10
     new.assign(site=new["id"]).to_csv("ids.csv", index=False)
     assert "over 100 sites" in cgu("predict outcome ids.csv --adapt", status=1)
     assert "Site '599' (1 row)" in cgu("adapt outcome ids.csv --site 599 --out model")
@@ -225,4 +225,4 @@ def test_images_by_their_folders_or_their_table(cgu, scans):
         assert adapted.metadata_["adapted_on"]["site"] == site
     for site in ("north", "west"):
         shutil.copytree(f"scans/{site}/dark", f"flat/{site}")
-    assert "'north', 'west' count as one site" in cgu("adapt model flat --out adapted")
+    assert "All rows as one site (24 rows)" in cgu("adapt model flat --out adapted")

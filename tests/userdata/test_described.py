@@ -133,6 +133,13 @@ def test_data_that_the_host_cannot_use(describe, patients, tmp_path):
         describe(f'target = "outcome"\n{PATIENTS}').description()
 
 
+def test_a_label_that_one_site_has_is_named(describe, patients, tmp_path):
+    patients.loc[::9, "outcome"] = "-1"
+    patients.to_csv(tmp_path / "patients.csv", index=False)
+    with pytest.warns(UserWarning, match="only one domain: '-1' in '007'"):
+        describe(f'name = "Lone"\ntarget = "outcome"\n{PATIENTS}').description()
+
+
 def test_known_columns_and_wild_cells_reach_our_algorithms(domainbed, describe, patients, tmp_path):
     patients["flag"] = (patients.index == 3).astype(int)
     patients.loc[6, "pressure"] = 1e12

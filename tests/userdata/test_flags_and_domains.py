@@ -149,7 +149,7 @@ def test_kept_columns_keep_their_names(predict, rows):
 def test_one_training_domain(cgu, folder, rows):
     cgu(f"fit {folder / 't.csv'} --target y --ignore grade --domain site_id --holdout 2 3 4 --out model")
     said = cgu(f"predict model {folder / 't.csv'} --out out.csv")
-    assert said.count("and not a new domain, as the model was fitted on one domain") == 1
+    assert said.count("and not a new domain, as the model had one domain") == 1
     np.testing.assert_allclose(
         pd.read_csv("out.csv")["upper"][:40], load("model").predict_interval(rows)[1], atol=1e-4
     )

@@ -11,6 +11,7 @@ from PIL import Image
 
 from cgu_domainbed import load
 from cgu_domainbed.userdata import read_for_model
+from tests.userdata.conftest import held_out_accuracy
 
 SMALL = "--set steps=60 n_latents=3 encoder_width=16 --out model"
 TINY_BACKBONE = "--set backbone=test_resnet backbone_weights=weights.pth n_latents=3 batch_size=1 --out model"
@@ -18,7 +19,7 @@ TINY_BACKBONE = "--set backbone=test_resnet backbone_weights=weights.pth n_laten
 
 def test_folders(cgu, scans):
     said = cgu(f"fit scans --holdout west {SMALL}")
-    assert "8x8 grey pixels" in said and "Held-out domain west: accuracy 100.0%" in said
+    assert "8x8 grey pixels" in said and held_out_accuracy(said, "west") == "100.0%"
     cgu("predict model scans --out out.csv")
     out = pd.read_csv("out.csv")
     assert ("scans/" + out["image"]).tolist() == scans["file"].tolist()

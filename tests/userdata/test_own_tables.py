@@ -13,6 +13,7 @@ from cgu_domainbed.data.tables import sources
 from cgu_domainbed.spreadsheet_cells import as_text
 from cgu_domainbed.userdata import read_for_model
 from tests.release.make_models import MODELS
+from tests.userdata.conftest import held_out_accuracy
 
 FIT = "fit patients.csv --target outcome --domain site --ignore id pressure balance --out model"
 
@@ -24,7 +25,7 @@ def predictions():
 def test_codes_survive_and_rows_keep_their_order(cgu, patients):
     said = cgu(FIT, "--holdout", "7")
     assert "classification into 2 classes" in said
-    assert "Held-out domain 007: accuracy 100.0%" in said
+    assert held_out_accuracy(said, "007") == "100.0%"
     assert list(load("model").domains_) == ["010", "020"]
 
     shuffled = patients.sample(frac=1, random_state=0)
@@ -97,6 +98,20 @@ def test_gaps_rare_classes_and_tiny_domains_are_explained(cgu, patients):
     assert "1 row(s) with no 'outcome', from patients.csv, line 6" in said
     assert "'03' has 1" in said and "'tiny' has 1" in said
     assert "none will be found or cut" in cgu("fit patients.csv --target outcome --ignore site --out model")
+
+
+def test_a_label_that_one_site_has_is_named_once(cgu, patients):
+    patients["outcome"] = (patients["Dose mg"] > 0).astype(int).mask(patients.index % 9 == 0, -1)
+    patients.to_csv("patients.csv", index=False)
+    assert cgu(FIT).count("only one domain: -1 in '007'") == 1
+
+
+def test_an_ignored_column_may_be_absent_from_some_site_files(cgu, patients):
+    for site, rows in patients.groupby("site"):
+        rows.drop(columns=["site", "balance"] if site == "007" else "site").to_csv(
+            f"at{site}.csv", index=False
+        )
+    assert "at007 (60)" in cgu("fit at*.csv --target outcome --ignore id balance --out model")
 
 
 def test_formulas_in_labels_and_kept_columns_stay_text(cgu, patients):

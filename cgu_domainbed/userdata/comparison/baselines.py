@@ -31,19 +31,12 @@ class Baselines:
     """What the plain models read of a study. For images that is `images`: flat pixels, or frozen features."""
 
     def __init__(self, study: Study) -> None:
-        inputs, recipe = study.inputs, study.data.recipe
-        if recipe:
+        self.study, inputs = study, study.inputs
+        if recipe := study.data.recipe:
             small = replace(recipe, size=min(recipe.size, IMAGE_SIDE))
-            plain = small if recipe.mode == "pixels" else replace(recipe, mode="frozen")
-            inputs = (
-                inputs
-                if plain == recipe
-                else replace(study.data, recipe=plain).inputs(study.estimator.device)
-            )[:]
-        self.study, self.images = (
-            study,
-            inputs.reshape(len(inputs), -1) if recipe or inputs.ndim > 2 else None,
-        )
+            if (plain := small if recipe.mode == "pixels" else replace(recipe, mode="frozen")) != recipe:
+                inputs = replace(study.data, recipe=plain).inputs(study.estimator.device)
+        self.images = inputs[:].reshape(len(inputs), -1) if recipe or inputs.ndim > 2 else None
         self.row_cap = int(np.clip(MOST_CELLS // np.prod(inputs.shape[1:]), LEAST_CAP, MOST_ROWS))
 
     def fit(self, model: Model, training: np.ndarray) -> Callable[[np.ndarray], dict[str, Answer]]:
@@ -95,6 +88,9 @@ def _fitted(
     errors = cross_val_predict(estimator, x[few], y[few], cv=splits).reshape(y[few].shape) - y[few]
     reach = np.quantile(np.abs(errors), LEVEL, axis=0, method="higher")
     estimator.fit(x, y)
-    return lambda new: Estimates(
-        mean := estimator.predict(new).reshape(len(new), -1), mean - reach, mean + reach
-    )
+
+    def ask(new: np.ndarray) -> Estimates:
+        predicted = estimator.predict(new).reshape(len(new), -1)
+        return Estimates(predicted, predicted - reach, predicted + reach)
+
+    return ask

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -19,13 +19,15 @@ from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier
 from cgu_domainbed.frames import as_pandas
 from cgu_domainbed.userdata.comparison import remarks
-from cgu_domainbed.userdata.comparison.advice import Standings, advise, deciding_measure
+from cgu_domainbed.userdata.comparison.advice import Standings
 from cgu_domainbed.userdata.comparison.baselines import Baselines
-from cgu_domainbed.userdata.comparison.fold import run_fold
+from cgu_domainbed.userdata.comparison.fold import run_fold, score_held_out
 from cgu_domainbed.userdata.comparison.result import Comparison
 from cgu_domainbed.userdata.comparison.running import plan_folds, run_folds
-from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Study
+from cgu_domainbed.userdata.comparison.tables import as_lines
+from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, Study
 from cgu_domainbed.userdata.labelled import Labelled, label, read_labelled
+from cgu_domainbed.userdata.measures import OF_CLASSES, has_rare_class
 from cgu_domainbed.userdata.source import NO_GROUP, Source
 
 Names = str | Sequence[str] | None
@@ -77,100 +79,99 @@ def compare(
     for name in options.keys() - known.keys() - reading:
         hint = {"seed": "Did you mean 'random_state'?", "n_jobs": "Did you mean 'jobs'?"}.get(name)
         raise InputError(f"compare takes no argument {name!r} for such data. {hint or suggest(name, known)}")
-    named = options | {"target": target, "domain": domain, "ignore": ignore, "task": task}
     if groups is False or isinstance(groups, str):
-        named["group"], groups = groups or NO_GROUP, None
-    arguments = {"random_state": 0} | {name: options[name] for name in options.keys() - reading}
-    if not is_path:
-        data = _from_memory(Source.of(named | {"data": "X"}), *map(as_pandas, (X, y, domains, groups)))
-    elif y is None and domains is None and groups is None:
-        data = read_labelled(Source.of(named | {"data": X}), arguments)
-    else:
-        raise InputError(
-            "A file holds its own labels. Name their columns with `target`, `domain` and `groups`."
-        )
-    return hold_out_in_turn(data, arguments, measure, folds, jobs, verbose)
+        options["group"], groups = groups or NO_GROUP, None
+    named = {
+        "data": X if is_path else "X",
+        "target": target,
+        "domain": domain,
+        "ignore": ignore,
+        "task": task,
+    }
+    source = Source.of(options | named)
+    arguments = {"random_state": 0} | {name: options[name] for name in (options.keys() - reading)}
+    if is_path and not (y is None and domains is None and groups is None):
+        raise InputError("A file holds its own labels. Name them with `target`, `domain` and `groups`.")
+    data = read_labelled(source, arguments) if is_path else _from_memory(source, X, y, domains, groups)
+    return hold_out_in_turn(Study.of(data, arguments | {"verbose": False}), measure, folds, jobs, verbose)
 
 
 def hold_out_in_turn(
-    data: Labelled,
-    arguments: dict[str, Any],
-    measure: str | None,
-    folds: int | None,
-    jobs: int | None,
-    verbose: bool,
+    study: Study, measure: str | None, folds: int | None, jobs: int | None, verbose: bool
 ) -> Comparison:
-    """Run every fold, and judge the scores. The `arguments` are the estimator's, and the rest `compare`'s."""
+    """Run every fold, and judge the scores. The arguments are those of `compare`."""
+    data, choices = study.data, OF_CLASSES if study.data.has_classes else ("rmse", "r2")
     if data.domains is None:
         raise InputError("To compare, name the column that says where each row comes from with `domain`.")
-    labels = sorted(pd.unique(data.domains).tolist(), key=_natural)
-    plan, study = plan_folds(labels, folds), Study.of(data, arguments | {"verbose": False})
-    measure, why = deciding_measure(study, measure)
+    if measure not in (None, *choices):
+        task = "classes" if data.has_classes else "quantities"
+        raise InputError(f"`measure` cannot be {measure!r} for {task}. {suggest(str(measure), choices)}")
     if jobs is None:
         jobs = cpu_count() if find_device(study.estimator.device).type == "cpu" else 1
-    baselines = Baselines(study)
-    done = run_folds(partial(run_fold, study, baselines), plan, jobs, verbose)
-    done = {site: done[site] for site in labels if site in done}
+    plan = plan_folds(sorted(pd.unique(data.domains).tolist(), key=_natural), folds)
+    done = run_folds(partial(run_fold, study, Baselines(study)), plan, jobs, verbose)
+    done = {name: done[name] for name in sorted(done, key=_natural)}
     if all(site.scores is None for site in done.values()):
         raise InputError(
             f"No site can be held out: the others have under {FEWEST_ROWS} rows, or a single value of the "
             "target. Check that `domain` names the sites, and not something that the target follows from."
         )
-    fold_of = {site: number for number, sites in enumerate(plan, 1) for site in sites}
-    sites = pd.DataFrame(
-        {"site": name, "fold": fold_of[name]} | site.facts for name, site in done.items()
-    ).set_index("site")
+    sites = pd.DataFrame({"site": name} | site.facts for name, site in done.items()).set_index("site")
     scores = pd.concat([site.scores for site in done.values()], ignore_index=True)
     predictions = pd.concat([site.predictions for site in done.values()]).reindex(range(len(data.y)))
     predictions = predictions if len(data.source.target) > 1 else predictions.droplevel(1, axis=1)
     if isinstance(data.table, pd.DataFrame):
         predictions.index = data.table.index
-    spreads = [1.0] if data.has_classes else data.y.reshape(len(data.y), -1).std(0)
-    standings = Standings.of(scores, measure, study.estimator.method, spreads)
-    best, advice = advise(standings)
-    said = [
-        *why,
-        *remarks.on_folds(sites),
-        *remarks.on_scores(baselines, scores),
-        *remarks.on_the_cut(sites, standings, best),
-    ]
-    return Comparison(scores, sites, predictions, measure, best, advice, said)
+
+    said = [*remarks.on_folds(sites), *remarks.on_scores(scores)]
+    deciding = measure or _default_measure(study, scores)
+    said += [remarks.ON_RARE_CLASSES] * (deciding == "auc" and not measure)
+    spreads = [] if data.has_classes else data.y.reshape(len(data.y), -1).std(0)
+    standings = Standings(scores, deciding, study.estimator.method, spreads)
+    best, advice = standings.advice()
+    said += remarks.on_the_cut(sites, standings, best)
+    return Comparison(scores, sites, predictions, deciding, best, advice, said)
 
 
-def _from_memory(source: Source, X: Any, y: Any, domains: Any, groups: Any) -> Labelled:
+def held_out_report(study: Study, model: Model, held_out: list[str]) -> str:
+    """For `cgu fit`: the tables of `compare`, for a model that was fitted on all but the `held_out` sites."""
+    scores = pd.concat(site.scores for _, site in score_held_out(study, Baselines(study), model, held_out))
+    return "\n".join(["\nScores on the held-out domains\n", as_lines(scores), "", *remarks.on_scores(scores)])
+
+
+def _default_measure(study: Study, scores: pd.DataFrame) -> str:
+    if not study.data.has_classes:
+        return "rmse"
+    if study.estimator.class_balanced:
+        return "balanced_accuracy"
+    # A class that only one site has is never both learnt and scored.
+    is_shared = pd.Series(study.domains).groupby(study.data.y).transform("nunique") > 1
+    return "auc" if scores["auc"].notna().any() and has_rare_class(study.data.y[is_shared]) else "accuracy"
+
+
+def _from_memory(source: Source, *given: Any) -> Labelled:
+    """`given` are `compare`'s `X`, `y`, `domains` and `groups`."""
+    X, y, domains, groups = map(as_pandas, given)
     if bool(source.target) == (y is not None) or bool(source.domain) == (domains is not None):
         raise InputError("Call compare(X, y, domains), or compare(data, target=..., domain=...).")
     if isinstance(X, pd.DataFrame):
         X = X.rename(columns=str)
         source = source.spelt_as(list(X))
     elif source.target or source.domain or source.ignore or source.group not in (None, NO_GROUP):
-        raise InputError(
-            "Only a DataFrame or a path has columns for `target`, `domain`, `ignore` or `groups` to name."
-        )
+        raise InputError("Only a DataFrame or a path has columns to name. Give arrays in their place.")
     elif len(getattr(X, "shape", ())) > 2:
         X = np.asarray(X)
     else:
         X = check_array(X, dtype=[np.float64, np.float32], input_name="X")
-    y = (
-        None
-        if y is None
-        else pd.DataFrame(y)
-        .infer_objects()
-        .rename(columns=lambda name: name if isinstance(name, str) else f"y{name}")
-    )
-    domains = None if domains is None else np.ravel(domains)
     for name, what, values in (("y", "target", y), ("domains", "domain", domains)):
         if values is not None and len(values) != len(X):
             raise InputError(f"X has {len(X):,} rows, and {name} has {len(values):,}.")
-        if values is not None and len(missing := np.nonzero(np.asarray(pd.isna(values)))[0]):
-            raise InputError(f"The {what} of row {missing[0]} is missing. Give it one, or leave it out.")
+        if values is not None and (missing := pd.DataFrame(values).isna().any(axis=1).to_numpy()).any():
+            raise InputError(f"The {what} of row {missing.argmax()} is missing. Give it one, or drop it.")
     data = label(X, source, y, domains, groups).checked()
-    if data.source.group and not source.group:
-        message = (
-            f"Column {data.source.group!r} names subjects, so it is no input. To keep it, pass groups=False."
-        )
-        warnings.warn(message, stacklevel=3)
-    return data if y is None else replace(data, source=replace(data.source, target=list(y)))
+    if (found := data.source.group) and not source.group:
+        warnings.warn(f"{found!r} names subjects, so it is no input, unless groups=False.", stacklevel=3)
+    return data
 
 
 def _natural(label: Any) -> list[Any]:

@@ -1,23 +1,26 @@
 """What a reader must know to read the scores rightly."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
 
 from cgu_domainbed.errors import abridged
 from cgu_domainbed.userdata.comparison.advice import Standings
-from cgu_domainbed.userdata.comparison.baselines import CONSTANT, Baselines
+from cgu_domainbed.userdata.comparison.baselines import CONSTANT
 from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
 from cgu_domainbed.userdata.comparison.tables import measures_in
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS
 from cgu_domainbed.userdata.measures import MEASURES
 
 STRANGE_SHARE = 0.2  # Of a site's rows. Every site has a few unfamiliar ones.
+ON_RARE_CLASSES = (
+    "A class is rare, and accuracy hardly counts it, so the advice rests on AUC (`measure` changes that). To "
+    "find that class, rank the rows by its probability, or set class_balanced."
+)
 
 
-def on_scores(baselines: Baselines, scores: pd.DataFrame) -> Iterator[str]:
-    """Undefined scores, and what the baselines were given."""
+def on_scores(scores: pd.DataFrame) -> Iterator[str]:
+    """Which scores are undefined."""
     for name in measures_in(scores):
         if len(sites := scores.loc[scores[name].isna(), "site"].unique()):
             measure = MEASURES[name]
@@ -25,12 +28,6 @@ def on_scores(baselines: Baselines, scores: pd.DataFrame) -> Iterator[str]:
                 f"The {measure.title} is undefined where a site {measure.undefined_if}, so the mean and the "
                 f"worst leave out {_listed(sites)}."
             )
-    if baselines.images is not None:
-        yield f"The baselines read {baselines.images.shape[1]:,} pixel values or frozen features an image."
-    if len(baselines.study.domains) > baselines.row_cap:
-        yield f"The baselines train on at most {baselines.row_cap:,} rows, drawn at random."
-    if baselines.study.estimator.shortcuts is not None:
-        yield "The columns that you named as shortcuts are kept from the baselines too."
 
 
 def on_folds(sites: pd.DataFrame) -> Iterator[str]:
@@ -61,33 +58,23 @@ def on_folds(sites: pd.DataFrame) -> Iterator[str]:
 
 def on_the_cut(sites: pd.DataFrame, standings: Standings, best: str | None) -> Iterator[str]:
     """What the cut and adaptation did."""
-    if "cut" not in sites or standings.table.empty:
+    if "cut" not in sites or standings.merits.empty:
         return
-    s, title = standings, standings.measure.title
-    folds = sites.dropna(subset="cut").drop_duplicates("fold")
-    if not (cutting := folds["cut"].sum()):
+    folds, method = sites.dropna(subset="cut").drop_duplicates("fold"), standings.method
+    if len(cutting := folds[folds["cut"].astype(bool)]):
+        counts = cutting["cut_columns"].explode().value_counts()
+        columns = abridged((f"{name!r} in {count}" for name, count in counts.items()), 8)
+        where = f"{len(cutting)} of {len(folds)} folds{f' ({columns})' * bool(columns)}"
+        yield f"{method} made a cut in {where}: {standings.against(method, UNCUT)}."
+    else:
         undecided = (folds["outcome"] == "undecided").sum()
         why = f" In {undecided} of {len(folds)} folds the data were too few to tell." * bool(undecided)
-        yield f"{s.method} made no cut of its own, so one model stands for it with and without the cut.{why}"
-    else:
-        counts = Counter(
-            name for names in folds.loc[folds["cut"].astype(bool), "cut_columns"] for name in names
-        )
-        columns = abridged((f"{name!r} in {count}" for name, count in counts.most_common()), 8)
-        yield (
-            f"{s.method} made a cut in {cutting} of {len(folds)} folds{f' ({columns})' * bool(counts)}. "
-            f"Its mean {title} is {s.mean(s.method)} with the cut and {s.mean(UNCUT)} without."
-        )
+        yield f"{method} made no cut of its own, so one model stands for it with and without the cut.{why}"
     if adapted := (sites["adaptation"] == "adapted").sum():
-        rival = best or CONSTANT
-        said = f"Given each site's unlabelled rows, it adapted to {adapted} of {len(sites)} sites"
-        if s.best([rival, ADAPTED]) == ADAPTED:
-            yield (
-                f"{said}, and then has the best mean {title}, {s.mean(ADAPTED)} against {s.mean(rival)} for "
-                f"{s.called(rival)}{s.doubt(ADAPTED, rival)}. If you will have such rows, consider adapting."
-            )
-        else:
-            yield f"{said}, for a mean {title} of {s.mean(ADAPTED)}, which does not beat {s.called(rival)}."
+        yield (
+            f"Given each site's unlabelled rows, it adapted to {adapted} of {len(sites)} sites: "
+            f"{standings.against(ADAPTED, best or CONSTANT)}."
+        )
 
 
 def _listed(sites: pd.Index) -> str:

@@ -1,6 +1,5 @@
-"""What a comparison returns, and its counterpart for one split."""
+"""What a comparison returns."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,11 +9,8 @@ from matplotlib.figure import Figure
 from cgu_domainbed.figures import save
 from cgu_domainbed.outputs import COMPARISON_PLOT, SCORES, writing
 from cgu_domainbed.spreadsheet_cells import as_text
-from cgu_domainbed.userdata.comparison import plot, remarks, tables
-from cgu_domainbed.userdata.comparison.baselines import Baselines
-from cgu_domainbed.userdata.comparison.fold import ADAPTED, score_held_out
-from cgu_domainbed.userdata.fitting import Model, Study
-from cgu_domainbed.userdata.measures import MEASURES, has_rare_class
+from cgu_domainbed.userdata.comparison import plot, tables
+from cgu_domainbed.userdata.comparison.fold import ADAPTED
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,23 +79,3 @@ class Comparison:
     def __repr__(self) -> str:
         parts = [tables.as_lines(self.scores), "\n".join(self.remarks), self.advice]
         return "\n\n".join(filter(None, parts))
-
-
-def held_out_report(study: Study, model: Model, held_out: list[str]) -> Iterator[str]:
-    """For `cgu fit`: a line for each held-out domain, which scripts read, and the tables of `compare`."""
-    baselines, y = Baselines(study), study.data.y
-    scores = pd.concat([site.scores for site in score_held_out(study, baselines, model, held_out).values()])
-    for site, ours in scores[scores["model"] == model.method].groupby("site", sort=False):
-        if study.data.has_classes:
-            commonest = pd.Series(y[study.rows_of([site])]).value_counts(normalize=True).max()
-            said = f"accuracy {ours['accuracy'].item():.1%}; its commonest class makes up {commonest:.1%}"
-            said += (
-                f". A class is rare, so judge by the AUC: {MEASURES['auc'].shown(ours['auc'].item())}"
-                * has_rare_class(y)
-            )
-        else:
-            each = zip(ours["target"], ours["rmse"], ours["r2"].map(MEASURES["r2"].shown), strict=True)
-            said = "; ".join(f"{name}: RMSE {error:.4g}, R^2 {share}" for name, error, share in each)
-        yield f"Held-out domain {site}: {said}"
-    yield f"\n{tables.as_lines(scores)}\n"
-    yield from remarks.on_scores(baselines, scores)

@@ -32,7 +32,7 @@ def plan_folds(sites: list[Any], folds: int | None) -> list[list[Any]]:
 
 
 def run_folds(fold: Fold, plan: list[list[Any]], jobs: int, progress: bool) -> dict[Any, Site]:
-    """Every site's results. The folds' warnings are given again here."""
+    """Every site's results, with its fold's number. The folds' warnings are given again here."""
     if not (isinstance(jobs, Integral) and jobs >= 1):
         raise InputError(f"`jobs` must be a whole number from 1 up, and not {jobs!r}.")
     with parallel_config("loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)):
@@ -51,7 +51,11 @@ def run_folds(fold: Fold, plan: list[list[Any]], jobs: int, progress: bool) -> d
                 warnings.warn(
                     f"With {abridged(map(repr, sites))} held out: {message}", category, stacklevel=4
                 )
-    return {label: site for sites, _ in done for label, site in sites.items()}
+    return {
+        label: site._replace(facts={"fold": number} | site.facts)
+        for number, (sites, _) in enumerate(done, 1)
+        for label, site in sites.items()
+    }
 
 
 def _end_with(parent: int) -> None:
