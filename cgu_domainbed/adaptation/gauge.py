@@ -35,8 +35,8 @@ class Gauge(Fitted):
         parts = (_measured(sample, column, kept | group, group, group is not kept) for group in groups)
         maps, of_variate, links, columns = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
         order, links = np.argsort(of_variate, kind="stable"), links[:, np.argsort(columns)]
-        maps, links = (torch.tensor(each).float() for each in (maps[..., order], links))
-        gauge = cls(maps, torch.tensor(of_variate[order]), links, torch.zeros(0))
+        directions, figures = torch.tensor(maps[..., order]).float(), torch.tensor(links).float()
+        gauge = cls(directions, torch.tensor(of_variate[order]), figures, torch.zeros(0))
         readings = (gauge.readings(sample.z[rows]) for rows in sample.comparable.T.astype(bool))
         (values, sampling), sizes = map(np.stack, zip(*readings, strict=True)), sample.comparable.sum(0)
         centre = np.average(values, 0, sizes)
