@@ -47,9 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--draws", type=int, metavar="N", help="override the file's number of hyperparameter draws")
     add("--steps", type=int, metavar="N", help="override the file's number of training steps")
     add("--hparams", type=_hparams, metavar="JSON", help="add these hyperparameters to every row's")
-    add(
-        "--report", type=Path, metavar="FILE", help="write the tables when all jobs are done (.tex, .md, ...)"
-    )
+    add("--report", type=Path, metavar="FILE", help="write the tables when all jobs are done (.tex, .md)")
     add("--changed", choices=["rerun", "keep"], help="for jobs whose code or data changed (default: stop)")
     add("--rerun", action="append", default=[], metavar="LABEL", help="set this row aside, and run it again")
     add("--dry-run", action="store_true", help="check the rows, and estimate their time and disk")
@@ -117,9 +115,7 @@ def run(args: argparse.Namespace) -> int:
     for folder, digests in (changes.unrecorded | accepted).items():
         write_sources(folder, digests)
     if changes.unrecorded:
-        print(
-            f"{len(changes.unrecorded)} job(s) did not record their code and data, and count as up to date."
-        )
+        print(f"{len(changes.unrecorded)} job(s) did not record their code and data, so count as current.")
     if aside := [path for path in redone if path.exists()]:
         reasons = ", ".join(dict.fromkeys(redone[path] for path in aside))
         print(f"{len(aside)} job(s) run again: {reasons}. They are now in {set_aside(aside, output_dir)}.")

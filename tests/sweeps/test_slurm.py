@@ -104,6 +104,12 @@ def test_a_job_asks_for_cores(cluster, interrupted, tmp_path, variables, expecte
     assert [word for word in (tmp_path / "script.sh").read_text().split() if "--cpus" in word] == expected
 
 
+def test_a_missing_submitit_is_named_with_its_install_command(cluster, monkeypatch):
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    with pytest.raises(InputError, match="pip install submitit"):
+        next(slurm.run_on_slurm([cluster("")]))
+
+
 def test_an_unpinned_job_counts_only_the_cores_that_it_was_given(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96), raising=False)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")

@@ -27,6 +27,7 @@ class Cell:
     note: str = ""  # why the cell is empty, or what it lacks
     choices: list[Choice] = field(default_factory=list)
     interval: tuple[float, float] | None = None  # Student's, of a difference over two trials or more
+    domain: str = ""  # of a row's worst cell
 
     @classmethod
     def over(cls, by_trial: dict[int, float], metric: Metric, note: str = "") -> Self:
@@ -89,12 +90,6 @@ class Line:
     def choices(self) -> list[Choice]:
         return [choice for cell in self.cells for choice in cell.choices]
 
-    def worst(self, metric: Metric) -> int | None:
-        """The index of the worst cell, if none is empty."""
-        means = [cell.mean for cell in self.cells if cell.mean is not None]
-        pick = min if metric.higher_is_better else max
-        return means.index(pick(means)) if len(means) == len(self.cells) else None
-
 
 @dataclass(frozen=True)
 class Board:
@@ -141,6 +136,15 @@ class Board:
     def averages(self) -> dict[str, Cell]:
         return {line.label: line.average for line in self.lines}
 
+    @property
+    def worst(self) -> dict[str, Cell]:
+        """Each row's worst cell, or an empty one, which might have been worse."""
+        sign, found = 1 if self.metric.higher_is_better else -1, {}
+        for line in self.lines:
+            worst = np.argmin([-np.inf if cell.mean is None else sign * cell.mean for cell in line.cells])
+            found[line.label] = replace(line.cells[worst], domain=self.domains[worst])
+        return found
+
     @cached_property
     def columns(self) -> list[tuple[str, dict[str, Cell]]]:
         """The name and the cells of each domain, and of their average if there are several."""
@@ -156,8 +160,7 @@ class Board:
         lines = []
         for line in (line for line in self.lines if not line.source):
             cells = [cell.scored(metric) for cell in line.cells]
-            worst = Line(line.label, cells).worst(metric) if metric.takes_worst else None
-            lines.append(Line(line.label, cells, average(cells, metric) if worst is None else cells[worst]))
+            lines.append(Line(line.label, cells, average(cells, metric)))
         return replace(self, metric=metric, lines=lines)
 
     def minus(self, baseline: str | None) -> Self:

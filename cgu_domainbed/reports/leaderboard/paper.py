@@ -10,7 +10,7 @@ from cgu_domainbed.reports.leaderboard.details import cost_tables
 from cgu_domainbed.reports.leaderboard.latex import APART, Tabular, tabulars
 from cgu_domainbed.reports.leaderboard.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
-from cgu_domainbed.reports.leaderboard.sweep import Sweep, grouped
+from cgu_domainbed.reports.leaderboard.sweep import Sweep
 from cgu_domainbed.reports.leaderboard.tables import Options, Table, score_tables
 
 _LINES_A_PAGE = 36
@@ -32,15 +32,11 @@ def floats(sweep: Sweep, boards: list[Board], options: Options) -> list[Float]:
     oracles = {job.label for job in sweep.jobs if "oracle" in f"{job.label} {job.algorithm}".lower()}
     published = {line.label for board in boards for line in board.lines if line.source}
     raw = {label: text + PUBLISHED * (label in published) for label, text in options.raw.items()}
-    by_selection = grouped(boards, lambda board: board.selection)
-    tables = [
-        (name, t) for name, own in by_selection.items() for t in score_tables(own, sweep.labels, options)
-    ]
-    tables += [("", table) for table in cost_tables(sweep, boards) if not options.brief]
+    costs = [] if options.brief else cost_tables(sweep, boards)
     found: list[Float] = []
-    for selection, table in (each for each in tables if each[1].rows):
-        apart = oracles.union(options.references, published) if selection else set()
-        best, how = _best(table, apart), SELECTIONS[selection][1] if selection else ""
+    for table in (table for table in [*score_tables(boards, sweep.labels, options), *costs] if table.rows):
+        apart = oracles.union(options.references, published) if table.selection else set()
+        best, how = _best(table, apart), SELECTIONS[table.selection][1] if table.selection else ""
         has_errors = any("±" in text for label, *row in table.rows if label not in published for text in row)
         caption = f"{table.title}. {how} {'Mean ± standard error over trials.' * has_errors} {table.legend}"
         caption += " The best mean of each column is in bold, ties included." * bool(best)
@@ -49,7 +45,7 @@ def floats(sweep: Sweep, boards: list[Board], options: Options) -> list[Float]:
             caption = f"{title}{'.' * (title[-1] not in '.?!')} {caption}"
         notes = [f"{APART} A reference, which does not compete."] * any(row[0] in apart for row in table.rows)
         for page in _pages(tabulars(table, best, apart, raw)):
-            key = _free_key(options.label, f"{table.title} {selection}", [one.label for one in found])
+            key = _free_key(options.label, f"{table.title} {table.selection}", [one.label for one in found])
             found.append(Float(title, caption, key, page, notes + table.notes))
             title = caption = f"{table.title}, continued. {how}"
     return found

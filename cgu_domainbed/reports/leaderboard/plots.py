@@ -36,7 +36,7 @@ class Picture:
     key: str
     panels: Callable[[Board], Panels]
     draw: Callable[..., None]  # From a board, what a panel shows, and its axes. A line's gid is its label.
-    needs: str = "a finished job"
+    needs: str = "a cell that is not empty"
     stacked: int = 1  # the axes of a panel, one above the other
     lists_rows: bool = False  # on the vertical axis, in place of a legend
 

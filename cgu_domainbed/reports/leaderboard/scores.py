@@ -62,12 +62,8 @@ def _boards(
     for selection in selections or [name for name in SELECTIONS if has_pairs or name != "leave-one-out"]:
         lines = []
         for label, conflict in conflicts.items():
-            cells = [
-                Cell(note=conflict) if conflict else _cell(selection, rows[label], trials, env, held_out)
-                for env in envs
-                for held_out in [envs if at_once else [env]]
-            ]
-            lines.append(Line(label, cells))
+            cells = (_cell(selection, rows[label], trials, env, envs if at_once else [env]) for env in envs)
+            lines.append(Line(label, [Cell(note=conflict)] * len(envs) if conflict else list(cells)))
         about = selection, dataset, task, simulated, domains, others, at_once
         yield Board(*about, main, metrics, lines, sweep.grids).scored(main)
 

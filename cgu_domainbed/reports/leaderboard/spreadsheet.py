@@ -13,6 +13,7 @@ from cgu_domainbed.reports.leaderboard.metrics import CALIBRATION
 from cgu_domainbed.reports.leaderboard.tables import Options
 from cgu_domainbed.spreadsheet_cells import as_text
 
+_FIGURES = ["algorithm", "domain", "mean", "stderr", "n_trials", "note"]
 _CHOICES: dict[str, Any] = {
     "trials": lambda choice: choice.job.trial,
     "draws": lambda choice: choice.job.draw,
@@ -30,7 +31,7 @@ def spreadsheet(boards: list[Board], options: Options) -> str:
     # Only where they say something, so that other sweeps keep their columns.
     columns += ["task", "saw_unlabelled_target_data"] * any(board.saw_target for board in boards)
     columns += ["trained_on"] * any(board.at_once for board in boards)
-    columns += ["metric", "unit", "algorithm", "domain", "mean", "stderr", "n_trials", "note"]
+    columns += ["metric", "unit", *_FIGURES]
     columns += [*_CHOICES] * (not options.brief) + _DIFFERENCES * (options.baseline is not None)
     columns += ["nll", "nll_stderr", "ece", "ece_stderr"] * any("calibration" in b.further for b in boards)
     writer = csv.DictWriter(text := io.StringIO(), columns, extrasaction="ignore", lineterminator="\n")
@@ -45,41 +46,30 @@ def spreadsheet(boards: list[Board], options: Options) -> str:
         beside = list(map(board.scored, CALIBRATION)) if "calibration" in board.further else []
         for scored in [board, *map(board.scored, others.values())]:
             about |= {"metric": scored.metric.key, "unit": scored.metric.unit}
-            for row in _rows(scored, scored.minus(options.baseline), beside * (scored is board), options):
+            for row in _rows(scored, beside if scored is board else [], options.baseline):
                 writer.writerow({key: as_text(value) for key, value in (about | row).items()})
     return text.getvalue()
 
 
-def _rows(board: Board, gaps: Board, beside: list[Board], options: Options) -> Iterator[dict[str, Any]]:
-    def figures(label: str, domain: str, cell: Cell) -> dict[str, Any]:
-        place = {"algorithm": label, "domain": domain}
-        return place | {
-            "mean": cell.mean,
-            "stderr": cell.error,
-            "n_trials": len(cell.by_trial),
-            "note": cell.note,
-        }
-
-    for line in board.lines:
+def _rows(board: Board, beside: list[Board], baseline: str | None) -> Iterator[dict[str, Any]]:
+    gaps, worst = board.minus(baseline), board.worst
+    for label in board.averages:
         for index, (domain, cells) in enumerate(board.columns):
-            row = figures(line.label, domain, cell := cells[line.label])
+            row = _figures(label, domain, cells[label])
             if index < len(board.domains):
-                row |= {name: json.dumps([*map(read, cell.choices)]) for name, read in _CHOICES.items()}
-            if gap := gaps.columns[index][1].get(line.label):
-                ends = gap.interval or (None, None)
-                row |= zip(
-                    _DIFFERENCES,
-                    (options.baseline, gap.mean, *ends, len(gap.by_trial), gap.note),
-                    strict=True,
-                )
+                row |= {key: json.dumps([*map(read, cells[label].choices)]) for key, read in _CHOICES.items()}
+            if gap := gaps.columns[index][1].get(label):
+                values = baseline, gap.mean, *(gap.interval or (None, None)), len(gap.by_trial), gap.note
+                row |= zip(_DIFFERENCES, values, strict=True)
             for other in beside:
-                cell = other.columns[index][1].get(line.label, Cell())
+                cell = other.columns[index][1].get(label, Cell())
                 row |= {other.metric.key: cell.mean, f"{other.metric.key}_stderr": cell.error}
             yield row
-        if len(board.domains) == 1:
-            continue
-        if (worst := line.worst(board.metric)) is None:
-            yield figures(line.label, "Worst", Cell(note="a domain's cell is empty"))
-        else:
-            note = "; ".join(filter(None, [f"domain {board.domains[worst]}", line.cells[worst].note]))
-            yield figures(line.label, "Worst", line.cells[worst]) | {"note": note}
+        if len(board.domains) > 1:
+            note = "; ".join(filter(None, [f"domain {worst[label].domain}", worst[label].note]))
+            yield _figures(label, "Worst", worst[label]) | {"note": note}
+
+
+def _figures(label: str, domain: str, cell: Cell) -> dict[str, Any]:
+    values = label, domain, cell.mean, cell.error, len(cell.by_trial), cell.note
+    return dict(zip(_FIGURES, values, strict=True))

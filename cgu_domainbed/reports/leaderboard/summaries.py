@@ -1,5 +1,6 @@
 """A job's per-example predictions, summed up in figures that an export can hold."""
 
+import json
 import math
 import warnings
 import zipfile
@@ -94,10 +95,7 @@ def _of_targets(new: Arrays, seen: Arrays) -> Summary:
     return {"coverage": covered.mean(), "width": (upper - lower).mean(dtype=float)}
 
 
-def _rounded(value: Any) -> Any:
-    """In JSON's types, so that a folder and its export give one report."""
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_rounded, value))
-    return value if isinstance(value, str) else float(f"{value:.6g}") if math.isfinite(value) else None
+def _rounded(summary: Summary) -> Summary:
+    """To six digits and in JSON's types, so that a folder and its export give one report."""
+    text = json.dumps(summary, default=float)
+    return json.loads(text, parse_float=lambda x: float(f"{float(x):.6g}"), parse_constant=lambda _: None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from cgu_domainbed.reports.leaderboard.board import CONFIDENCE, Board, Cell, average
+from cgu_domainbed.reports.leaderboard.board import CONFIDENCE, Board, Cell, Line, average
 from cgu_domainbed.reports.leaderboard.legends import cautions, extent
 from cgu_domainbed.reports.leaderboard.metrics import CALIBRATION, FURTHER, Metric
 from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET, grouped
@@ -39,6 +39,7 @@ class Table:
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     higher_is_better: list[bool | None] = field(default_factory=list)  # for each column in which rows compete
+    selection: str = ""  # that chose its scores
     level: int = 3  # of its heading
     is_long: bool = False  # if so, it may be folded away or broken over pages
 
@@ -51,8 +52,8 @@ class _Column(NamedTuple):
 
 
 def score_tables(boards: list[Board], labels: list[str], options: Options) -> Iterator[Table]:
-    """Of one selection method. Only boards that share a metric and a number of sources are averaged."""
-    for of_task in grouped(boards, lambda board: board.task).values():
+    """Only boards that share a selection, a task, a metric and a number of sources are averaged."""
+    for of_task in grouped(boards, lambda board: (board.selection, board.task)).values():
         for board in of_task:
             yield from _tables_of(board, options)
         for alike in grouped(of_task, lambda b: (b.metric.key, b.at_once and len(b.other_domains))).values():
@@ -91,12 +92,7 @@ def _tables_of(board: Board, options: Options) -> Iterator[Table]:
 def _scores(board: Board, options: Options, beside: list[Metric]) -> Table:
     columns, legend = [_column(*column, board, options) for column in board.columns], extent(board)
     if len(columns) > 1 and options.format != "latex-table":
-        worst = dict.fromkeys(board.averages, _EMPTY)
-        for line in board.lines:
-            if (index := line.worst(board.metric)) is not None:
-                text = _score(replace(line.cells[index], error=None), _decimals(board, options))
-                worst[line.label] = f"{text} ({board.domains[index]})"
-        columns.append(_Column("Worst", worst, {}, None))
+        columns.append(_column("Worst", board.worst, board, options, _worst))
     if beside:
         columns += [_mean_column(board, metric, options) for metric in beside]
         legend += f" {FURTHER['calibration'][1]} Both are means over the domains, and lower is better."
@@ -122,19 +118,15 @@ def _differences(board: Board, options: Options) -> Table:
 
 
 def _averages(boards: list[Board], labels: list[str], options: Options) -> Table:
-    first, rows = boards[0], {}
+    first, lines = boards[0], []
     for label in (label for label in labels if any(label in board.averages for board in boards)):
         cells = [board.averages.get(label, Cell(note="the row was not run there")) for board in boards]
         # Here the host averages domains first and trials second, which can round the other way.
-        cells = [
-            Cell.over(cell.by_trial, first.metric, cell.note) if cell.by_trial else cell for cell in cells
-        ]
-        rows[label] = [*cells, average(cells, first.metric)]
+        cells = [Cell.over(c.by_trial, first.metric, c.note) if c.by_trial else c for c in cells]
+        lines.append(Line(label, cells, average(cells, first.metric)))
     names = [board.name + f", only {', '.join(board.domains)}" * board.is_partial for board in boards]
-    columns = [
-        _column(name, {label: row[index] for label, row in rows.items()}, first, options)
-        for index, name in enumerate([*names, "Avg"])
-    ]
+    by_dataset = replace(first, domains=names, lines=lines)
+    columns = [_column(*column, by_dataset, options) for column in by_dataset.columns]
     table = _table(first, _caption(first.metric), columns, name="Averages")
     # In a paper, this table may be the only one that is shown.
     warnings = [f"{board.name}: {caution}" for board in boards for caution in cautions(board)]
@@ -145,13 +137,17 @@ def _table(board: Board, subject: str, columns: list[_Column], legend: str = "",
     labels = dict.fromkeys(label for column in columns for label in column.texts)
     header = [row_heading(board), *(column.heading for column in columns)]
     rows = [[label, *(column.texts.get(label, _NOT_GIVEN) for column in columns)] for label in labels]
-    higher_is_better = [column.higher_is_better for column in columns]
-    return Table(f"{board.heading(name)}: {subject}", legend, _gaps(columns), header, rows, higher_is_better)
+    title, higher = f"{board.heading(name)}: {subject}", [column.higher_is_better for column in columns]
+    return Table(title, legend, _gaps(columns), header, rows, higher, board.selection)
 
 
 def _score(cell: Cell, decimals: int) -> str:
     error = "" if cell.error is None else f" ± {cell.error:.{decimals}f}"
     return f"{cell.mean:.{decimals}f}{error}{_INCOMPLETE * bool(cell.note)}"
+
+
+def _worst(cell: Cell, decimals: int) -> str:
+    return f"{_score(replace(cell, error=None), decimals)} ({cell.domain})"
 
 
 def _difference(cell: Cell, decimals: int) -> str:
@@ -169,7 +165,8 @@ def _column(
 
 def _mean_column(board: Board, metric: Metric, options: Options) -> _Column:
     scored = board.scored(metric)
-    return _column(metric.title[0].upper() + metric.title[1:], scored.averages, scored, options)
+    cells = scored.worst if metric.takes_worst else scored.averages
+    return _column(metric.title[0].upper() + metric.title[1:], cells, scored, options)
 
 
 def _decimals(board: Board, options: Options) -> int:
@@ -195,7 +192,7 @@ def _gaps(columns: list[_Column]) -> list[str]:
         for label, cell in column.cells.items():
             if cell.note:
                 places[_EMPTY if cell.mean is None else _INCOMPLETE, cell.note][label].append(column.heading)
-    sentences, every = [], [column.heading for column in columns if column.cells]
+    sentences, every = [], [column.heading for column in columns]
     for (mark, note), rows in places.items():
         where = "; ".join(label + f" on {', '.join(own)}" * (own != every) for label, own in rows.items())
         sentences.append(f"{mark} for {where}: {note}.")
