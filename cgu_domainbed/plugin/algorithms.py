@@ -10,26 +10,25 @@ import torch
 from domainbed.algorithms import Algorithm
 from torch import Tensor, nn
 
-from cgu_domainbed.adaptation.fitting import MOST_ROWS, Adaptation, summary
-from cgu_domainbed.heads.uncertainty import Prediction
+from cgu_domainbed.adaptation.fitting import Adaptation, summary
+from cgu_domainbed.devices import find_device
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.likelihoods import Categorical, Gaussian
 from cgu_domainbed.methods import METHODS
-from cgu_domainbed.methods.learner import AllRows, Learner
+from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.staged import StagedLearner
-from cgu_domainbed.plugin.building import Lenders
-from cgu_domainbed.plugin.deferred import settle
-from cgu_domainbed.plugin.distinct import DistinctInputs, DistinctRows, fingerprints
-from cgu_domainbed.plugin.feed import each_row_once, inputs_of, latest_ids, latest_subjects
-from cgu_domainbed.plugin.job import Job, note
-from cgu_domainbed.plugin.members import joined
-from cgu_domainbed.plugin.metric import is_regression
+from cgu_domainbed.plugin import trunks
+from cgu_domainbed.plugin.borrowing import REOPENED, Borrowed, Lender, lenders_of, reads_features
+from cgu_domainbed.plugin.datasets.base import is_regression
+from cgu_domainbed.plugin.distinct import Drawn
+from cgu_domainbed.plugin.hparams import DRAWN_FOR, settle
+from cgu_domainbed.plugin.job import Hparams, Job, current_job
+from cgu_domainbed.plugin.lending import TRAINING_ROWS, replayed
+from cgu_domainbed.plugin.members import Member, joined, measure
 from cgu_domainbed.plugin.resuming import Checkpoints
 from cgu_domainbed.problem import Problem
 from cgu_domainbed.rows import Batch
-from cgu_domainbed.settings import SIBLINGS_SETTINGS, migrated_settings
-
-UNLABELLED_BYTES = 2**29  # Kept of all domains together in a caller's own loop: about 890 photos.
-ADAPTATION_BATCH = 64  # That of the host's evaluation, so it fits wherever the job does.
+from cgu_domainbed.settings import migrated_settings
 
 
 class LearnerAlgorithm(Algorithm):
@@ -49,53 +48,66 @@ class LearnerAlgorithm(Algorithm):
             `predict` uses it.
         base: Another row's algorithm, whose features the learner takes as its inputs, or None.
         members: The other rows' algorithms that join the learner's mixture.
+        prediction: The whole `Prediction` behind the latest call of `predict`, with its uncertainties.
     """
 
     learner_type: ClassVar[type[Learner]]
-    job: Job | None = None
 
-    def __init__(
-        self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: dict[str, Any]
-    ):
+    def __init__(self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: Hparams):
         super().__init__(input_shape, num_classes, num_domains, hparams)
-        settle(hparams, input_shape, self.job)
-        lenders = Lenders(self.job, hparams)
-        self.base = lenders.base()
+        self.job = job = None if REOPENED in hparams else current_job()
         group = self.learner_type.settings_type
+        if DRAWN_FOR in hparams:
+            settle(hparams, group, input_shape, job)
+        if hparams.get("backbone") == trunks.HOSTS_CHOICE:
+            has_backbone = hparams.get("encoder") == "backbone"
+            hparams["backbone"] = trunks.backbone_name(hparams) if has_backbone else group.backbone
+        base, members = lenders_of(hparams, job)
+        self.base = Borrowed(base, job) if base and reads_features(hparams) else None
         given = {name: hparams[name] for name in group.rules() if name in hparams}
         given |= {"encoder": "mlp"} if self.base else {}
-        settings = group.from_mapping(given if self.job else migrated_settings(given))
-        likelihood = (Gaussian if is_regression(hparams) else Categorical)(num_classes)
+        settings = group.from_mapping(given if job else migrated_settings(given))
         problem = Problem(
-            tuple(self.base.shape if self.base else input_shape),
-            likelihood,
+            self.base.shape if self.base else tuple(input_shape),
+            (Gaussian if is_regression(hparams) else Categorical)(num_classes),
             num_domains,
             columns=() if self.base else tuple(hparams.get("source_columns", ())),
             causes=tuple(hparams.get("causes", ())),
             shortcuts=tuple(hparams.get("shortcuts", ())),
         )
-        self.learner = self.learner_type(problem, settings, seed=torch.initial_seed())
-        self.members = nn.ModuleList(lenders.members(self.learner))
-        self._noted: list[Prediction] | None = None
-        self._replayed: AllRows | None = None
+        self.learner: Any = self.learner_type(problem, settings, seed=torch.initial_seed())
+        self.members = nn.ModuleList(Member(lender, job, self.learner) for lender in members)
         self.adaptations: list[Adaptation] = []
-        self._unlabelled: dict[int, DistinctInputs] = {}
-        self._drawn = DistinctRows()
-        self._feeds = self.job.feeds if self.job and len(self.job.feeds) == num_domains else []
-        self._checkpoints: Checkpoints | None = None
-        if self.job:  # Its records show this dict. Other callers may use theirs again, with changes.
-            trunk = {"encoder": hparams["encoder"]} if self.base else {}  # It tells how to read the data.
-            hparams.update(self.learner.settings.to_plain() | trunk)
-            args = self.job.args
-            for name in sorted(self.job.given.keys() & SIBLINGS_SETTINGS.get(args.algorithm, set())):
-                note(f"{args.algorithm} ignores the hparam {name} on {args.dataset}.")
-            self._replayed = lenders.prepare(self.learner, self.base, self.members)
-            if self._feeds and self.job.is_in_sweep and not self.learner.steps_taken:
-                self._checkpoints = Checkpoints(self.job, self.learner)
+        self._drawn = Drawn(self.learner)
+        if not job:
+            return
+        trunk = {"encoder": hparams["encoder"]} if self.base else {}  # It tells how to read the data.
+        hparams.update(self.learner.settings.to_plain() | trunk)  # The job's records show this dict.
+        if members:
+            measure(self.members, job.feeds.all_rows(find_device(None)))
+        if base:
+            self._build_on(base, job)
+        if job.feeds and job.is_in_sweep and not self.learner.steps_taken:
+            job.checkpoints = Checkpoints(job, self.learner)
+        if job.feeds:
+            job.feeds.first_step = self.learner.steps_taken
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy has no part in the job, whose script and loaders cannot be copied."""
-        return vars(self) | {"job": None, "_feeds": [], "_checkpoints": None, "_replayed": None}
+    def _build_on(self, lender: Lender, job: Job) -> None:
+        """Leave the job only what its base has not done."""
+        if self.base:
+            if (featurizer := self.base.featurizer) is None:
+                raise InputError(
+                    f"The model of {lender.folder.name} cannot be a base: its `predict` calls no module that "
+                    "is named `featurizer` or has `n_outputs`."
+                )
+            job.feeds.convert(lambda x: self._inputs(x.to(find_device(None))))
+        else:
+            featurizer = self.learner.ivae.coder.trunk
+            state = {name.removeprefix("learner."): v for name, v in lender.saved["model_dict"].items()}
+            self.learner.take_over(state, lender.loan["model_dict"])
+        for name, tape in lender.loan["tapes"].items():
+            if not (self.base if name == TRAINING_ROWS else self.members):  # Members need the pictures.
+                job.replays[name] = partial(replayed, tape, featurizer, job.dataset.input_shape)
 
     @property
     def is_finished(self) -> bool:
@@ -114,42 +126,28 @@ class LearnerAlgorithm(Algorithm):
         Returns:
             The figures to log, by name.
         """
-        learner, steps = self.learner, self.learner.settings.steps
-        if learner.steps_taken == steps:
+        learner, job = self.learner, self.job
+        if learner.is_finished:
+            steps = learner.settings.steps
             warnings.warn(f"The model was finished after hparams['steps'] = {steps:,} steps.", stacklevel=2)
-        if self._checkpoints:
-            self._checkpoints.before_step()
-        splits = self.job.unlabelled if self.job and unlabeled is not None else []
-        if unlabeled is not None and not splits and learner.steps_taken < steps:
-            self._keep(unlabeled)
+            return {}
         x, y = (torch.cat(parts) for parts in zip(*minibatches, strict=True))
-        sizes = torch.tensor([len(part) for part, _ in minibatches])
-        domain = torch.repeat_interleave(sizes).to(x.device)
-        if self.job and self._feeds:
-            workers = self.job.evaluation_workers or 0
-            batch = Batch(x, y, domain, latest_ids(self._feeds), latest_subjects(self._feeds))
-            all_rows = self._replayed or partial(
-                each_row_once, self._feeds, workers * (not self.base), x.device
-            )
-            if self.job.loan and isinstance(learner, StagedLearner) and not self.base:
-                all_rows = self.job.loan.watching(learner, all_rows)
-            log = learner.step(batch, all_rows)
-        else:
-            batch = Batch(x, y, domain, fingerprints(x, y, domain))
-            if isinstance(learner, StagedLearner) and not learner.is_finished:
-                self._drawn.add(batch)
-            log = learner.step(batch, partial(self._drawn.batches, x.device))
-        if learner.steps_taken == steps and isinstance(learner, StagedLearner) and learner.model:
-            log["cut_latents"] = float(learner.mixture.cuts.any(0).sum())
-            log["blanket_latents"] = float(
-                (learner.mixture.blankets & ~learner.mixture.cuts).sum(1).float().mean()
-            )
-            self._drawn = DistinctRows()
-        if learner.steps_taken == steps and (splits or self._unlabelled):
-            whole = [inputs_of(split, MOST_ROWS, ADAPTATION_BATCH, workers=0) for split in splits]
-            log |= self._adapt(
-                whole or [kept.rows.split(ADAPTATION_BATCH) for kept in self._unlabelled.values()]
-            )
+        if job and job.feeds and not len(x):  # An earlier job took this step.
+            return job.checkpoints.logged() if job.checkpoints else {}
+        if job and job.checkpoints:
+            job.checkpoints.before_step()
+        rows = (job and job.feeds) or self._drawn
+        domain = torch.repeat_interleave(torch.tensor([len(part) for part, _ in minibatches])).to(x.device)
+        batch = rows.batch(x, y, domain, unlabeled or ())
+        log = learner.step(batch, partial(self._all_rows, rows, x.device))
+        if learner.is_finished:
+            if isinstance(learner, StagedLearner) and learner.model:
+                cuts, blankets = learner.mixture.cuts, learner.mixture.blankets
+                log["cut_latents"] = float(cuts.any(0).sum())
+                log["blanket_latents"] = float((blankets & ~cuts).sum(1).float().mean())
+            if unlabelled := list(rows.unlabelled_inputs()):
+                log |= self._adapt(unlabelled)
+            self._drawn = Drawn(learner)
         return log
 
     def predict(self, x: Tensor) -> Tensor:
@@ -161,29 +159,10 @@ class LearnerAlgorithm(Algorithm):
         Returns:
             Log probabilities (n, classes), or in a regression the means (n, targets).
         """
-        learner = self.learner
-        prediction = learner.predict(self._inputs(x), quickly=True)
-        if self.members and isinstance(learner, StagedLearner) and learner.model:
-            prediction = joined(prediction, learner, self.members, x)
-        if self._noted is not None:
-            self._noted.append(prediction)
-        return prediction.parameters[:, : learner.likelihood.size]
-
-    @contextmanager
-    def noting(self) -> Iterator[list[Prediction]]:
-        """Keep the uncertainties and weights that `predict` computes, for the length of a `with` block.
-
-        Returns:
-            A context manager. It gives a list, to which each call of `predict` adds its `Prediction`.
-        """
-        self._noted = []
-        try:
-            yield self._noted
-        finally:
-            self._noted = None
-
-    def _inputs(self, x: Tensor) -> Tensor:
-        return self.base.features(x) if self.base else x
+        self.prediction = self.learner.predict(self._inputs(x), quickly=True)
+        if self.members and self.is_finished:
+            self.prediction = joined(self.prediction, self.learner, self.members, x)
+        return self.prediction.parameters[:, : self.learner.likelihood.size]
 
     @contextmanager
     def adapted_to(self, position: int | None) -> Iterator[None]:
@@ -205,24 +184,28 @@ class LearnerAlgorithm(Algorithm):
         # `predict` is not told a row's domain, so among several none can be preferred.
         self.learner.use(self.adaptations[0] if len(self.adaptations) == 1 else None)
 
-    def _keep(self, unlabeled: Sequence[Tensor]) -> None:
-        for position, x in enumerate(map(self.learner.shaped, unlabeled)):
-            if position not in self._unlabelled:
-                self._unlabelled[position] = DistinctInputs(x, UNLABELLED_BYTES // len(unlabeled))
-            self._unlabelled[position].add(x)
+    def _inputs(self, x: Tensor) -> Tensor:
+        return self.base.features(x) if self.base else x
 
-    def _adapt(self, domains: Sequence[Iterable[Tensor]]) -> dict[str, float]:
+    def _all_rows(self, rows: Any, device: torch.device) -> Iterable[Batch]:
+        job, batches = self.job, rows.all_rows(device)
+        if job and TRAINING_ROWS in job.replays:
+            taped = job.replays[TRAINING_ROWS](device)
+            batches = (Batch(x, y.to(device), domain.to(device), *ids) for x, y, domain, *ids in taped)
+        if job and job.loan and self.is_finished and not self.base:
+            return job.loan.handing_over(self.learner, batches)
+        return batches
+
+    def _adapt(self, domains: Iterable[Iterable[Tensor]]) -> dict[str, float]:
         """Returns figures for the job's last record."""
         self.adaptations = [
             self.learner.adaptation_to(self._inputs(x.to(self.learner.device)) for x in batches)
             for batches in domains
         ]
-        self._unlabelled = {}
         self._use_sole_adaptation()
         found = [adaptation.findings for adaptation in self.adaptations]
-        if self.job:
-            for env, findings in zip(sorted(self.job.args.test_envs), found, strict=False):
-                print(f"env{env}: {summary(findings)}")
+        for env, findings in zip(sorted(self.job.args.test_envs) if self.job else (), found, strict=False):
+            print(f"env{env}: {summary(findings)}")
         return {
             "unlabelled_rows": float(sum(findings["rows"] for findings in found)),
             "adapted_domains": float(sum(findings["outcome"] == "adapted" for findings in found)),
@@ -253,6 +236,4 @@ class CMBRLJoint(LearnerAlgorithm):
     learner_type = METHODS["CMBRLJoint"]
 
 
-ALGORITHMS: dict[str, type[LearnerAlgorithm]] = {
-    algorithm.__name__: algorithm for algorithm in (CGUBayes, CGUBayesPlusPlus, CMBRL, CMBRLJoint)
-}
+ALGORITHMS = {cls.__name__: cls for cls in (CGUBayes, CGUBayesPlusPlus, CMBRL, CMBRLJoint)}

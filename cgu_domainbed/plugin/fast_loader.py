@@ -19,11 +19,10 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.ops import roi_align
 
+from cgu_domainbed import extras
 from cgu_domainbed.data.caches import CACHE_FOLDER
 from cgu_domainbed.data.photos.pixels import cached_pixels
 from cgu_domainbed.errors import InputError
-
-FAST_LOADER = "fast_loader"
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,8 @@ class Augmentation:
 
     @classmethod
     def like(cls, steps: Sequence[Any]) -> Self:
-        from kornia import augmentation as batched  # Most jobs do without it.
+        extras.require("kornia", "Augmenting cached photos")
+        from kornia import augmentation as batched
 
         def translated(step: Any) -> nn.Module:
             match step:
@@ -44,11 +44,9 @@ class Augmentation:
                 case transforms.RandomGrayscale():
                     return batched.RandomGrayscale(p=step.p)
                 case transforms.ColorJitter():
-                    names = "brightness", "contrast", "saturation", "hue"
-                    return batched.ColorJitter(
-                        **{name: vars(step)[name] for name in names if vars(step)[name]}
-                    )
-            raise InputError(f"{FAST_LOADER} cannot apply {type(step).__name__}. Leave the hparam out.")
+                    names = filter(vars(step).get, ("brightness", "contrast", "saturation", "hue"))
+                    return batched.ColorJitter(**{name: vars(step)[name] for name in names})
+            raise InputError(f"fast_loader cannot apply {type(step).__name__}. Leave the hparam out.")
 
         return cls(steps[0], nn.Sequential(*map(translated, steps[1:])))
 
@@ -89,12 +87,6 @@ class Photo:
     index: int
 
 
-def wants_fast_loader(hparams: dict[str, Any]) -> bool:
-    if not isinstance(wanted := hparams.get(FAST_LOADER, False), bool):
-        raise InputError(f"{FAST_LOADER}={wanted!r} is not allowed: it must be true or false.")
-    return wanted
-
-
 def cache_domains(dataset: Any, hparams: dict[str, Any]) -> None:
     """Replace the image folders of a dataset of the host's kind, whose transforms stay in force."""
     # VLCS and OfficeHome are distributed with a few truncated files.
@@ -111,7 +103,7 @@ def cache_domains(dataset: Any, hparams: dict[str, Any]) -> None:
                 steps = []
         if not (type(domain) is ImageFolder and steps and len(set(dataset.input_shape[1:])) == 1):
             raise InputError(
-                f"{FAST_LOADER} needs image folders that are read as DomainBed reads PACS, and "
+                "fast_loader needs image folders that are read as DomainBed reads PACS, and "
                 f"{type(dataset).__name__} has none. Leave the hparam out."
             )
         root, paths = Path(domain.root), [Path(path) for path, _ in domain.samples]

@@ -1,23 +1,29 @@
-"""Training rows for our methods, known by their index.
+"""Our methods' rows in a job, known by their index.
 
 The host draws rows with replacement and augments them, and does not say which it drew. Repeats would inflate
 the evidence for edges, and put one photo on both sides of a held-out split.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import torch
 from domainbed.lib import misc
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Subset, default_collate
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, default_collate
 
+from cgu_domainbed.adaptation import fitting
 from cgu_domainbed.methods.learner import MOST_ROWS
+from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.rows import Batch
 
 ID_STRIDE = 10**12  # Between two domains' ids. A multiple of the number of folds, so that those are even.
+PILOT_ROWS = 256  # Of each training domain.
+PASS_BATCH = 64  # That of the host's evaluation, so it fits wherever the job does.
 
 
 @dataclass(eq=False)
@@ -27,14 +33,10 @@ class Feed(Dataset):
     split: Any
     unaugmented: Any
     weights: Tensor | None
+    subjects: Tensor | None  # Of the split's rows, if they repeat.
     batch_size: int
-    workers: int
     seed: int
-    subjects: Tensor | None = None
-    """Of the split's rows, if they repeat."""
-    first_step: int = 0
-    latest: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
-    """The indices of the batch that was handed out last."""
+    latest: Any = None  # The indices of the batch that was handed out last.
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor, Tensor]:
         with torch.random.fork_rng(devices=[]):  # Augmentation draws from the global stream.
@@ -46,55 +48,73 @@ class Feed(Dataset):
             x, y = default_collate([self.split[index] for index in indices.tolist()])
         return x, y, indices
 
-    def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+
+class Feeds:
+    """Takes the place of the host's training loaders. `unaugmented` holds the dataset's domains."""
+
+    def __init__(self, job: Job, unaugmented: Any) -> None:
+        self.job, self.twins = job, list(zip(job.dataset, unaugmented, strict=True))
+        self.domains: list[Feed] = []
+        self.unlabelled: list[Any] = []  # Each held-out domain's unlabelled split.
+        self.first_step = 0  # The steps before it were taken by an earlier job, and get empty batches.
+        self.are_features = False
+
+    def add(self, split: Any, weights: Tensor | None, batch_size: int, workers: int) -> Iterator[Any]:
+        """Add a training domain. Returns its batches."""
+        dataset, domain = self.job.dataset, split.underlying_dataset
+        plain = next((twin for other, twin in self.twins if other is domain), domain)
+        rows, subjects = split.keys[: PILOT_ROWS if self.job.is_pilot else None], None
+        if isinstance(dataset, PluginDataset) and dataset.subjects:
+            subjects = torch.from_numpy(dataset.subjects[dataset.datasets.index(domain)][rows])
+        weights = None if weights is None else weights[: len(rows)]
+        seed = misc.seed_hash(torch.initial_seed(), len(self.domains))
+        feed = Feed(Subset(domain, rows), Subset(plain, rows), weights, subjects, batch_size, seed)
+        self.domains.append(feed)
+        return self._batches(feed, workers)
+
+    def _batches(self, feed: Feed, workers: int) -> Iterator[Any]:
+        yield from repeat((torch.empty(0), torch.empty(0)), self.first_step)
         steps = range(self.first_step, sys.maxsize)
-        for x, y, indices in _loader(self, self.workers, batch_size=None, sampler=steps):
-            self.latest = indices
+        for x, y, indices in self._loader(feed, workers, batch_size=None, sampler=steps):
+            feed.latest = indices
             yield x, y
 
-    def keep_first(self, count: int) -> None:
-        rows = range(min(count, len(self.split)))
-        self.split, self.unaugmented = Subset(self.split, rows), Subset(self.unaugmented, rows)
-        self.weights, self.subjects = (v if v is None else v[:count] for v in (self.weights, self.subjects))
+    def batch(self, x: Tensor, y: Tensor, domain: Tensor, unlabeled: Any) -> Batch:
+        """Of the current step. The host has shuffled each split, so an index is as good as random."""
+        ids = torch.cat([feed.latest + place * ID_STRIDE for place, feed in enumerate(self.domains)])
+        subjects = [feed.subjects[feed.latest] for feed in self.domains if feed.subjects is not None]
+        return Batch(x, y, domain, ids, torch.cat(subjects) if subjects else None)
 
-    def convert(self, whole: Callable[[DataLoader], Dataset], workers: int) -> None:
-        """From now on the rows are those that `whole` makes of the unaugmented ones, and holds in memory."""
-        self.split = self.unaugmented = whole(_loader(self.unaugmented, workers, batch_size=64))
-        self.workers = 0
+    def all_rows(self, device: torch.device) -> Iterator[Batch]:
+        """Each once, unaugmented, in a random order. Past the limit, the largest domains give up rows."""
+        feeds = self.domains
+        sizes = torch.tensor([len(feed.unaugmented) for feed in feeds])
+        domain = torch.repeat_interleave(sizes)
+        index = torch.cat([torch.arange(size) for size in sizes.tolist()])
+        chosen = index.argsort(stable=True)[:MOST_ROWS]
+        chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(feeds[0].seed))]
+        batches = chosen.split(feeds[0].batch_size * len(feeds))
+        ids = index + domain * ID_STRIDE
+        subject = torch.cat([feed.subjects for feed in feeds if feed.subjects is not None] or [ids])
+        rows: Dataset = ConcatDataset([feed.unaugmented for feed in feeds])
+        loader = self._loader(rows, self.job.workers, batch_sampler=[batch.tolist() for batch in batches])
+        for batch, (x, y) in zip(batches, loader, strict=True):
+            yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids[batch], subject[batch])
 
+    def unlabelled_inputs(self) -> Iterator[Iterable[Tensor]]:
+        """For each held-out domain, batches of its first inputs."""
+        for split in self.unlabelled:
+            rows = range(min(len(split), fitting.MOST_ROWS))
+            yield (x for x, _ in self._loader(split, 0, batch_size=PASS_BATCH, sampler=rows))
 
-def latest_ids(feeds: Sequence[Feed]) -> Tensor:
-    """Of the rows of the current step. The host has shuffled each split, so an index is as good as random."""
-    return torch.cat([feed.latest + domain * ID_STRIDE for domain, feed in enumerate(feeds)])
+    def convert(self, features: Callable[[Tensor], Tensor]) -> None:
+        """From now on the inputs are these features of the unaugmented ones, held in memory."""
+        for feed in self.domains:
+            batches = self._loader(feed.unaugmented, self.job.workers, batch_size=PASS_BATCH)
+            parts = zip(*((features(x).cpu(), y) for x, y in batches), strict=True)
+            feed.split = feed.unaugmented = torch.utils.data.TensorDataset(*map(torch.cat, parts))
+        self.are_features = True
 
-
-def latest_subjects(feeds: Sequence[Feed]) -> Tensor | None:
-    parts = [feed.subjects[feed.latest] for feed in feeds if feed.subjects is not None]
-    return torch.cat(parts) if parts else None
-
-
-def each_row_once(feeds: Sequence[Feed], workers: int, device: torch.device) -> Iterator[Batch]:
-    """Unaugmented, in a random order. Past the limit, the largest domains give up rows."""
-    sizes = torch.tensor([len(feed.unaugmented) for feed in feeds])
-    domain = torch.arange(len(feeds)).repeat_interleave(sizes)
-    index = torch.cat([torch.arange(size) for size in sizes.tolist()])
-    chosen = index.argsort(stable=True)[:MOST_ROWS]
-    chosen = chosen[torch.randperm(len(chosen), generator=torch.Generator().manual_seed(feeds[0].seed))]
-    batches = chosen.split(feeds[0].batch_size * len(feeds))
-    rows: Dataset = torch.utils.data.ConcatDataset([feed.unaugmented for feed in feeds])
-    subjects = [feed.subjects for feed in feeds if feed.subjects is not None]
-    ids = index + domain * ID_STRIDE
-    subject = torch.cat(subjects) if subjects else ids
-    loader = _loader(rows, workers, batch_sampler=[batch.tolist() for batch in batches])
-    for batch, (x, y) in zip(batches, loader, strict=True):
-        yield Batch(x.to(device), y.to(device), domain[batch].to(device), ids[batch], subject[batch])
-
-
-def inputs_of(split: Any, most_rows: int, batch_size: int, workers: int) -> Iterator[Tensor]:
-    """A split's first inputs, each once, without their labels."""
-    rows = range(min(len(split), most_rows))
-    return (x for x, _ in _loader(split, workers, batch_size=batch_size, sampler=rows))
-
-
-def _loader(rows: Any, workers: int, **order: Any) -> DataLoader:
-    return DataLoader(rows, num_workers=workers, generator=torch.Generator(), **order)
+    def _loader(self, rows: Any, workers: int | None, **order: Any) -> DataLoader:
+        workers = 0 if self.are_features else workers or 0
+        return DataLoader(rows, num_workers=workers, generator=torch.Generator(), **order)

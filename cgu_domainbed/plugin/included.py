@@ -18,24 +18,17 @@ from cgu_domainbed.declaration import SettingGroup
 from cgu_domainbed.errors import InputError
 
 _BASES = (algorithms.Algorithm, datasets.MultipleDomainDataset)
-_included: dict[type, Path] = {}  # each class, with the file that brought it
+INCLUDED: dict[type, Path] = {}  # each class, with the file that brought it
 
 
 def is_included(cls: type) -> bool:
     """Whether the class joined DomainBed from a user's file."""
-    return cls in _included
-
-
-def included_from(cls: type) -> Path | None:
-    """The user's file that brought the class, if one did."""
-    return _included.get(cls)
+    return cls in INCLUDED
 
 
 def load_classes(path: Path) -> list[type]:
     """Run the file, once in a process. Returns its checked classes that DomainBed does not have yet."""
     path = path.resolve()
-    if not path.is_file():
-        raise InputError(f"Cannot include {path}, as there is no such file.")
     classes = list(dict.fromkeys(filter(_is_offered, vars(_imported(path)).values())))
     if not classes:
         raise InputError(
@@ -44,10 +37,8 @@ def load_classes(path: Path) -> list[type]:
         )
     new = [cls for cls in classes if _is_new(cls, path, classes)]
     for cls in new:
-        _check_options(cls, path)
-        if not issubclass(cls, algorithms.Algorithm):
-            _check_environments(cls, path)
-    _included.update(dict.fromkeys(new, path))
+        _check(cls, path)
+    INCLUDED.update(dict.fromkeys(new, path))
     return new
 
 
@@ -58,8 +49,8 @@ def _imported(path: Path) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     spec = spec_from_file_location(name, path, submodule_search_locations=[str(path.parent)])
-    if spec is None or spec.loader is None:
-        raise InputError(f"Cannot include {path}, as its name does not end in .py.")
+    if not (spec and spec.loader and path.is_file()):
+        raise InputError(f"Cannot include {path}, as it is not a file whose name ends in .py.")
     sys.path.insert(0, str(path.parent))  # as for a script, so that it finds its neighbours
     module = sys.modules[name] = module_from_spec(spec)
     try:
@@ -108,27 +99,22 @@ def _is_new(cls: type, path: Path, beside: Iterable[type]) -> bool:
         raise InputError(f"{path}: the name {name} is taken by {owner}. Rename the class.")
     # An included file that another one imports runs twice, and makes each of its classes twice.
     if inspect.getfile(holder) != inspect.getfile(cls):
-        raise InputError(f"{path}: the name {name} is taken by {_included[holder]}. Rename one class.")
+        raise InputError(f"{path}: the name {name} is taken by {INCLUDED[holder]}. Rename one class.")
     return False
 
 
-def _check_environments(dataset: Any, path: Path) -> None:
-    names = getattr(dataset, "ENVIRONMENTS", None)
-    if not isinstance(names, list | tuple) or len(names) < 2 or len(set(map(str, names))) < len(names):
-        raise InputError(
-            f"{path}: {dataset.__name__} must list two or more distinct domains in a class attribute, as in "
-            f'ENVIRONMENTS = ["north", "south", "west"], but has {names!r}.'
-        )
-
-
-def _check_options(cls: type, path: Path) -> None:
-    options = getattr(cls, "OPTIONS", None)
-    if options is None:
-        return
+def _check(cls: type, path: Path) -> None:
+    options, names = getattr(cls, "OPTIONS", SettingGroup), getattr(cls, "ENVIRONMENTS", None)
     is_group = inspect.isclass(options) and issubclass(options, SettingGroup)
     # Without the decorator, the fields stay as they were written, and none counts as a setting.
     if not is_group or any(isinstance(value, Field) for value in vars(options).values()):
         raise InputError(
             f"{path}: {cls.__name__}.OPTIONS must be a subclass of cgu_domainbed.declaration.SettingGroup, "
             "decorated with @dataclass."
+        )
+    has_domains = isinstance(names, list | tuple) and 1 < len(set(map(str, names))) == len(names)
+    if not (has_domains or issubclass(cls, algorithms.Algorithm)):
+        raise InputError(
+            f"{path}: {cls.__name__} must list two or more distinct domains in a class attribute, as in "
+            f'ENVIRONMENTS = ["north", "south", "west"], but has {names!r}.'
         )

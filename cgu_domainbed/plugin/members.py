@@ -1,7 +1,8 @@
 """The paper's CGU-Bayes++: other methods' predictors beside the graphs' heads, under the same weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import torch
@@ -9,12 +10,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cgu_domainbed.heads.uncertainty import Prediction, epistemic_uncertainty, mix_heads
+from cgu_domainbed.heads.validation import ROWS_A_PASS
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.plugin.borrowing import Borrowed, Lender
-from cgu_domainbed.plugin.featurizers import giving
 from cgu_domainbed.plugin.job import Job
-from cgu_domainbed.plugin.predictions import as_logits
+from cgu_domainbed.plugin.lending import giving
 from cgu_domainbed.randomness import Noise
+from cgu_domainbed.rows import Batch
 
 
 class Member(Borrowed):
@@ -24,7 +26,7 @@ class Member(Borrowed):
     typical_uncertainty: Tensor
     log_variance: Tensor
 
-    def __init__(self, lender: Lender, job: Job | None, learner: StagedLearner) -> None:
+    def __init__(self, lender: Lender, job: Job | None, learner: Any) -> None:
         super().__init__(lender, job)
         self.likelihood, self.settings = learner.likelihood, learner.settings
         self.register_buffer("noise", torch.tensor(0.0))
@@ -64,6 +66,22 @@ class Member(Borrowed):
         if self.likelihood.discrete:
             return as_logits(fit)
         return torch.cat([fit, self.log_variance.expand_as(fit)], 1)
+
+
+def as_logits(fit: Tensor) -> Tensor:
+    """The host also scores a single logit, and probabilities."""
+    fit = fit.float()
+    if fit.shape[1] == 1:
+        return F.pad(fit, (1, 0))
+    are_probabilities = (fit >= 0).all() and ((fit.sum(1) - 1).abs() < 1e-4).all()
+    return fit.clamp_min(1e-30).log() if are_probabilities else fit
+
+
+def measure(members: Iterable[Any], rows: Iterator[Batch]) -> None:
+    """On the first batches of the training rows."""
+    some = [first := next(rows), *islice(rows, math.ceil(ROWS_A_PASS / len(first.x)) - 1)]
+    for member in members:
+        member.measure(torch.cat([batch.x for batch in some]), torch.cat([batch.y for batch in some]))
 
 
 def joined(own: Prediction, learner: StagedLearner, members: Iterable[Any], x: Tensor) -> Prediction:

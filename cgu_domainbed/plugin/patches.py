@@ -4,16 +4,14 @@ The train script runs as `__main__` and cannot be patched, so each patch is on a
 script calls. They stand here in the order of those calls. Each is given the host's function first.
 """
 
-import inspect
-from argparse import Namespace
+import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any
 
-import numpy as np
 import torch
-from domainbed import algorithms, datasets, hparams_registry, model_selection, networks
+from domainbed import algorithms, hparams_registry, model_selection, networks
 from domainbed.lib import fast_data_loader, misc
 from torch import Tensor, nn
 from torch.utils.data import StackDataset
@@ -21,46 +19,28 @@ from torch.utils.data import StackDataset
 from cgu_domainbed.devices import explaining_memory
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.files import saving_with_torch
-from cgu_domainbed.plugin import domain_adaptation
-from cgu_domainbed.plugin.algorithms import ALGORITHMS, LearnerAlgorithm
-from cgu_domainbed.plugin.baselines.base import Baseline
-from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin import facts, photos, regression
+from cgu_domainbed.plugin.algorithms import LearnerAlgorithm
+from cgu_domainbed.plugin.baselines.base import Baseline, require_images
+from cgu_domainbed.plugin.checks import check_job
+from cgu_domainbed.plugin.datasets.base import is_regression
 from cgu_domainbed.plugin.evaluation import Evaluation
-from cgu_domainbed.plugin.fast_loader import CachedPhotos, cache_domains, wants_fast_loader
-from cgu_domainbed.plugin.feed import Feed
-from cgu_domainbed.plugin.hparams import (
-    host_table,
-    is_ours,
-    loader_workers,
-    plugin_hparams,
-    suit_small_inputs,
-)
-from cgu_domainbed.plugin.included import is_included
-from cgu_domainbed.plugin.job import IS_OUTSIDE, Job
+from cgu_domainbed.plugin.feed import Feeds
+from cgu_domainbed.plugin.hparams import classes_of, host_table, is_ours, plugin_hparams, suit_small_inputs
+from cgu_domainbed.plugin.job import Hparams, Job, current_job
 from cgu_domainbed.plugin.lending import Loan
-from cgu_domainbed.plugin.metric import is_regression, regression_score
-from cgu_domainbed.plugin.photos import built_again, require_image_size, same_split, suit_backbone
-from cgu_domainbed.plugin.records import WatchedHparams, withdraw_unread, write_facts
-from cgu_domainbed.plugin.refusals import refuse_unfit
-from cgu_domainbed.plugin.regression import regression_stand_in
-from cgu_domainbed.plugin.resuming import CHECKPOINT
 from cgu_domainbed.plugin.sources import Reading
-from cgu_domainbed.plugin.trunks import ACTIVATIONS, FLAT_INPUT_HPARAMS, TRUNK_SETTINGS, is_photo, trunk_for
-from cgu_domainbed.sweeps.host_tasks import SHARE
-from cgu_domainbed.sweeps.sources import write_sources
+from cgu_domainbed.plugin.trunks import trunk_for
+from cgu_domainbed.sweeps.host_tasks import ADAPTATION, SHARE, check_share
 from cgu_domainbed.sweeps.unfinished import UNSCORED, is_unfinished
 
 Host = Callable[..., Any]
-_TRAIN_OPTIONS = {"algorithm", "dataset", "test_envs", "steps", "trial_seed", "holdout_fraction", "hparams"}
-PILOT_ROWS = 256  # Of each training domain.
-_jobs: list[Job] = []  # The latest alone.
+ACTIVATIONS = {"tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "identity": nn.Identity, "relu": nn.ReLU}
 
 
 def patch_host() -> None:
     _wrap(hparams_registry, "default_hparams", _hparams)
     _wrap(hparams_registry, "random_hparams", _hparams)
-    datasets.MultipleDomainDataset.__new__ = staticmethod(_new_dataset)
     _wrap(misc, "split_dataset", _split_dataset)
     _wrap(fast_data_loader.InfiniteDataLoader, "__init__", _training_loader)
     _wrap(fast_data_loader.FastDataLoader, "__init__", _evaluation_loader)
@@ -78,83 +58,54 @@ def patch_host() -> None:
     selection.hparams_accs = classmethod(partial(_candidates, selection.hparams_accs.__func__))
 
 
-def current_job() -> Job | None:
-    """The job of the train script that is calling, known by its `args`; None when other code is calling."""
-    frame = None if IS_OUTSIDE.get() else inspect.currentframe()
-    while frame:
-        args = frame.f_locals.get("args") if frame.f_globals.get("__package__") != __package__ else None
-        if isinstance(args, Namespace) and vars(args).keys() >= _TRAIN_OPTIONS:
-            if not _jobs or _jobs[0].args is not args:
-                _jobs[:] = [Job(args)]
-            _jobs[0].variables = frame.f_locals
-            return _jobs[0]
-        frame = frame.f_back
-    return None
-
-
-def _hparams(host: Host, algorithm: str, dataset: str, *draw: int, **named: int) -> dict[str, Any]:
+def _hparams(host: Host, algorithm: str, dataset: str, *draw: int, **named: int) -> Hparams:
     """The host's table knows neither our names, nor that a job is short or its inputs small."""
     seed, job = next(iter([*draw, *named.values()]), None), current_job()
-    if job and (job.args.algorithm, job.args.dataset) != (algorithm, dataset):
-        job = None
-    ours = is_ours(algorithm, dataset, job.given if job else {})
-    if not job:
-        return (
-            plugin_hparams(host_table, algorithm, dataset, seed, None)
-            if ours
-            else host(algorithm, dataset, *draw, **named)
-        )
-    if ours or job.is_in_sweep:
-        job.reading = Reading(job.args)
-    job.is_ours, job.draw, job.dataset, job.feeds, job.unlabelled = ours, seed, None, [], []
-    job.loan = Loan(job) if job.is_in_sweep and not getattr(job.args, "skip_model_save", True) else None
-    domain_adaptation.take_share_from_hparams(job)  # Here, since the host has yet to split the data.
-    if ours:
-        return WatchedHparams(plugin_hparams(host_table, algorithm, dataset, seed, job))
-    return (WatchedHparams if job.is_in_sweep else dict)(host_table(algorithm, dataset, seed))
+    hosts = partial(host, algorithm, dataset, *draw, **named)
+    if not job or (job.args.algorithm, job.args.dataset) != (algorithm, dataset):
+        return plugin_hparams(algorithm, dataset, seed, None) if is_ours(algorithm, dataset, {}) else hosts()
+    job.is_ours, job.draw, job.dataset = is_ours(algorithm, dataset, job.given), seed, None
+    if (job.is_ours or job.is_in_sweep) and "output_dir" in job.args:
+        job.reading = Reading(job)
+    if SHARE in job.given:  # The host's sweep cannot pass this option, but it does pass --hparams.
+        check_share(job.args.task, job.given[SHARE])
+        if vars(job.args)[SHARE] not in (0, job.given[SHARE]):
+            raise InputError(f"--{SHARE} and the hparam {SHARE} differ. Give only one of them.")
+        setattr(job.args, SHARE, job.given[SHARE])
+    if not job.is_ours:
+        return hosts()
+    check_job(job, hparams := plugin_hparams(algorithm, dataset, seed, job))
+    return hparams
 
 
-def _new_dataset(kind: type, *args: Any, **kwargs: Any) -> Any:
-    """A dataset is not told the trial, on which the rows of ours depend."""
-    dataset: Any = object.__new__(kind)
-    if isinstance(dataset, PluginDataset):
-        dataset.job = current_job()
-    return dataset
-
-
-def _split_dataset(host: Host, *args: Any, **kwargs: Any) -> Any:
-    """The first call after the dataset is built. The host fixes the size of photos, and their normalisation.
-
-    It also starts eight workers for each of a dozen loaders, however few cores the job has.
-    """
+def _split_dataset(host: Host, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+    """The first call after the job's dataset is built, and so the time to prepare for loading it."""
     job = current_job()
     if job and job.dataset is None and job.variables.keys() >= {"dataset", "hparams"}:
-        dataset = job.dataset = job.variables["dataset"]
-        hparams = job.variables["hparams"]
-        if job.reading and "output_dir" in job.args:
-            write_sources(job.folder, job.reading.finish(dict(hparams)))
+        job.dataset = job.variables["dataset"]
+        is_first_domain = dataset is job.dataset[0]  # The script has it in hand, and it may be replaced.
+        if job.reading:
+            job.reading.finish()
         if job.is_ours:
-            first = dataset[0]  # The script has it in hand already, and it may be replaced.
-            _prepare_loading(job, dataset, hparams)
-            args = tuple(dataset[0] if each is first else each for each in args)
-    return host(*args, **kwargs)
+            _prepare_loading(job, job.dataset, job.variables["hparams"])
+        if job.is_in_sweep:
+            job.evaluation, job.loan = Evaluation(job), None if job.args.skip_model_save else Loan(job)
+        dataset = job.dataset[0] if is_first_domain else dataset
+    return host(dataset, *args, **kwargs)
 
 
-def _prepare_loading(job: Job, dataset: Any, hparams: dict[str, Any]) -> None:
-    if is_hosts := not isinstance(dataset, PluginDataset):
-        suit_backbone(dataset, hparams)
-        if is_photo(dataset.input_shape) and wants_fast_loader(hparams):
-            cache_domains(dataset, hparams)
-    if isinstance(dataset[0], CachedPhotos):
-        job.unaugmented = [domain.unaugmented() for domain in dataset]
-        dataset.N_WORKERS = job.evaluation_workers = 0  # A worker cannot reach the GPU.
-        return
-    job.evaluation_workers = loader_workers(dataset, hparams, 1)
-    dataset.N_WORKERS = loader_workers(dataset, hparams, len(dataset) - len(job.args.test_envs))
-    augments = "data_augmentation" in getattr(hparams, "read", hparams) and hparams["data_augmentation"]
-    if is_hosts and augments and job.args.algorithm in ALGORITHMS:
-        job.unaugmented = built_again(type(dataset), job.args, hparams)
-        suit_backbone(job.unaugmented, hparams)
+def _prepare_loading(job: Job, dataset: Any, hparams: Hparams) -> None:
+    """The host fixes the size of photos, and starts eight workers for each of a dozen loaders."""
+    is_cached, cores = photos.prepare(dataset, hparams), torch.get_num_threads()
+
+    def workers(n_at_once: int) -> int:
+        """The loaders that run at once share the job's cores. A worker cannot reach the GPU."""
+        share = min(dataset.N_WORKERS, math.ceil(cores / n_at_once)) if cores > 1 else 0
+        return 0 if is_cached else hparams.get("loader_workers", share)
+
+    job.workers, dataset.N_WORKERS = workers(1), workers(len(dataset) - len(job.args.test_envs))
+    if issubclass(classes_of(job.args.algorithm, job.args.dataset)[0], LearnerAlgorithm):
+        job.feeds = Feeds(job, photos.unaugmented(dataset, job.args, hparams))
 
 
 def _training_loader(
@@ -162,7 +113,8 @@ def _training_loader(
 ) -> None:
     """The host waits for ever for a batch larger than its split, and does not say which rows it drew."""
     job = current_job()
-    is_unlabelled = job is not None and domain_adaptation.is_unlabelled(dataset, job)
+    unlabelled = [split for split, _ in job.variables.get("uda_splits", ())] if job else []
+    is_unlabelled = any(dataset is split for split in unlabelled)
     if weights is None and batch_size > len(dataset):
         if not is_unlabelled:
             raise InputError(
@@ -170,72 +122,58 @@ def _training_loader(
                 f"DomainBed would wait for ever. Give --hparams a batch_size of {len(dataset)} or less."
             )
         batch_size = len(dataset)
-    if not (job and job.args.algorithm in ALGORITHMS):
-        return host(self, dataset, weights, batch_size, num_workers)
-    if is_unlabelled:  # Our methods read the split itself, in their last step.
-        domain_adaptation.require_rows_of_each_domain(job)
-        job.unlabelled.append(dataset)
-        return host(self, dataset, None, 1, 0)
-    plain = same_split(dataset, job.dataset, job.unaugmented) if job.unaugmented else dataset
-    seed = misc.seed_hash(torch.initial_seed(), len(job.feeds))
-    job.feeds.append(Feed(dataset, plain, weights, batch_size, num_workers, seed, _subjects(dataset, job)))
-    if job.is_pilot:
-        job.feeds[-1].keep_first(PILOT_ROWS)
-    self._infinite_iterator = job.feeds[-1].batches()
-    return None
-
-
-def _subjects(split: Any, job: Job) -> Tensor | None:
-    if not isinstance(job.dataset, PluginDataset) or job.dataset.subjects is None:
-        return None
-    domain, rows = _origin(split)
-    return torch.from_numpy(job.dataset.subjects[job.dataset.datasets.index(domain)][rows])
-
-
-def _origin(split: Any) -> tuple[Any, np.ndarray]:
-    """The domain that a split was cut from, and the places of its rows there."""
-    rows = np.arange(len(split))
-    while hasattr(split, "underlying_dataset"):
-        rows, split = np.array(split.keys)[rows], split.underlying_dataset
-    return split, rows
+    if not (job and job.feeds):
+        host(self, dataset, weights, batch_size, num_workers)
+    elif not is_unlabelled:
+        self._infinite_iterator = job.feeds.add(dataset, weights, batch_size, num_workers)
+    else:  # Our methods read the split itself, in their last step.
+        host(self, dataset, None, 1, 0)
+        if job.args.task == ADAPTATION:
+            job.feeds.unlabelled.append(dataset)
+            if len(unlabelled) < len(job.args.test_envs):  # The host drops an empty split.
+                raise InputError(f"{SHARE} leaves a held-out domain no unlabelled row. Raise it.")
 
 
 def _evaluation_loader(host: Host, self: Any, dataset: Any, batch_size: int, num_workers: int) -> None:
     """The host gives it as many workers as each training loader, and does not say which rows it drew."""
     job = current_job()
-    workers = num_workers if not job or job.evaluation_workers is None else job.evaluation_workers
-    if not (job and job.is_in_sweep):
+    workers = num_workers if not job or job.workers is None else job.workers
+    if not (job and job.evaluation):
         return host(self, dataset, batch_size, workers)
 
     def noted(batch: Any) -> Any:
         examples, self.latest_rows = batch
         return examples
 
-    host(self, StackDataset(dataset, _origin(dataset)[1].tolist()), batch_size, workers)
+    rows: Any = range(len(dataset))
+    split = dataset
+    while hasattr(split, "underlying_dataset"):  # Back to the places of the split's rows in its domain.
+        rows, split = [split.keys[row] for row in rows], split.underlying_dataset
+    host(self, StackDataset(dataset, rows), batch_size, workers)
     self._infinite_iterator, self.latest_rows = map(noted, self._infinite_iterator), None
     return None
 
 
 def _new_algorithm(kind: type, *args: Any, **kwargs: Any) -> Any:
-    """An algorithm is told nothing of its job. On quantities, the host's would train cross-entropy."""
+    """The host's are tuned for its own inputs, and on quantities they would train cross-entropy."""
     given = dict(zip(("input_shape", "num_classes", "num_domains", "hparams"), args, strict=False)) | kwargs
-    shape, hparams = given.get("input_shape", ()), given.get("hparams")
+    shape, hparams, job = given.get("input_shape", ()), given.get("hparams"), current_job()
     if not isinstance(hparams, dict):  # It is being copied or unpickled.
         return object.__new__(kind)
-    job = current_job()
-    require_image_size(shape, hparams)
+    photos.require_image_size(shape, hparams)
     if issubclass(kind, LearnerAlgorithm):
-        algorithm = object.__new__(kind)
-        algorithm.job = job
-        return algorithm
-    if "environments" in hparams or (job and job.is_ours):
-        refuse_unfit(kind.__name__, shape)
-    if job and job.dataset is not None:
-        suit_small_inputs(host_table, hparams, shape, job)
-    return object.__new__(regression_stand_in(kind) if is_regression(hparams) else kind)
+        return object.__new__(kind)
+    if "environments" in hparams or (job and job.is_ours):  # These would fail without saying why.
+        if kind.__name__ == "ARM":
+            require_images("ARM", shape)
+        if kind.__name__ in ("RDM", "TRM") and not torch.cuda.is_available():
+            raise InputError(f"{kind.__name__} only runs on a CUDA device, and there is none. Leave it out.")
+    if job and job.dataset is not None and hparams is job.variables["hparams"]:
+        suit_small_inputs(hparams, shape, job)
+    return object.__new__(regression.stand_in(kind) if is_regression(hparams) else kind)
 
 
-def _featurizer(host: Host, input_shape: Sequence[int], hparams: dict[str, Any]) -> nn.Module:
+def _featurizer(host: Host, input_shape: Sequence[int], hparams: Hparams) -> nn.Module:
     """The host's takes three sizes of image, and downloads weights of its own choice."""
     trunk = trunk_for(input_shape, hparams)
     return host(input_shape, hparams) if trunk is None else trunk
@@ -245,16 +183,16 @@ def _erm_plus_plus(host: Host, self: Any, *args: Any, **kwargs: Any) -> None:
     """Its average starts at step 600, however short the job. Here it keeps its place after the warm-up."""
     host(self, *args, **kwargs)
     if (job := current_job()) and job.is_ours:
-        usual = host_table("ERMPlusPlus", "PACS", None)["linear_steps"]
+        usual = host_table("ERMPlusPlus", "PACS")["linear_steps"]
         self.sma_start_iter = round(self.sma_start_iter * self.hparams["linear_steps"] / usual)
 
 
 def _urm_activation(host: Host, self: Any) -> None:
     """URM sets its featurizer's last activation, and insists on one of the host's classes."""
-    if not isinstance(self.featurizer, Encoder):
-        return host(self)
-    self.featurizer.layers.add_module("activation", ACTIVATIONS[self.hparams["urm_generator_output"]]())
-    return None
+    if isinstance(self.featurizer, Encoder):
+        self.featurizer.layers.add_module("activation", ACTIVATIONS[self.hparams["urm_generator_output"]]())
+    else:
+        host(self)
 
 
 def _fishr_gradients(host: Host, self: Any, logits: Tensor, y: Tensor) -> dict[str, Tensor]:
@@ -268,28 +206,53 @@ def _fishr_gradients(host: Host, self: Any, logits: Tensor, y: Tensor) -> dict[s
 
 
 def _accuracy(host: Host, network: Any, loader: Any, weights: Any, device: Any) -> float:
-    """The host scores models that cannot predict yet, but no quantities, and does not name the domain.
+    """The host scores models that cannot predict yet, but no quantities, and keeps nothing but the score."""
+    job: Any = current_job()
+    split = job and job.split_of(loader)  # None if an algorithm scores something for itself.
 
-    A held-out domain is scored as adapted to it, and a training domain as trained, since the host selects
-    hparams by the training domains.
-    """
-    job = current_job()
-    if job and not job.was_scored:
-        _before_first_record(job, network)
-    if isinstance(network, LearnerAlgorithm | Baseline) and not network.is_finished:
-        return UNSCORED
-
-    def metric(network: Any, loader: Any) -> float:
+    def metric(batches: Any) -> float:
         if is_regression(getattr(network, "hparams", {})):
-            return regression_score(network, loader, device)
-        return host(network, loader, weights, device)
+            return regression.score(network, batches, device)
+        return host(network, batches, weights, device)
 
-    with explaining_memory(), ExitStack() as stack:
-        if job and isinstance(network, LearnerAlgorithm) and network.adaptations:
-            stack.enter_context(network.adapted_to(domain_adaptation.position_among_held_out(loader, job)))
-        if job and job.evaluation:
-            return job.evaluation.score(metric, network, loader, device)
-        return metric(network, loader)
+    score = UNSCORED
+    if not isinstance(network, LearnerAlgorithm | Baseline) or network.is_finished:
+        is_adapted = job and isinstance(network, LearnerAlgorithm) and network.adaptations
+        with explaining_memory(), network.adapted_to(_position(split, job)) if is_adapted else nullcontext():
+            if split and hasattr(loader, "latest_rows"):
+                score = job.evaluation.score(metric, network, loader, split, device)
+            else:
+                score = metric(loader)
+    if split and job.reading and job.dataset is not None and loader is job.variables["eval_loaders"][-1]:
+        _after_evaluation(job, network, device)
+    return score
+
+
+def _position(split: str | None, job: Job) -> int | None:
+    """Of the split's domain among the adapted ones. The host selects hparams by the others, as trained."""
+    if split is None:
+        raise InputError(
+            "This train script does not name its splits in `eval_loaders` and `eval_loader_names`, so the "
+            "adapted models cannot be matched to their domains. Use DomainBed's own for this task."
+        )
+    index, held_out = int(split.removeprefix("env").split("_")[0]), sorted(job.args.test_envs)
+    if split.endswith("uda"):  # The host numbers these among themselves, not by domain.
+        return index
+    return held_out.index(index) if index in held_out else None
+
+
+def _after_evaluation(job: Job, algorithm: Any, device: Any) -> None:
+    """No call marks the end of training, but after the last step the host only scores and saves."""
+    if job.is_ours and job.variables.get("step") == 0:
+        facts.note_ignored(job, algorithm)
+    if job.is_at_last_step:
+        facts.write_facts(job, algorithm)
+        if job.evaluation:
+            job.evaluation.write()
+        if job.loan and job.args.test_envs[0] < len(job.dataset):  # The host runs without that domain too.
+            job.loan.write(algorithm, device)
+        if job.checkpoints:
+            job.checkpoints.path.unlink(missing_ok=True)
 
 
 def _candidates(host: Host, method: type, records: Any) -> Any:
@@ -300,33 +263,6 @@ def _candidates(host: Host, method: type, records: Any) -> Any:
         return not is_unfinished(record["args"].get("algorithm"), hparams, record["step"], score)
 
     return host(method, records.filter(can_predict))
-
-
-def _before_first_record(job: Job, algorithm: Any) -> None:
-    """The host records every hparam in its table, used or not, and leaves half a model on a full disk."""
-    job.was_scored, hparams = True, job.variables.get("hparams")
-    if not isinstance(hparams, WatchedHparams) or "output_dir" not in job.args:
-        return
-    if job.is_ours and not is_included(type(algorithm)):
-        of_all = {*host_table("ERM", "PACS", None), *FLAT_INPUT_HPARAMS, *TRUNK_SETTINGS}
-        of_others = job.given.keys() - {SHARE, *host_table(job.args.algorithm, "PACS", None)}
-        own = getattr(algorithm, "OPTIONS", None)
-        withdraw_unread(hparams, (of_all | of_others) - set(own.rules() if own else ()), job)
-    write_facts(job, algorithm, hparams)
-    if save := job.variables.get("save_checkpoint"):
-        job.variables["save_checkpoint"] = partial(_save_model, save, job, algorithm)
-        job.evaluation = Evaluation(job) if job.is_in_sweep else None
-
-
-def _save_model(host: Host, job: Job, algorithm: Any, filename: str) -> None:
-    write_facts(job, algorithm, job.variables["hparams"])
-    if not job.args.skip_model_save:
-        with saving_with_torch(job.folder / filename) as scratch:
-            host(scratch.name)
-    if filename == "model.pkl":
-        if job.evaluation:
-            job.evaluation.write(algorithm)
-        (job.folder / CHECKPOINT).unlink(missing_ok=True)
 
 
 def _wrap(owner: Any, name: str, patch: Callable[..., Any]) -> None:

@@ -1,6 +1,5 @@
 """The host's photo datasets at another size, normalised for their backbone, and without augmentation."""
 
-import copy
 import random
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -14,12 +13,26 @@ from torchvision import transforms
 from cgu_domainbed.encoders.backbones import pixel_statistics
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin.fast_loader import CachedPhotos, cache_domains
+from cgu_domainbed.plugin.job import Hparams
 from cgu_domainbed.plugin.trunks import backbone_name, is_photo, names_backbone
+from cgu_domainbed.randomness import Noise
 
 LARGEST_SIDE = 1024
+READ_TWICE = 8  # Rows of each domain, to see whether it is augmented.
 
 
-def suit_backbone(dataset: Any, hparams: dict[str, Any]) -> None:
+def prepare(dataset: Any, hparams: Hparams) -> bool:
+    """Apply a job's hparams for photos, as our own datasets do themselves. Returns whether it is cached."""
+    if not isinstance(dataset, PluginDataset) and is_photo(dataset.input_shape):
+        suit_backbone(dataset, hparams)
+        if hparams.get("fast_loader"):
+            cache_domains(dataset, hparams)
+    return isinstance(dataset[0], CachedPhotos)
+
+
+def suit_backbone(dataset: Any, hparams: Hparams) -> None:
     """Put `image_size`, and the backbone's own mean and spread, into the dataset's transforms."""
     if not is_photo(dataset.input_shape):
         return
@@ -44,7 +57,7 @@ def suit_backbone(dataset: Any, hparams: dict[str, Any]) -> None:
                 step.mean, step.std = pixel_statistics(backbone_name(hparams))
 
 
-def require_image_size(shape: Sequence[int], hparams: dict[str, Any]) -> None:
+def require_image_size(shape: Sequence[int], hparams: Hparams) -> None:
     """A record must not show a size that the job did not have."""
     if is_photo(shape) and (side := hparams.get("image_size")) and tuple(shape[1:]) != (side, side):
         raise InputError(
@@ -53,27 +66,30 @@ def require_image_size(shape: Sequence[int], hparams: dict[str, Any]) -> None:
         )
 
 
-def built_again(kind: type, args: Namespace, hparams: dict[str, Any]) -> Any:
+def unaugmented(dataset: Any, options: Namespace, hparams: Hparams) -> Any:
+    """A job's domains, with the same rows but no augmentation."""
+    if isinstance(dataset[0], CachedPhotos):
+        return [domain.unaugmented() for domain in dataset]
+    if isinstance(dataset, PluginDataset) or not hparams.get("data_augmentation"):
+        return dataset
+    rows = ((domain, row) for domain in dataset for row in range(min(len(domain), READ_TWICE)))
+    with Noise(0).initialising():
+        if all(np.array_equal(domain[row][0], domain[row][0]) for domain, row in rows):
+            return dataset
+    suit_backbone(plain := built_again(type(dataset), options, hparams), hparams)
+    return plain
+
+
+def built_again(kind: type, options: Namespace, hparams: Hparams) -> Any:
     """A job's dataset without augmentation. It is seeded as the job's was, so it has the same rows."""
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
     with torch.random.fork_rng(devices=[]):
         for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            seed(args.seed)
-        dataset = kind(args.data_dir, args.test_envs, hparams | {"data_augmentation": False})
+            seed(options.seed)
+        dataset = kind(options.data_dir, options.test_envs, hparams | {"data_augmentation": False})
     random.setstate(states[0])
     np.random.set_state(states[1])  # noqa: NPY002
     return dataset
-
-
-def same_split(split: Any, dataset: Any, other: Any) -> Any:
-    """The rows of a split of `dataset`, as the `other` dataset gives them."""
-    for index, domain in enumerate(dataset):
-        if split is domain:
-            return other[index]
-    twin = copy.copy(split)
-    inner = "dataset" if isinstance(split, Subset) else "underlying_dataset"
-    setattr(twin, inner, same_split(getattr(split, inner), dataset, other))
-    return twin
 
 
 def _transforms(domain: Any) -> Iterator[Any]:

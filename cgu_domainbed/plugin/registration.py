@@ -19,12 +19,10 @@ from cgu_domainbed.sweeps.includes import files_in_environment
 
 @cache
 def install() -> None:
-    for algorithm in (*ALGORITHMS.values(), *BASELINES.values()):
-        _add(algorithms, algorithms.ALGORITHMS, algorithm)
-    for dataset in DATASETS:
-        add_dataset(dataset)
-    for dataset in described_datasets():
-        add_dataset(dataset)
+    for cls in (*ALGORITHMS.values(), *BASELINES.values(), *DATASETS):
+        add(cls)
+    for cls in described_datasets():  # After ours, whose names are then taken.
+        add(cls)
     command_launchers.REGISTRY.update(LAUNCHERS)
     patch_host()
     include(files_in_environment())  # Last, so that what they import from the host is already patched.
@@ -34,17 +32,15 @@ def include(files: Iterable[Path]) -> None:
     """Add the algorithms and datasets of users' own Python files."""
     for path in files:
         for cls in load_classes(path):
-            if issubclass(cls, algorithms.Algorithm):
-                _add(algorithms, algorithms.ALGORITHMS, cls)
-            else:
-                add_dataset(cls)
+            add(cls)
 
 
-def add_dataset(dataset: type) -> None:
-    _add(datasets, datasets.DATASETS, dataset)
+def add(cls: Any) -> None:
+    is_algorithm = issubclass(cls, algorithms.Algorithm)
+    module, names = (algorithms, algorithms.ALGORITHMS) if is_algorithm else (datasets, datasets.DATASETS)
+    setattr(module, cls.__name__, cls)
+    if cls.__name__ not in names:
+        names.append(cls.__name__)
 
 
-def _add(module: Any, names: list[str], member: type) -> None:
-    setattr(module, member.__name__, member)
-    if member.__name__ not in names:
-        names.append(member.__name__)
+add_dataset = add

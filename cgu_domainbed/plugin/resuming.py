@@ -21,34 +21,34 @@ _WITHOUT_EFFECT = {"data_dir", "output_dir", "skip_model_save", "save_model_ever
 
 
 class Checkpoints:
-    """The host's script has a `start_step` for this purpose, which nothing in it ever sets."""
+    """The host always starts at step 0, so a resumed job idles through the steps that it has taken."""
 
     def __init__(self, job: Job, learner: Learner) -> None:
         self.job, self.learner = job, learner
         self.path, self.records = job.folder / CHECKPOINT, job.folder / "results.jsonl"
-        self.identity = self._identity()
-        self.saved_at = time.monotonic()
-        self.pending = self._read() if self.path.exists() else None
+        self.identity, self.saved_at = self._identity(), time.monotonic()
+        self.pending = self._read() if self.path.exists() else {}
         if self.pending:
             learner.load_state_dict(self.pending["model_dict"])
-            self.records.write_text(self.pending["records"], encoding="utf-8")
-            for feed in job.feeds:
-                feed.first_step = learner.steps_taken
-            job.variables["start_step"] = learner.steps_taken
             print(f"Resuming at step {learner.steps_taken}, from {self.path}.")
+        self.steps_behind = learner.steps_taken
+
+    def logged(self) -> dict[str, float]:
+        """The figures of the next idle step, if they are not in a record yet."""
+        back, self.steps_behind = self.steps_behind, self.steps_behind - 1
+        return {name: values[-back] for name, values in self.pending["logs"].items() if len(values) >= back}
 
     def before_step(self) -> None:
         """Save after each of the host's records, at intervals, and before the long last step."""
         logs, step = self.job.variables["checkpoint_vals"], self.learner.steps_taken
-        if self.pending:  # Only now has the host moved the model to its device, and made its logs.
+        is_overdue = time.monotonic() - self.saved_at > LONGEST_GAP
+        if self.pending:  # Only now is the model on its device, and are the idle steps' records written.
             self.learner.load_training_state(self.pending["training"])
-            logs.update(self.pending["logs"])
-            self.pending = None
-        elif step and (not logs or step + 1 == self.learner.settings.steps or self._is_overdue()):
+            self.records.write_text(self.pending["records"], encoding="utf-8")
+            self.pending = {}
+        elif step and (not logs or step + 1 == self.learner.settings.steps or is_overdue):
             state = {
-                "identity": {
-                    name: json.dumps([FORMAT_VERSION, part]) for name, part in self.identity.items()
-                },
+                "identity": {name: json.dumps([FORMAT_VERSION, v]) for name, v in self.identity.items()},
                 "model_dict": self.learner.state_dict(),
                 "training": self.learner.training_state(),
                 "logs": dict(logs),
@@ -58,20 +58,15 @@ class Checkpoints:
                 torch.save(state, scratch)
             self.saved_at = time.monotonic()
 
-    def _is_overdue(self) -> bool:
-        return time.monotonic() - self.saved_at > LONGEST_GAP
-
     def _identity(self) -> dict[str, Any]:
         """Whatever decides the result."""
         args = {name: value for name, value in vars(self.job.args).items() if name not in _WITHOUT_EFFECT}
-        data = [
-            [len(feed.split), fingerprints(*(part.cpu() for part in feed[0])).tolist()]
-            for feed in self.job.feeds
-        ]
+        feeds = self.job.feeds.domains
+        data = [[len(feed.split), fingerprints(*(part.cpu() for part in feed[0])).tolist()] for feed in feeds]
         parts = {"arguments": args, "settings": self.learner.settings.to_plain(), "data": data}
         return json.loads(json.dumps(parts))
 
-    def _read(self) -> dict[str, Any] | None:
+    def _read(self) -> dict[str, Any]:
         try:
             saved = read_saved(self.path)
         except InputError:
@@ -83,7 +78,7 @@ class Checkpoints:
         else:
             return saved
         self.path.unlink()
-        return None
+        return {}
 
 
 def _stored(checkpoint: dict[str, Any], name: str, current: Any) -> Any:

@@ -5,22 +5,23 @@ import inspect
 import json
 import os
 import sys
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from domainbed import algorithms, datasets, hparams_registry, networks
+from domainbed import datasets, hparams_registry, networks
 
 import cgu_domainbed
 from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest, digest
 from cgu_domainbed.plugin.datasets.described import DescribedDataset
-from cgu_domainbed.plugin.hparams import host_table
-from cgu_domainbed.plugin.included import included_from
+from cgu_domainbed.plugin.hparams import classes_of, host_table
+from cgu_domainbed.plugin.included import INCLUDED
+from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.sweeps.changes import Source, Sources
 from cgu_domainbed.sweeps.manifest import settings_of
+from cgu_domainbed.sweeps.sources import write_sources
 
 _PACKAGE = Path(cgu_domainbed.__file__).parent
 _TRAINS_NOTHING = {"checkout", "cli", "comparison", "reports", "sweeps"}
@@ -37,7 +38,7 @@ class Present:
 
     def roots(self, dataset: str) -> dict[str, Path]:
         """The folders in which the dataset's own files are looked for, by the start of their names."""
-        included = included_from(getattr(datasets, dataset, object))
+        included = INCLUDED.get(getattr(datasets, dataset, object))
         roots = {"DATA_DIR/": self.data_dir, f"{dataset}/": included and included.parent}
         return {start: Path(root).absolute() for start, root in roots.items() if root}
 
@@ -45,7 +46,7 @@ class Present:
         """Of a job with these settings that read these `files`. What cannot be found is left out."""
         found: Sources = {}
         algorithm = settings["algorithm"]
-        for cls in classes_of(algorithm, dataset):
+        for cls in with_bases(algorithm, dataset):
             found |= self._of_class(cls)
         # The defaults and one draw stand for the ranges. Other algorithms' entries may change freely.
         drawn = [host_table(algorithm, dataset, seed) for seed in (None, 1)]
@@ -60,13 +61,14 @@ class Present:
 class Reading:
     """Notes what a job opens and lists until its dataset is built, since no dataset declares its files."""
 
-    def __init__(self, args: Namespace) -> None:
-        self.args, self.present = args, Present(getattr(args, "data_dir", None), as_loaded=True)
+    def __init__(self, job: Job) -> None:
+        self.job, self.args = job, job.args
+        self.present = Present(getattr(job.args, "data_dir", None), as_loaded=True)
         _listen()
         _opened[:] = [set()]
 
-    def finish(self, hparams: dict[str, Any]) -> dict[str, str]:
-        """The digests of the job's sources, by name."""
+    def finish(self) -> None:
+        """Write the digests of the job's sources to its folder."""
         paths, names = set(filter(self._is_data, _opened.pop())), []
         for start, given in self.present.roots(self.args.dataset).items():
             for root in (given, given.resolve()):
@@ -77,11 +79,10 @@ class Reading:
         digests = {name: source.digest for name, source in found.items()}
         # A job's name holds these too. But only here does a report learn that they are the dataset's.
         if options := getattr(getattr(datasets, self.args.dataset), "OPTIONS", None):
-            values = {
-                name: _content(str(hparams.get(name))) for name in options.rules() if name not in _PLACES
-            }
+            hparams, names = self.job.variables["hparams"], [n for n in options.rules() if n not in _PLACES]
+            values = {name: _content(str(hparams.get(name))) for name in names}
             digests[f"the options of {self.args.dataset}"] = digest(values)
-        return digests
+        write_sources(self.job.folder, digests)
 
     def _is_data(self, path: Path) -> bool:
         # The data folder may be a project's own, and hold its environment and its outputs too.
@@ -104,10 +105,8 @@ def _listen() -> None:
     sys.addaudithook(hear)
 
 
-def classes_of(algorithm: str, dataset: str) -> list[type]:
-    """With their bases. A name that is not registered has none."""
-    kinds = getattr(algorithms, algorithm, object), getattr(datasets, dataset, object)
-    return [cls for kind in kinds for cls in kind.__mro__]
+def with_bases(algorithm: str, dataset: str) -> list[type]:
+    return [base for cls in classes_of(algorithm, dataset) for base in cls.__mro__]
 
 
 @cache
@@ -120,7 +119,7 @@ def _of_class(cls: type) -> Sources:
     module, name = cls.__module__, cls.__name__
     if "DESCRIPTION" in vars(cls) and issubclass(cls, DescribedDataset):
         return _of_description(cls)
-    if path := included_from(cls):
+    if path := INCLUDED.get(cls):
         beside = {file.relative_to(path.parent).as_posix(): file for file in _imported_by(path)}
         files = {f"the file of {name}": path} | {f"{n}, which {name} imports": f for n, f in beside.items()}
         return {key: Source(_of_code(file.read_bytes()), str(file)) for key, file in files.items()}
@@ -130,7 +129,7 @@ def _of_class(cls: type) -> Sources:
             f"DomainBed's {name}": Source(_of_hosts(cls), f"{name} in {inspect.getfile(cls)}"),
             "DomainBed's networks": Source(_of_hosts(networks), networks.__file__),
         }
-    is_ours = module.startswith("cgu_domainbed.") and not module.startswith(included_from.__module__)
+    is_ours = module.startswith("cgu_domainbed.") and ".included." not in module
     return {"cgu-domainbed": _of_package()} if is_ours else {}
 
 

@@ -7,17 +7,21 @@ from torch import nn
 
 from cgu_domainbed.backbone_names import HOST_DINOV2
 from cgu_domainbed.encoders.choice import LARGEST_MLP_SIDE, build_network
-from cgu_domainbed.encoders.mnist_cnn import MNISTEncoder
+from cgu_domainbed.encoders.conv import MNISTEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.settings import BaseSettings
 
 HOSTS_CHOICE = "host"  # As `backbone`: the one that the host's own hparams name.
 DIGITS = MNISTEncoder.name
 HOST_SIDES = {(28, 28), (32, 32), (224, 224)}  # The images that the host's featurizer takes.
-FLAT_INPUT_HPARAMS = {"mlp_width": 256, "mlp_depth": 3, "mlp_dropout": 0.0}
+HOST_MLP = {"mlp_width": 256, "mlp_depth": 3, "mlp_dropout": 0.0}
+HOST_RESNET = ("vit", "resnet18", "resnet50_augmix", "resnet_dropout", "freeze_bn")
+HOST_TRANSFORMER = ("vit", "dinov2", "vit_attn_tune", "vit_dropout")
 BACKBONE_SETTINGS = ("backbone", "backbone_weights", "freeze_bn", "precision")
-TRUNK_SETTINGS = ("encoder", "encoder_width", *BACKBONE_SETTINGS)
-ACTIVATIONS = {"tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "identity": nn.Identity, "relu": nn.ReLU}
+SETTINGS = ("encoder", "encoder_width", *BACKBONE_SETTINGS)
+OF_PHOTOS = ("data_augmentation", "image_size", "fast_loader", "cache_dir")
+# Any algorithm takes these, but the host's registry declares them only for some, or for none.
+OF_INPUTS = {*HOST_MLP, *HOST_RESNET, *HOST_TRANSFORMER, *SETTINGS, *OF_PHOTOS, "loader_workers"}
 
 
 def names_backbone(hparams: Mapping[str, Any]) -> bool:
@@ -61,20 +65,17 @@ def backbone_dropout(hparams: Mapping[str, Any]) -> float:
 
 def trunk_for(shape: Sequence[int], hparams: dict[str, Any]) -> nn.Module | None:
     """What stands in for the host's featurizer, or None where that serves. `hparams` gets the values used."""
-    is_our_dataset = "environments" in hparams
-    if is_our_dataset and "encoder" in hparams:
-        encoder = hparams["encoder"]
-    elif not is_our_dataset and is_photo(shape) and names_backbone(hparams):
-        encoder = "backbone"
-    elif not is_our_dataset and is_digit(shape) and hparams.get("encoder", "auto") not in ("auto", DIGITS):
-        encoder = hparams["encoder"]
-    elif len(shape) == 1:
-        hparams.update(FLAT_INPUT_HPARAMS | hparams)
-        return None
-    elif host_takes(shape, hparams):
-        return None
+    encoder = hparams.get("encoder", "auto")
+    if "environments" in hparams:  # A dataset of ours.
+        is_named = "encoder" in hparams
+    elif is_photo(shape) and names_backbone(hparams):
+        is_named, encoder = True, "backbone"
     else:
-        encoder = hparams.get("encoder", "auto")
+        is_named = is_digit(shape) and encoder not in ("auto", DIGITS)
+    if len(shape) == 1 and not is_named:
+        hparams.update(HOST_MLP | hparams)
+    if host_takes(shape, hparams) and not is_named:
+        return None
     if encoder == "backbone":
         hparams["backbone"] = backbone_name(hparams)
     names = BACKBONE_SETTINGS if encoder == "backbone" else ("encoder_width",)

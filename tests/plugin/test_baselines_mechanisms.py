@@ -251,11 +251,13 @@ def test_cirls_factorisation_loss_follows_the_correlations(module):
     correlations = np.corrcoef(first.T, second.T)[:4, 4:]
     others = correlations[~np.eye(4, dtype=bool)]
     expected = np.square(1 - correlations.diagonal()).mean() + 0.5 * np.square(others).mean()
-    assert module("cirl").factorisation_loss(first, second, 0.5).item() == pytest.approx(expected, rel=1e-4)
+    assert module("fourier").factorisation_loss(first, second, 0.5).item() == pytest.approx(
+        expected, rel=1e-4
+    )
 
 
 def test_cirls_mask_takes_its_share_from_the_highest_scores(module):
-    mask = module("cirl").relaxed_top(20 * torch.arange(100.0).expand(5, -1), 0.6)
+    mask = module("fourier").relaxed_top(20 * torch.arange(100.0).expand(5, -1), 0.6)
     assert (mask[:, 41:] > 0.99).all() and (mask[:, :39] < 0.01).all()
 
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from cgu_domainbed import load
-from cgu_domainbed.data.digits.mnist import read_mnist
 from cgu_domainbed.errors import InputError
 
 QUICK = {"n_latents": 4, "encoder_width": 16, "head_steps": 20, "sampler_effort": 0.02}
@@ -99,14 +98,6 @@ def test_a_sweep_may_share_hparams_between_algorithms(train, tmp_path):
     train("CGUBayes", "Debug28", irm_lambda=10, **QUICK)
     train("ERM", "BLTSynthetic", image_size=16, frames=30, **QUICK)
     assert (tmp_path / "done").exists()
-
-
-def test_a_damaged_mnist_file_is_named(mnist_dir, tmp_path):
-    shutil.copytree(mnist_dir, tmp_path / "copy")
-    path = tmp_path / "copy" / "MNIST" / "raw" / "t10k-images-idx3-ubyte"
-    path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(InputError, match="t10k-images-idx3-ubyte is damaged"):
-        read_mnist(tmp_path / "copy")
 
 
 def test_the_hosts_own_jobs_are_untouched(domainbed):

@@ -119,13 +119,13 @@ def test_a_model_that_cannot_adapt_still_finishes(domainbed, name, rows):
 
 
 def test_the_kept_rows_are_bounded_in_bytes(domainbed):
-    from cgu_domainbed.plugin.distinct import DistinctInputs
+    from cgu_domainbed.plugin.distinct import Distinct, fingerprints
 
     photos = torch.arange(9.0).reshape(9, 1, 1, 1).expand(9, 3, 8, 8)
-    kept = DistinctInputs(photos, most_bytes=5 * 3 * 8 * 8 * 4)
+    kept = Distinct(most_rows=9, most_bytes=5 * 3 * 8 * 8 * 4)
     for batch in (photos[[0, 1, 0]], photos[1:], photos):
-        kept.add(batch)
-    assert torch.equal(kept.rows, photos[:5])
+        kept.add(fingerprints(batch), batch)
+    assert torch.equal(torch.cat([x for _, x in kept.batches]), photos[:5])
 
 
 def test_the_share_can_come_among_the_hparams_as_the_hosts_sweep_needs(train):

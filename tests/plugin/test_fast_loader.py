@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 from torch.utils.data import default_collate
 
+from cgu_domainbed.cli import main
 from cgu_domainbed.errors import InputError
 from tests.plugin.test_photos import QUICK
 
@@ -109,7 +111,8 @@ def test_all_rows_share_one_cache_and_are_scored_on_the_hosts_pixels(fine_tune, 
 
 def test_a_steps_batch_depends_on_the_step_alone(fine_tune, tmp_path):
     """Which is what lets a killed job resume."""
-    feed = fine_tune("CMBRL", fast_loader=True, cache_dir=str(tmp_path), **QUICK)[1]["algorithm"].job.feeds[0]
+    algorithm = fine_tune("CMBRL", fast_loader=True, cache_dir=str(tmp_path), **QUICK)[1]["algorithm"]
+    feed = algorithm.job.feeds.domains[0]
     first, other, again = feed[5][0], feed[6][0], feed[5][0]
     assert torch.equal(first, again) and not torch.equal(first, other)
 
@@ -136,6 +139,14 @@ def test_what_it_cannot_imitate_is_refused(train, fine_tune, domainbed, pacs):
     dataset[0].transform.transforms.insert(1, transforms.GaussianBlur(3))
     with pytest.raises(InputError, match="cannot apply GaussianBlur"):
         cache_domains(dataset, {})
+
+
+def test_without_kornia_a_sweep_is_refused_before_its_jobs(domainbed, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "kornia", None)
+    text = 'datasets = ["PACS"]\nalgorithms = ["ERM"]\nhparams = { fast_loader = true }'
+    (tmp_path / "x.toml").write_text(text)
+    assert main(["sweep", str(tmp_path / "x.toml"), "--output-dir", str(tmp_path / "out")]) == 1
+    assert "pip install kornia" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
 def test_the_published_protocol_at_a_tiny_size(host, pacs, tmp_path):

@@ -125,3 +125,11 @@ def test_fingerprints_tell_rows_apart_and_fill_the_folds_evenly(domainbed):
     ids = fingerprints(rows)
     assert len(ids.unique()) == len(rows) and torch.equal(fingerprints(rows[5:9]), ids[5:9])
     np.testing.assert_allclose((ids % 10).bincount() / len(ids), 0.1, atol=0.01)
+
+
+def test_a_variant_of_our_method_reads_every_training_row(train, register, domainbed, monkeypatch):
+    variant = type("Variant", (domainbed.algorithms.CMBRL,), {})
+    monkeypatch.setattr(domainbed.algorithms, "Variant", variant, raising=False)
+    register(shifted((3,)))
+    algorithm = train("Variant", "Mine", batch_size=4, **QUICK)[1]["algorithm"]
+    assert algorithm.is_finished and algorithm.learner.findings["rows"] == 2 * 160

@@ -18,13 +18,19 @@ QUICK = {"n_latents": 4, "head_steps": 5, "frozen_steps": 3, "sampler_effort": 0
 pytestmark = pytest.mark.filterwarnings("ignore::cgu_domainbed.graphs.ConvergenceWarning")
 
 
+def used_hparams(folder):
+    return set(json.loads((folder / "facts.json").read_text())["used_hparams"])
+
+
 def backbone_in(algorithm):
     return next(part for part in algorithm.modules() if isinstance(part, backbones.Backbone))
 
 
 @pytest.mark.parametrize("algorithm", ["ERM", "URM", "CGUBayes", "CMBRLJoint"])
 @pytest.mark.parametrize("freeze_bn", [False, True])
-def test_every_row_gets_the_named_backbone_size_and_batch_norm(fine_tune, pacs, algorithm, freeze_bn):
+def test_every_row_gets_the_named_backbone_size_and_batch_norm(
+    fine_tune, pacs, tmp_path, algorithm, freeze_bn
+):
     records, script = fine_tune(algorithm, freeze_bn=freeze_bn, inference_steps=1, **QUICK)
     start, end = torch.load(pacs / "weights.pth"), backbone_in(script["algorithm"]).network.state_dict()
     assert 0 < (end["conv1.0.weight"] - start["conv1.0.weight"]).abs().max() < 1e-3
@@ -34,7 +40,7 @@ def test_every_row_gets_the_named_backbone_size_and_batch_norm(fine_tune, pacs, 
     np.testing.assert_allclose(script["dataset"][0][0][0].permute(1, 2, 0), pixels / 127.5 - 1, atol=1e-6)
     shown = records[-1]["hparams"]
     assert (shown["backbone"], shown["image_size"], shown["freeze_bn"]) == (NAME, 40, freeze_bn)
-    assert not shown.keys() & {"resnet18", "resnet50_augmix", "vit", "dinov2", "lars"}
+    assert not used_hparams(tmp_path) & {"resnet18", "resnet50_augmix", "vit", "dinov2", "lars"}
 
 
 def test_the_later_stages_see_each_photo_once_and_unaugmented(
@@ -113,15 +119,13 @@ def test_dinov2_is_read_as_the_host_reads_it():
 
 
 def test_an_ignored_hparam_is_left_out_with_a_note(fine_tune, tmp_path, capsys):
-    records, script = fine_tune(
-        "CMBRL", nonlinear_classifier=True, irm_lambda=3, precision="bfloat16", **QUICK
-    )
+    _, script = fine_tune("CMBRL", nonlinear_classifier=True, irm_lambda=3, precision="bfloat16", **QUICK)
     notes = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Note: ")]
     assert notes == [
         f"Note: CMBRL ignores the hparam {name} on PACS."
-        for name in ("sampler_effort", "irm_lambda", "nonlinear_classifier")
+        for name in ("irm_lambda", "nonlinear_classifier", "sampler_effort")
     ]
-    assert not records[0]["hparams"].keys() & {"nonlinear_classifier", "irm_lambda"}
+    assert not used_hparams(tmp_path) & {"nonlinear_classifier", "irm_lambda"}
     facts = json.loads((tmp_path / "facts.json").read_text())
     assert facts["parameters"] == sum(part.numel() for part in script["algorithm"].parameters())
     assert {"data_augmentation", "image_size", "resnet_dropout"} <= set(facts["used_hparams"])

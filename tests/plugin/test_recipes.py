@@ -25,7 +25,7 @@ def test_the_records_show_the_values_used(train, given, supervision):
     records, _ = train("CMBRL", "BLTSynthetic", "--hparams_seed", 1, recipe="paper", **small, **given)
     hparams = records[-1]["hparams"]
     assert [hparams[name] for name in (*NAMES, "head_loss")] == [supervision, 0, 1, "likelihood"]
-    assert None not in hparams.values() and "deferred_defaults" not in hparams
+    assert None not in hparams.values() and "drawn_for" not in hparams
 
 
 def test_the_joint_method_has_three_components_on_pacs(domainbed):

@@ -1,8 +1,5 @@
 """A job of ours that is killed in a sweep, and started again."""
 
-import errno
-import resource
-
 import pytest
 import torch
 
@@ -68,21 +65,3 @@ def test_an_unfit_checkpoint_is_named_and_not_used(run, tmp_path, capsys, damage
     records, _, taken = run("CMBRL", *options, **hparams)
     assert f"Note: {path} {cause}" in capsys.readouterr().out
     assert (len(taken), [record["step"] for record in records]) == (100, [0, 30, 60, 90, 99])
-
-
-def test_a_model_that_cannot_be_written_leaves_no_file_and_names_the_cause(train, tmp_path, monkeypatch):
-    monkeypatch.setenv("CGU_SWEEP", "1")
-    limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), torch.save
-
-    def with_little_room(*args):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
-        save(*args)
-
-    monkeypatch.setattr(torch, "save", with_little_room)
-    try:
-        with pytest.raises(OSError) as raised:
-            train("ERM", "Debug28", batch_size=4)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert raised.value.errno == errno.EFBIG
-    assert not [*tmp_path.glob("*model.pkl"), *tmp_path.glob("done")]

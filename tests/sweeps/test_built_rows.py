@@ -97,7 +97,8 @@ def test_a_built_row_gives_the_result_of_training_it_whole(signs):
     assert np.array_equal(held_out(jobs["built"]), held_out(jobs["whole"]))
     assert not np.array_equal(held_out(jobs["built"]), held_out(jobs["base"]))
     assert last_scores(jobs["built"]) == last_scores(jobs["whole"])
-    assert jobs["built"].log["step"].tolist() == [149] and jobs["built"].log["cut_latents"] >= 1
+    assert "loss" not in jobs["built"].log or np.isnan(jobs["built"].log["loss"][:-1]).all()
+    assert jobs["built"].log["cut_latents"][-1] >= 1
     built, whole = (load(signs / "out" / jobs[label].name) for label in ("built", "whole"))
     assert built.findings_["suspects"] == whole.findings_["suspects"]
     assert np.array_equal(built.predict_set(np.eye(3)), whole.predict_set(np.eye(3)))
@@ -263,7 +264,8 @@ def test_built_rows_adapt_to_the_held_out_domain(domainbed, tmp_path):
     sweep(tmp_path, "Signs", rows, top='steps = 150\ntask = "domain_adaptation"\nuda_holdout_fraction = 0.5')
     jobs = jobs_of(tmp_path)
     assert (
-        last_scores(jobs["built"]) == last_scores(jobs["whole"]) and jobs["built"].log["adapted_domains"] == 1
+        last_scores(jobs["built"]) == last_scores(jobs["whole"])
+        and jobs["built"].log["adapted_domains"][-1] == 1
     )
     assert [jobs[label].log["unlabelled_rows"][-1] for label in ("on ERM", "mixed")] == [200, 200]
 

@@ -1,14 +1,16 @@
 """What the baselines share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
+from domainbed import networks
 from domainbed.algorithms import Algorithm
 from torch import Tensor, nn
 
 from cgu_domainbed.declaration import SettingGroup
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.plugin.job import Hparams
 
 Minibatches = Sequence[tuple[Tensor, Tensor]]
 
@@ -22,9 +24,7 @@ class Baseline(Algorithm):
     OPTIONS: ClassVar[type[SettingGroup]]
     steps_taken: Tensor
 
-    def __init__(
-        self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: dict[str, Any]
-    ):
+    def __init__(self, input_shape: Sequence[int], num_classes: int, num_domains: int, hparams: Hparams):
         super().__init__(input_shape, num_classes, num_domains, hparams)
         if "steps" not in hparams:
             raise InputError(f"{type(self).__name__} needs hparams['steps'], the number of `update` calls.")
@@ -53,24 +53,32 @@ class Baseline(Algorithm):
         self.steps_taken += 1
         return log
 
-    def adam(self, parameters: Iterable[nn.Parameter], lr_share: float = 1.0) -> torch.optim.Adam:
-        return torch.optim.Adam(
-            parameters, lr=lr_share * self.hparams["lr"], weight_decay=self.hparams["weight_decay"]
-        )
+    def new_featurizer(self) -> Any:
+        return networks.Featurizer(self.input_shape, self.hparams)
+
+    def new_classifier(self, n_features: int) -> nn.Module:
+        return networks.Classifier(n_features, self.n_classes, self.hparams["nonlinear_classifier"])
+
+    def adam(self, *parts: nn.Module, lr_share: float = 1.0) -> torch.optim.Adam:
+        lr, decay = lr_share * self.hparams["lr"], self.hparams["weight_decay"]
+        return torch.optim.Adam(nn.ModuleList(parts).parameters(), lr, weight_decay=decay)
 
     def descend(self, *moves: tuple[torch.optim.Optimizer, Tensor]) -> None:
         """Each optimiser takes a step on its own loss, and on no other."""
         for position, (optimizer, loss) in enumerate(moves, 1):
             if not loss.isfinite():
-                raise InputError(
-                    f"The loss of {type(self).__name__} is not finite at step {int(self.steps_taken)}. "
-                    "Lower lr, or check the data."
-                )
+                where = f"{type(self).__name__} is not finite at step {int(self.steps_taken)}"
+                raise InputError(f"The loss of {where}. Lower lr, or check the data.")
             own = [part for part in optimizer.param_groups[0]["params"] if part.requires_grad]
             optimizer.zero_grad()
             loss.backward(inputs=own, retain_graph=position < len(moves))
         for optimizer, _ in moves:
             optimizer.step()
+
+
+def require_images(name: str, shape: Sequence[int]) -> None:
+    if len(shape) != 3:
+        raise InputError(f"{name} only takes images, and not inputs of shape {tuple(shape)}. Leave it out.")
 
 
 def pooled(minibatches: Minibatches) -> tuple[Tensor, Tensor, Tensor]:

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import torch
-from domainbed import networks
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn import functional as F
@@ -64,11 +63,11 @@ class BiteBayes(Baseline):
     """Drawn once, so that a row's prediction is the same each time."""
 
     def build(self) -> None:
-        self.featurizer = networks.Featurizer(self.input_shape, self.hparams)
+        self.featurizer = self.new_featurizer()
         self.width = min(self.featurizer.n_outputs, WIDEST_LAYER)
         self.feature_layer = BayesianLinear(self.featurizer.n_outputs, self.width)
         self.classifier = BayesianLinear(self.width, self.n_classes)
-        self.optimizer = self.adam(self.parameters())
+        self.optimizer = self.adam(self)
         self.register_buffer("noise", torch.randn(self.options.bite_samples, 1, self.width + self.n_classes))
 
     def sample(self, x: Tensor, noise: Tensor) -> tuple[Normal, Tensor]:

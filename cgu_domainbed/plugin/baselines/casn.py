@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from domainbed import networks
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from cgu_domainbed.declaration import SettingGroup, setting
@@ -15,18 +14,10 @@ WEIGHT = (0, 1e3)
 
 @dataclass(kw_only=True)
 class CaSNOptions(SettingGroup):
-    int_lambda: float = setting(
-        0.001, "Weight of necessity: the label is lost on intervening.", bounds=WEIGHT, search=(0.001, 0.01)
-    )
-    target_lambda: float = setting(
-        0.1, "Weight of monotonicity: the prediction moves on intervening.", bounds=WEIGHT, search=(0.1, 0.3)
-    )
-    int_reg: float = setting(
-        0.01, "Weight that holds each feature's shift at `casn_shift`.", bounds=WEIGHT, search=(0.01, 0.1)
-    )
-    kl_lambda: float = setting(
-        0.5, "Weight of the pull to each class's prior.", bounds=WEIGHT, search=(0.1, 0.5)
-    )
+    int_lambda: float = setting(0.001, "Weight of necessity.", bounds=WEIGHT, search=(0.001, 0.01))
+    target_lambda: float = setting(0.1, "Weight of monotonicity.", bounds=WEIGHT, search=(0.1, 0.3))
+    int_reg: float = setting(0.01, "Holds each shift at `casn_shift`.", bounds=WEIGHT, search=(0.01, 0.1))
+    kl_lambda: float = setting(0.5, "The pull to each class's prior.", bounds=WEIGHT, search=(0.1, 0.5))
     casn_shift: float = setting(1.0, "How far the intervention should move each feature.", bounds=WEIGHT)
     casn_adversarial: bool = setting(False, "Whether the intervention opposes the classifier or helps it.")
 
@@ -37,14 +28,14 @@ class CaSN(Baseline):
     OPTIONS = CaSNOptions
 
     def build(self) -> None:
-        self.featurizer = networks.Featurizer(self.input_shape, self.hparams)
+        self.featurizer = self.new_featurizer()
         width = self.featurizer.n_outputs
         self.cause = two_layers(width, width, width)
         self.intervener = two_layers(width, width, width)
-        self.classifier = networks.Classifier(width, self.n_classes, self.hparams["nonlinear_classifier"])
-        self.optimizer = self.adam(nn.ModuleList([self.featurizer, self.cause, self.classifier]).parameters())
+        self.classifier = self.new_classifier(width)
+        self.optimizer = self.adam(self.featurizer, self.cause, self.classifier)
         lr_share = ADVERSARY_LR_SHARE if self.options.casn_adversarial else 1
-        self.intervener_optimizer = self.adam(self.intervener.parameters(), lr_share)
+        self.intervener_optimizer = self.adam(self.intervener, lr_share=lr_share)
 
     def step(self, minibatches: Minibatches, index: int) -> dict[str, float]:
         x, y, _ = pooled(minibatches)
@@ -53,6 +44,7 @@ class CaSN(Baseline):
         logits, intervened = self.classifier(cause), self.classifier(cause + shift)
 
         sufficiency = F.cross_entropy(logits, y)
+        # Necessity: on intervening, the label is lost. Monotonicity: the prediction moves.
         agreement = -options.int_lambda * F.cross_entropy(intervened, y)
         agreement = agreement - options.target_lambda * F.mse_loss(logits.sigmoid(), intervened.sigmoid())
         separation = options.int_reg * (shift.square() - options.casn_shift**2).norm()

@@ -43,7 +43,7 @@ class CTrans(Baseline):
         self.reads_latents = nn.Linear(n_latents, WIDTH)
         self.reads_other = nn.Linear(n_coarse, WIDTH, bias=False)
         self.output = nn.Linear(WIDTH, self.n_classes)
-        self.optimizer = self.adam(self.parameters())
+        self.optimizer = self.adam(self)
         self.register_buffer("others", torch.zeros(n_samples, n_coarse))
         self.register_buffer("n_others", torch.tensor(0))
         self.register_buffer("noise", torch.randn(n_samples, n_latents))

@@ -23,9 +23,7 @@ HEAD_WIDTH, HEAD_STEPS, HEAD_BATCH, HEAD_LR = 64, 500, 256, 3e-3
 class ICaRLOptions(SettingGroup):
     lr: float = setting(1e-3, "Adam's learning rate.", bounds=(1e-8, 1), search=(5e-4, 1.5e-3))
     icarl_latents: int = setting(10, "Latents of the NF-iVAE.", bounds=(1, 100), search=(6, 24))
-    icarl_kl_weight: float = setting(
-        1.0, "Weight of the NF-iVAE's KL term.", bounds=(0, 1e3), search=(0.3, 3)
-    )
+    icarl_kl_weight: float = setting(1.0, "Weight of its KL term.", bounds=(0, 1e3), search=(0.3, 3))
     icarl_level: float = setting(0.01, "Level of the tests.", bounds=(1e-12, 0.5), search=(1e-4, 0.05))
     icarl_rows: int = setting(10_000, "Draws kept for the tests and the head.", bounds=(10, 1_000_000))
     icarl_search_steps: int = setting(10, "Steps of the search for an input's latents.", bounds=(0, 10_000))
@@ -47,7 +45,7 @@ class ICaRL(Baseline):
         self.vae = Autoencoder(self.input_shape, n_latents, self.hparams)
         self.posterior = two_layers(self.vae.n_outputs + n_conditions, WIDTH, 2 * n_latents)
         self.prior = build_prior("nonfactorised", n_latents, n_conditions)
-        self.optimizer = self.adam(self.parameters())
+        self.optimizer = self.adam(self)
         self.head = two_layers(n_latents, HEAD_WIDTH, self.n_classes)
         self.register_buffer("latents", torch.zeros(self.options.icarl_rows, n_latents))
         self.register_buffer("tags", torch.zeros(self.options.icarl_rows, 3, dtype=torch.long))
@@ -88,10 +86,8 @@ class ICaRL(Baseline):
         optimizer = torch.optim.Adam([z.requires_grad_()], SEARCH_LR, betas=(0.5, 0.999))
         with torch.enable_grad():
             for _ in range(self.options.icarl_search_steps):
-                loss = (
-                    self.vae.error(z, observed).sum() + self.options.icarl_search_penalty * z.square().sum()
-                )
-                z.grad = torch.autograd.grad(loss, z)[0]
+                penalty = self.options.icarl_search_penalty * z.square().sum()
+                z.grad = torch.autograd.grad(self.vae.error(z, observed).sum() + penalty, z)[0]
                 optimizer.step()
         return z.detach()
 

@@ -1,10 +1,10 @@
 """Ahuja et al. (2020), "Invariant Risk Minimization Games"."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
-from domainbed import networks
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -73,28 +73,20 @@ class IRMGame(Baseline):
 
     def build(self) -> None:
         is_learnt = self.options.game_representation == "learnt"
-        self.representation: Any = (
-            networks.Featurizer(self.input_shape, self.hparams) if is_learnt else nn.Identity()
-        )
+        self.representation: Any = self.new_featurizer() if is_learnt else nn.Identity()
         self.players = nn.ModuleList(self._player(is_learnt) for _ in range(self.n_domains))
-        self.optimizers = [self.adam(player.parameters()) for player in self.players]
+        self.optimizers = [self.adam(player) for player in self.players]
         if is_learnt:
-            self.optimizers.append(self.adam(self.representation.parameters(), REPRESENTATION_LR_SHARE))
+            self.optimizers.append(self.adam(self.representation, lr_share=REPRESENTATION_LR_SHARE))
         self.rule = StoppingRule(self.options.game_stop_accuracy)
         self.register_buffer("turns", torch.tensor(0))
 
     def _player(self, is_learnt: bool) -> nn.Module:
-        if is_learnt:
-            return nn.Sequential(
-                nn.Linear(self.representation.n_outputs, PLAYER_WIDTH),
-                nn.ELU(),
-                nn.Linear(PLAYER_WIDTH, PLAYER_WIDTH),
-                nn.ELU(),
-                nn.Linear(PLAYER_WIDTH, self.n_classes),
-            )
-        trunk = networks.Featurizer(self.input_shape, self.hparams)
-        head = networks.Classifier(trunk.n_outputs, self.n_classes, self.hparams["nonlinear_classifier"])
-        return nn.Sequential(trunk, head)
+        if not is_learnt:
+            return nn.Sequential(trunk := self.new_featurizer(), self.new_classifier(trunk.n_outputs))
+        sizes = self.representation.n_outputs, PLAYER_WIDTH, PLAYER_WIDTH, self.n_classes
+        first, second, last = (nn.Linear(*pair) for pair in pairwise(sizes))
+        return nn.Sequential(first, nn.ELU(), second, nn.ELU(), last)
 
     def step(self, minibatches: Minibatches, index: int) -> dict[str, float]:
         if self.rule.has_stopped:

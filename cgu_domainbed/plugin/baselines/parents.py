@@ -44,9 +44,8 @@ class _Scatter:
 
     def dependence(self, first: int, second: int) -> float:
         """The size of Fisher's z statistic."""
-        correlation = self.matrix[first, second] / np.sqrt(
-            self.matrix[[first, second], [first, second]].prod()
-        )
+        matrix = self.matrix
+        correlation = matrix[first, second] / np.sqrt(matrix[first, first] * matrix[second, second])
         return float(np.arctanh(min(abs(correlation), 1 - 1e-12)) * np.sqrt(self.freedom - 2))
 
 

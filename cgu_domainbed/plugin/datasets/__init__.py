@@ -7,14 +7,6 @@ from cgu_domainbed.plugin.datasets.frozen import OfficeHomeFrozen, PACSFrozen, V
 from cgu_domainbed.plugin.datasets.linear import LINEAR_EXAMPLES
 from cgu_domainbed.plugin.datasets.tissue import BLT, BLTSynthetic
 
-DATASETS: list[type[PluginDataset]] = [
-    CMNISTArjovsky,
-    CMNISTMao,
-    BLT,
-    BLTSynthetic,
-    YaleB,
-    PACSFrozen,
-    VLCSFrozen,
-    OfficeHomeFrozen,
-    *LINEAR_EXAMPLES,
-]
+FROZEN_PHOTOS = [PACSFrozen, VLCSFrozen, OfficeHomeFrozen]
+DATASETS = [CMNISTArjovsky, CMNISTMao, BLT, BLTSynthetic, YaleB, *FROZEN_PHOTOS, *LINEAR_EXAMPLES]
+__all__ = ["DATASETS", "PluginDataset"]

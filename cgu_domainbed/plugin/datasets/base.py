@@ -12,8 +12,9 @@ from torch.utils.data import TensorDataset
 
 from cgu_domainbed.declaration import SettingGroup
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.plugin.job import Job
-from cgu_domainbed.plugin.metric import REGRESSION_METRIC
+from cgu_domainbed.plugin.job import Hparams, Job, current_job
+
+REGRESSION_METRIC = "1-relative_mse"
 
 
 class PluginDataset(MultipleDomainDataset):
@@ -41,8 +42,8 @@ class PluginDataset(MultipleDomainDataset):
     N_WORKERS = 0
     ENVIRONMENTS: ClassVar[list[str]]
     OPTIONS: ClassVar[type[SettingGroup]] = SettingGroup
-    SHARED_HPARAMS: ClassVar[dict[str, Any]] = {}
-    METHOD_HPARAMS: ClassVar[dict[str, Any]] = {}
+    SHARED_HPARAMS: ClassVar[Hparams] = {}
+    METHOD_HPARAMS: ClassVar[Hparams] = {}
     TUNED_LIKE: ClassVar[str] = "ColoredMNIST"
     LARGEST_BATCH: ClassVar[int] = 512
     TARGET_UNIT: ClassVar[str | None] = None
@@ -50,22 +51,15 @@ class PluginDataset(MultipleDomainDataset):
     job: Job | None = None
     subjects: list[np.ndarray] | None = None  # For each domain, if rows repeat: their subjects, from 0.
 
-    def __init__(self, root: str | None, test_envs: Sequence[int], hparams: dict[str, Any]) -> None:
+    def __init__(self, root: str | None, test_envs: Sequence[int], hparams: Hparams) -> None:
         check_test_envs(type(self), test_envs)
         hparams.update(self.description())
-        if self.TARGET_UNIT is not None and hparams.get("class_balanced"):
-            raise InputError(
-                f"{type(self).__name__} is a regression dataset, so class_balanced must be false."
-            )
+        if is_regression(hparams) and hparams.get("class_balanced"):
+            raise InputError(f"{type(self).__name__} is a regression, so class_balanced must be false.")
         self.root, self.test_envs, self.hparams = root, test_envs, hparams
-        self.load(
-            self.OPTIONS.from_mapping(
-                {name: hparams[name] for name in self.OPTIONS.rules() if name in hparams}
-            )
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"job": None}  # A running script cannot be copied.
+        self.job = self.job or current_job()
+        given = {name: hparams[name] for name in self.OPTIONS.rules() if name in hparams}
+        self.load(self.OPTIONS.from_mapping(given))
 
     def load(self, options: Any) -> None:
         """Read or generate the data, and pass them to `set_domains`. A subclass implements this.
@@ -76,13 +70,13 @@ class PluginDataset(MultipleDomainDataset):
         raise NotImplementedError
 
     @classmethod
-    def description(cls) -> dict[str, Any]:
+    def description(cls) -> Hparams:
         """Say what every record of a job should hold about the data.
 
         Returns:
             Hparams: the `environments`, the `metric`, and where they apply `target_unit` and `simulated`.
         """
-        described: dict[str, Any] = {"environments": list(cls.ENVIRONMENTS), "metric": "accuracy"}
+        described: Hparams = {"environments": list(cls.ENVIRONMENTS), "metric": "accuracy"}
         if cls.TARGET_UNIT is not None:
             described |= {"metric": REGRESSION_METRIC, "target_unit": cls.TARGET_UNIT}
         return described | ({"simulated": True} if cls.SIMULATED else {})
@@ -158,6 +152,10 @@ class PluginDataset(MultipleDomainDataset):
                         "variance": float(values.var(0).mean()),
                     }
         return moments
+
+
+def is_regression(hparams: Hparams) -> bool:
+    return hparams.get("metric") == REGRESSION_METRIC
 
 
 def check_test_envs(dataset: Any, test_envs: Sequence[int]) -> None:

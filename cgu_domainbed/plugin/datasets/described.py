@@ -5,7 +5,6 @@ Every process that imports DomainBed reads the variable, and so a sweep's jobs g
 
 import os
 import warnings
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,7 +20,7 @@ from cgu_domainbed.encoders.backbones import pixel_statistics
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.tissue import Frames
-from cgu_domainbed.plugin.fast_loader import CachedPhotos, host_augmentation, wants_fast_loader
+from cgu_domainbed.plugin.fast_loader import CachedPhotos, host_augmentation
 from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.plugin.trunks import backbone_name
 from cgu_domainbed.rows import shuffled_codes
@@ -39,45 +38,37 @@ MANY_EQUAL = 0.1  # Of the rows.
 class _FromData:
     """A class attribute that needs the data, which are read only when the dataset is used."""
 
-    def __init__(self, compute: Callable[[Any], Any]) -> None:
-        self.compute = compute
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
 
     def __get__(self, instance: Any, owner: Any) -> Any:
-        return self.compute(owner)
-
-
-from_data: Any = _FromData  # Any, as each stands in for an attribute of another type.
-
-
-def _shared_hparams(dataset: Any) -> dict[str, Any]:
-    recipe = dataset.data().recipe
-    if recipe is None or recipe.mode == "frozen":
-        return {"batch_size": 32} if recipe else {}
-    return {"encoder": recipe.settings()["encoder"]} | dataset.DESCRIPTION.settings
-
-
-def _method_hparams(dataset: Any) -> dict[str, Any]:
-    recipe = dataset.data().recipe
-    return recipe.settings() if recipe else {}
-
-
-def _steps(dataset: Any) -> int:
-    return _method_hparams(dataset).get("steps", 3001 if dataset.data().recipe else 1001)
+        return owner.attributes()[self.name]
 
 
 class DescribedDataset(PluginDataset):
     """The domains are in sorted order, and --data_dir is not used."""
 
     DESCRIPTION: ClassVar[Description]
-    ENVIRONMENTS = from_data(lambda cls: list(cls.sizes().index))
-    TARGET_UNIT = from_data(lambda cls: None if cls.data().has_classes else cls.DESCRIPTION.unit)
-    TUNED_LIKE = from_data(
-        lambda cls: "PACS" if cls.SHARED_HPARAMS.get("encoder") == "backbone" else PluginDataset.TUNED_LIKE
-    )
-    SHARED_HPARAMS = from_data(_shared_hparams)
-    METHOD_HPARAMS = from_data(_method_hparams)
-    N_STEPS = from_data(_steps)
-    CHECKPOINT_FREQ = from_data(lambda cls: cls.N_STEPS // 1000 * 100 or 100)
+    ENVIRONMENTS, TARGET_UNIT, N_STEPS, CHECKPOINT_FREQ = (_FromData() for _ in range(4))
+    TUNED_LIKE, SHARED_HPARAMS, METHOD_HPARAMS = (_FromData() for _ in range(3))
+
+    @classmethod
+    def attributes(cls) -> dict[str, Any]:
+        recipe = cls.data().recipe
+        settings = recipe.settings() if recipe else {}
+        shared: dict[str, Any] = {"batch_size": 32} if recipe else {}
+        if recipe and recipe.mode != "frozen":
+            shared = {"encoder": settings["encoder"]} | cls.DESCRIPTION.settings
+        steps = settings.get("steps", 3001 if recipe else 1001)
+        return {
+            "ENVIRONMENTS": list(cls.sizes().index),
+            "TARGET_UNIT": None if cls.data().has_classes else cls.DESCRIPTION.unit,
+            "N_STEPS": steps,
+            "CHECKPOINT_FREQ": steps // 1000 * 100 or 100,
+            "TUNED_LIKE": "PACS" if shared.get("encoder") == "backbone" else PluginDataset.TUNED_LIKE,
+            "SHARED_HPARAMS": shared,
+            "METHOD_HPARAMS": settings,
+        }
 
     @classmethod
     @cache
@@ -128,7 +119,7 @@ class DescribedDataset(PluginDataset):
         else:
             self.set_domains(parts, [data.y[mask] for mask in masks])
         if data.recipe and data.recipe.mode == "finetune":
-            if wants_fast_loader(self.hparams) or self.DESCRIPTION.augment:
+            if self.hparams.get("fast_loader") or self.DESCRIPTION.augment:
                 self._cache(inputs, masks)
         elif self.DESCRIPTION.augment:
             raise InputError(f'{self.DESCRIPTION.path}: `augment` needs images = "finetune".')

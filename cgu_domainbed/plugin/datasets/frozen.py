@@ -32,14 +32,8 @@ class FrozenPhotos(PluginDataset):
     def load(self, options: FrozenOptions) -> None:
         folder = Path(self.data_dir) / self.FOLDER
         weights, cache_dir = options.backbone_weights or None, options.cache_dir or None
-        data = frozen_features(
-            folder,
-            options.backbone,
-            weights,
-            cache_dir,
-            allow_truncated=self.ALLOW_TRUNCATED,
-            precision=options.precision,
-        )
+        reading: dict[str, Any] = {"allow_truncated": self.ALLOW_TRUNCATED, "precision": options.precision}
+        data = frozen_features(folder, options.backbone, weights, cache_dir, **reading)
         if len(data.domains) != len(self.ENVIRONMENTS):
             raise InputError(
                 f"{folder} must hold {len(self.ENVIRONMENTS)} domains, but has {', '.join(data.domains)}."

@@ -1,7 +1,7 @@
 """The linear unit tests of Aubin et al. (2021): five invariant inputs and five spurious ones, simulated."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -36,49 +36,15 @@ class LinearExample(PluginDataset):
         self.set_domains(inputs, targets, n_classes=2 if self.TARGET_UNIT is None else None)
 
 
-class LinearExample1(LinearExample):
-    """Regression from causes and effects."""
-
-    EXAMPLE = "1"
-    TARGET_UNIT = ""
+def _example(name: str, example: str, **attributes: Any) -> type[PluginDataset]:
+    return type(f"LinearExample{name}", (LinearExample,), {"EXAMPLE": example, **attributes})
 
 
-class LinearExample1s(LinearExample1):
-    EXAMPLE = "1s"
-
-
-class LinearExample2(LinearExample):
-    """Cows and camels."""
-
-    EXAMPLE = "2"
-
-
-class LinearExample2s(LinearExample2):
-    EXAMPLE = "2s"
-
-
-class LinearExample3(LinearExample):
-    """A small invariant margin."""
-
-    EXAMPLE = "3"
-
-
-class LinearExample3s(LinearExample3):
-    EXAMPLE = "3s"
-
-
-class LinearExample3s6(LinearExample3s):
-    """With more environments than spurious inputs, no spurious direction has one margin in them all."""
-
-    ENVIRONMENTS: ClassVar[list[str]] = ["E0", "E1", "E2", "E3", "E4", "E5", "shuffled"]
-
-
-LINEAR_EXAMPLES: list[type[PluginDataset]] = [
-    LinearExample1,
-    LinearExample1s,
-    LinearExample2,
-    LinearExample2s,
-    LinearExample3,
-    LinearExample3s,
-    LinearExample3s6,
+# A name with `s` is scrambled: every column mixes both kinds of input.
+LINEAR_EXAMPLES = [
+    *(_example(name, name, TARGET_UNIT="") for name in ("1", "1s")),  # Regression from causes and effects.
+    *(_example(name, name) for name in ("2", "2s")),  # Cows and camels.
+    *(_example(name, name) for name in ("3", "3s")),  # A small invariant margin.
+    # With more environments than spurious inputs, no spurious direction has one margin in them all.
+    _example("3s6", "3s", ENVIRONMENTS=["E0", "E1", "E2", "E3", "E4", "E5", "shuffled"]),
 ]
