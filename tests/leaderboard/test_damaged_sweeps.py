@@ -54,6 +54,12 @@ def test_nan_is_neither_chosen_nor_averaged_away(write_job, cell):
     assert cell(domain="+80%")["mean"] == "" and "not finite" in cell(domain="+80%")["note"]
 
 
+def test_a_score_that_is_not_finite_marks_no_other_metric(write_job, cell):
+    write_job([[(math.nan, 0.5), (0.5, 0.6), (0.5, 0.8)]])
+    row = cell("--metrics", "domains", metric="in_domain")
+    assert (float(row["mean"]), row["note"]) == (pytest.approx(70), "")
+
+
 def test_different_settings_get_their_own_rows(write_job, report, cell):
     write_job([0.6], hparams='{"lr": 0.1, "a": 1}')
     write_job([0.8], trial=1, hparams='{"a":1,"lr":0.1}')

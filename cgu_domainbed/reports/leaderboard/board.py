@@ -26,6 +26,7 @@ class Cell:
     by_trial: dict[int, float] = field(default_factory=dict)  # fractions where the mean is in per cent
     note: str = ""  # why the cell is empty, or what it lacks
     choices: list[Choice] = field(default_factory=list)
+    gaps: str = ""  # the trials or draws that those lack, in any metric
     interval: tuple[float, float] | None = None  # Student's, of a difference over two trials or more
     domain: str = ""  # of a row's worst cell
 
@@ -36,15 +37,16 @@ class Cell:
         return cls(metric.scale * float(values.mean()), error, by_trial, note)
 
     def scored(self, metric: Metric) -> "Cell":
-        by_trial = {}
+        by_trial, empty = {}, Cell(choices=self.choices, gaps=self.gaps)
         for choice in self.choices:
             if isinstance(value := metric.value(choice), str):
-                return Cell(note=value, choices=self.choices)
+                return replace(empty, note=value)
             by_trial[choice.job.trial] = value
         # Averaging only the other trials would hide a run that diverged.
         if broken := [each.job.name for each in self.choices if not math.isfinite(by_trial[each.job.trial])]:
-            return Cell(note=f"the {metric.name} of {listing(broken)} is not finite", choices=self.choices)
-        return replace(Cell.over(by_trial, metric, self.note), choices=self.choices) if by_trial else self
+            return replace(empty, note=f"the {metric.name} of {listing(broken)} is not finite")
+        cell = Cell.over(by_trial, metric) if by_trial else empty
+        return replace(cell, note=self.gaps, choices=self.choices, gaps=self.gaps)
 
 
 def average(cells: list[Cell], metric: Metric) -> Cell:

@@ -63,7 +63,7 @@ def _boards(
         lines = []
         for label, conflict in conflicts.items():
             cells = (_cell(selection, rows[label], trials, env, envs if at_once else [env]) for env in envs)
-            lines.append(Line(label, [Cell(note=conflict)] * len(envs) if conflict else list(cells)))
+            lines.append(Line(label, [Cell(gaps=conflict)] * len(envs) if conflict else list(cells)))
         about = selection, dataset, task, simulated, domains, others, at_once
         yield Board(*about, main, metrics, lines, sweep.grids).scored(main)
 
@@ -71,7 +71,7 @@ def _boards(
 def _cell(selection: str, row: list[Job], trials: list[int], env: int, held_out: list[int]) -> Cell:
     """The choice in each trial, and a note on what is missing. It is yet to be scored."""
     if len(held_out) > 1 and selection == "leave-one-out":
-        return Cell(note="this selection needs jobs that hold out one domain alone")
+        return Cell(gaps="this selection needs jobs that hold out one domain alone")
     by_trial, n_draws = grouped(row, lambda job: job.trial), len({job.draw for job in row})
     choices, gaps = [], defaultdict(list)
     for trial in trials:
@@ -83,7 +83,7 @@ def _cell(selection: str, row: list[Job], trials: list[int], env: int, held_out:
             gaps[f"chosen from {choice.n_draws} of {n_draws} draws"].append(trial)
     notes = [f"{len(choices)} of {len(trials)} trials"] * (0 < len(choices) < len(trials))
     notes += [f"{reason} (trial {listing(own)})" for reason, own in gaps.items()]
-    return Cell(note="; ".join(notes), choices=choices)
+    return Cell(choices=choices, gaps="; ".join(notes))
 
 
 def _conflict(jobs: list[Job], data_keys: set[str]) -> str:
