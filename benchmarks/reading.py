@@ -10,17 +10,19 @@ import sys
 import tempfile
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 
 READ = """
 import json, resource, sys, time
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
-start, path = time.perf_counter(), sys.argv[2]
+start, cpu, path = time.perf_counter(), time.process_time(), sys.argv[2]
 if sys.argv[1] == "read_table":
     rows = len(read_table(path))
 else:
     kinds = {name: "number" if name.startswith("x") else "text" for name in table_columns(path)}
     rows = sum(map(len, stream_table(path, kinds)))
-print(json.dumps([time.perf_counter() - start, resource.getrusage(0).ru_maxrss / 2**20, rows]))
+times = [time.perf_counter() - start, time.process_time() - cpu]
+print(json.dumps([*times, resource.getrusage(0).ru_maxrss / 2**20, rows]))
 """
 
 
@@ -38,9 +40,9 @@ def write_table(path: Path, rows: int) -> None:
 
 
 def measure(call: str, path: Path, checkout: Path) -> list[float]:
-    """Seconds, peak gigabytes and rows."""
+    """Seconds on the clock and of CPU, peak gigabytes and rows."""
     command = [sys.executable, "-c", READ, call, str(path)]
-    return json.loads(subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, check=True).stdout)
+    return json.loads(subprocess.check_output(command, cwd=checkout))
 
 
 def main() -> None:
@@ -59,14 +61,14 @@ def main() -> None:
         print(f"{args.rows:,} rows, {path.stat().st_size / 1e6:.0f} MB")
         for call in ("read_table", "stream_table"):
             runs = [[measure(call, path, checkout) for checkout in checkouts] for _ in range(args.repeats)]
-            medians = [sorted(results)[len(results) // 2] for results in zip(*runs, strict=True)]
-            for checkout, (seconds, peak, rows) in zip(checkouts, medians, strict=True):
-                print(f"{call} in {checkout}: {rows:,} rows, {seconds:.1f} s, {peak:.2f} GB")
-            if args.against:
-                (ours, our_peak, _), (theirs, their_peak, _) = medians
+            medians = [list(map(median, zip(*results, strict=True))) for results in zip(*runs, strict=True)]
+            for checkout, (seconds, cpu, peak, rows) in zip(checkouts, medians, strict=True):
                 print(
-                    f"{call}: {theirs / ours:.2f} times as fast, in {our_peak / their_peak:.2f} of the memory"
+                    f"{call} in {checkout}: {rows:,} rows, {seconds:.1f} s, {cpu:.1f} s of CPU, {peak:.2f} GB"
                 )
+            if args.against:
+                seconds, cpu, peak, _ = (ours / theirs for ours, theirs in zip(*medians, strict=True))
+                print(f"{call}: {seconds:.2f} of the time, {cpu:.2f} of the CPU and {peak:.2f} of the memory")
 
 
 if __name__ == "__main__":

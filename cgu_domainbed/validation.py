@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,13 +33,11 @@ class Table(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 def text_of(path: Path) -> str:
-    # The tables' package imports numpy, after which a sweep cannot fork its jobs. UTF-8 does without it.
-    with suppress(UnicodeError):
+    """A TOML file's text, which the format requires to be UTF-8."""
+    try:
         return path.read_text("utf-8-sig")
-    from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
-
-    with open_text(path, detect_encoding(path)) as file:
-        return file.read()
+    except UnicodeError:
+        raise InputError("the file is not UTF-8, as TOML must be. Save it in that encoding.") from None
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 import pandas as pd
@@ -36,20 +37,32 @@ def find_column(columns: Iterable[object], name: str, source: object = "The tabl
 
 
 def find_columns(columns: Iterable[object], names: Iterable[str], source: object = "The table") -> list[str]:
-    """`find_column` for many names at once."""
-    headers = dict.fromkeys(map(str, columns))
-    by_key: dict[str, list[str]] = {}
-    for header in headers:
-        by_key.setdefault(column_key(header), []).append(header)
-    found = []
-    for name in names:
-        matches = [name] if name in headers else by_key.get(column_key(name), [])
-        if not matches:
-            raise InputError(f"{source} has no column {name!r}. {suggest(name, headers)}")
-        if len(matches) > 1:
-            raise InputError(f"{source} has several columns like {name!r}: {matches}. Spell one exactly.")
-        found.append(matches[0])
-    return found
+    """`find_column` for many names at once. No column is found for two different names."""
+    headers, names = list(dict.fromkeys(map(str, columns))), list(names)
+    found = match_columns(headers, names)
+    for name in (name for name in names if name not in found):
+        alike = [header for header in headers if column_key(header) == column_key(name)]
+        if len(alike) > 1:
+            raise InputError(f"{source} has several columns like {name!r}: {alike}. Spell one exactly.")
+        hint = f"Its {alike[0]!r} cannot stand for two columns." if alike else suggest(name, headers)
+        raise InputError(f"{source} has no column {name!r}. {hint}")
+    return [found[name] for name in names]
+
+
+def match_columns(headers: Collection[str], names: Collection[str]) -> dict[str, str]:
+    """The header of each name that has one. Exact matches come first, and the rest must pair off."""
+    exact = set(headers).intersection(names)
+    alike: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, spellings in enumerate((names, headers)):
+        for spelling in set(spellings) - exact:
+            alike[column_key(spelling)][side].append(spelling)
+    loose = {ours[0]: theirs[0] for ours, theirs in alike.values() if len(ours) == len(theirs) == 1}
+    return {name: name for name in exact} | loose
+
+
+def refuse_repeated(names: Iterable[str], source: object, remedy: str) -> None:
+    for name in (name for name, count in Counter(names).items() if count > 1):
+        raise InputError(f"{source} has more than one column named {name!r}. {remedy}")
 
 
 def locate(frame: pd.DataFrame, position: int) -> str:

@@ -14,7 +14,6 @@ MISSING_TEXT = ("", "n/a", "#n/a", "#nv", "#n/d", "#null!", "nan", "null", "<na>
 # R, Weka, SAS and Stata write these in any column. Among words they may also be values, as NA is Namibia.
 _DOUBTFUL = ("na", "?", ".", "._", *(f".{letter}" for letter in ascii_lowercase))
 MISSING_NUMBER = (*MISSING_TEXT, *_DOUBTFUL, "n.a.", "none", "-", "--", "–", "—")
-COMMON_MISSING = ["", "NA", "N/A", "#N/A", "?", ".", "null", "NULL", "None"]  # As written, to match quickly.
 NUMBER = re.compile(r"[+\-−]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _CODE = re.compile(r"[A-Z]{2}")
 

@@ -1,6 +1,7 @@
 """The spellings that one value takes on its way through spreadsheets, files and frames."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +13,7 @@ def loosely(label: str) -> str:
     """What survives a trip through a spreadsheet, which turns true into TRUE, and 07 or 7.0 into 7."""
     if number := _NUMBER.fullmatch(label):
         return "{}{}.{}".format(*number.groups("")).removesuffix(".")
-    return label.removesuffix(" 00:00:00").casefold()
+    return unicodedata.normalize("NFKC", label).removesuffix(" 00:00:00").casefold()
 
 
 def truth(label: str) -> int | None:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -51,11 +53,10 @@ def test_columns_that_could_only_be_memorised_are_left_out_aloud():
             "name": [f"person {row}" for row in rows],
             "day": pd.date_range("2020-01-01", periods=30).repeat(2).astype(str),
             "stamp": pd.date_range("2020-01-01", periods=60),
-            "mass": [f"{row // 2} kg" for row in rows],
             "blank": np.nan,
         }
     )
-    with pytest.warns(UserWarning, match="'name' looks like an ID.*'day' holds dates.*'mass' holds numbers"):
+    with pytest.warns(UserWarning, match="'name' looks like an ID.*'day' holds dates"):
         encoder = TableEncoder().fit(frame)
     assert encoder.feature_names == ["paid"]
     assert set(encoder.left_out) == set(frame) - {"paid"}
@@ -147,3 +148,90 @@ def test_yes_is_no_quantity():
 def test_polars_keeps_marks_as_text_where_pandas_sees_missing_cells():
     text = b"ward,Body mass\nb,1\na,2\na,NA\nb,9\nz,4\nNA,2\n"
     assert TableEncoder().fit(FRAME).transform(pl.read_csv(text)).tolist() == MATRIX
+
+
+DRESSED = {
+    "limit": lambda n: "<0.5" if n % 3 == 0 else f"{n}.5",
+    "mostly below the limit": lambda n: f"{n}.5" if n % 4 == 3 else "ND",
+    "unit": "{} mg/dL".format,
+    "joined unit": "{}kg".format,
+    "degrees": "{}°C".format,
+    "per cent": "{}%".format,
+    "currency": "${}.50".format,
+    "currency after": "{} €".format,
+    "clock": "10:{:02}".format,
+    "pressure": "1{:02}/80".format,
+    "footnote": "{}¹".format,
+    "slip": lambda n: str(n % 2) if n else "oops",
+}
+CATEGORIES = {
+    "doses": lambda n: f"{n % 4} mg",
+    "counts": lambda n: ["0", "1", "2", "3+"][n % 4],
+    "diagnoses": lambda n: f"E{n // 4}.9",
+    "pictures": lambda n: f"{n // 4:03}.png",
+    "beds": lambda n: f"{n // 4}A",
+    "subjects": lambda n: f"01-{n // 4:03}",
+}
+
+
+def saved_as(way, cells, folder):
+    frame = pd.DataFrame({"value": cells, "x": 0.5})
+    if way == "csv":
+        frame.to_csv(folder / "table.csv", index=False)
+    elif way == "parquet":
+        frame.to_parquet(folder / "table.parquet")
+    return frame if way == "frame" else read_table(folder / f"table.{way}")
+
+
+@pytest.mark.parametrize("way", ["frame", "csv", "parquet"])
+@pytest.mark.parametrize("dress", DRESSED)
+def test_text_that_is_mostly_digits_is_refused(tmp_path, dress, way):
+    cells = list(map(DRESSED[dress], range(60)))
+    with pytest.raises(InputError, match=r"in column 'value' is not a number.*`categorical`") as refusal:
+        TableEncoder().fit(saved_as(way, cells, tmp_path))
+    assert repr(cells[0]) in str(refusal.value)
+    frame = pd.DataFrame({"value": cells})
+    assert TableEncoder(["value"]).fit(frame).kinds == {"value": "text"}
+    with pytest.raises(InputError, match="in column 'value' is not a number"):
+        TableEncoder().fit(pd.DataFrame({"value": [0.5, 2]})).transform(frame)
+
+
+@pytest.mark.parametrize("way", ["frame", "csv", "parquet"])
+@pytest.mark.parametrize("name", CATEGORIES)
+def test_codes_and_a_few_amounts_are_categories(tmp_path, name, way):
+    cells = list(map(CATEGORIES[name], range(60)))
+    assert TableEncoder().fit(saved_as(way, cells, tmp_path)).categories == {"value": sorted(set(cells))}
+
+
+@pytest.mark.parametrize("way", ["frame", "parquet"])
+def test_numbers_that_are_stored_as_text_are_numbers(tmp_path, way):
+    with pytest.warns(UserWarning, match="'value' is stored as text"):
+        frame = saved_as(way, [f"{n}.25" for n in range(20)] + ["NA"], tmp_path)
+        encoder = TableEncoder().fit(frame)
+    assert encoder.transform(frame)[:20, 0].tolist() == [n + 0.25 for n in range(20)]
+    assert way != "frame" or frame["value"][0] == "0.25"  # The caller's frame is unchanged.
+
+
+def test_one_column_of_a_frame_is_never_read_for_two():
+    encoder = TableEncoder().fit(pd.DataFrame({"T-1": [1.5, 2], "T1": [3.5, 4]}))
+    with pytest.raises(InputError, match="no column 'T-1'"):
+        encoder.transform(pd.DataFrame({"T1": [1.0]}))
+
+
+def test_fitting_an_array_or_a_frame_does_not_load_the_reader():
+    program = """
+import sys, numpy, pandas
+from cgu_domainbed import CGUBayesClassifier
+X = numpy.random.default_rng(0).normal(size=(60, 2))
+for inputs in (X, pandas.DataFrame(X)):
+    model = CGUBayesClassifier(method="CMBRL", steps=4, head_steps=4, cut="none", verbose=False)
+    model.fit(inputs, X[:, 0] > 0, domains=[0, 1] * 30).predict(inputs)
+print([name for name in sys.modules if name.startswith(("cgu_domainbed.data.tables", "chardet"))])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_no_break_space_is_a_space():
+    encoder = TableEncoder().fit(pd.DataFrame({"city": ["Oslo", "São Paulo"]}))
+    assert encoder.transform(pd.DataFrame({"city": ["São\xa0Paulo"]})).tolist() == [[0, 1]]

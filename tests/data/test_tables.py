@@ -1,5 +1,7 @@
 import csv
 import gzip
+import sys
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -33,6 +35,8 @@ SAVED = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": CLEAN.replace("\n", ",\n").replace("city,", "city"),
     "decomposed accent": CLEAN.replace("ü", "u\u0308"),
+    "broken bars": CLEAN.replace(",", "¦").replace("age", "sep=¦\nage"),
+    "no last line break": CLEAN.rstrip(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a mark": CLEAN.encode("utf-16-be"),
@@ -76,12 +80,16 @@ def test_a_guessed_encoding_is_stated_and_can_be_set(tmp_path):
     [
         ("", "is empty"),
         ("a,b\n\n", "no rows"),
+        ("a,b\n# None yet\n", "no rows"),
         ("1.5,2\n3.5,4\n", "line 1 holds numbers"),
         ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
         ("a,b\n1,2\n3,4\n\n5,6,7\n8,9\n1,2\n", "line 5 has 3 cell"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8,9\n1,2", "line 5 has 2 cell"),
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3 cannot be split"),
         ('a,b\n1,"two\nlines"\n2,x\n\noops,y\n3,z\n', "line 6: 'oops' in column 'a'"),
+        ('a,b\n1,"x"\n2,"y\n3,"z"\n', "line 3 cannot be split"),
+        ('a,b\n1,"two\nlines"\n# note\n2,x\n3,y,z\n4,x\n5,x\n6,x\n', "line 6 has 3 cell"),
+        (",".join(f"c{at}" for at in range(10_001)) + "\n" + "1," * 10_000 + "1\n", "the limit is 10,000"),
         ("a;b\n1.5;x\n2,5;y\n3.5;z\n", "line 3: '2,5'"),
         ("a;b\n1.234;x\n", "line 2: '1.234'.*Set `decimal`"),
         ('a,b\n"1,234",x\n', "Set `decimal`"),
@@ -97,6 +105,7 @@ def test_a_guessed_encoding_is_stated_and_can_be_set(tmp_path):
         (bytes(range(32)) * 9, "binary data"),
         ("a,b\n" + "1,x\n" * 99 + "2,y\0\n", "line 101 holds binary data"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_bad_tables_are_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -164,7 +173,10 @@ def test_whatever_the_csv_module_writes_comes_back_with_its_lines(tmp_path_facto
     ("encoding", "city"),
     [
         ("cp1252", "Logroño"),
-        ("cp1252", "Nîmes"),
+        ("cp1252", "Nîmes Besançon Orléans"),
+        ("cp1250", "Plzeň České Budějovice"),
+        ("cp1254", "İstanbul Şanlıurfa Muğla"),
+        ("big5", "臺北市 高雄市 醫院"),
         ("cp1251", "Новосибирск"),
         ("gb18030", "北京市朝阳区"),
         ("cp932", "東京都 大阪府 札幌市"),
@@ -176,9 +188,9 @@ def test_an_old_encoding_is_found_however_late_it_shows(tmp_path, encoding, city
         assert read_table(path)["city"].iloc[-1] == city
 
 
-def test_other_formats_are_refused_by_name(tmp_path):
+def test_a_binary_format_is_refused(tmp_path):
     pd.DataFrame({"a": [1, 2]}).to_stata(tmp_path / "study.dta")
-    with pytest.raises(InputError, match=r"study\.dta is a Stata file"):
+    with pytest.raises(InputError, match=r"study\.dta holds binary data"):
         read_table(tmp_path / "study.dta")
 
 
@@ -286,3 +298,83 @@ def test_a_decimal_comma_holds_for_the_block_that_was_split_ahead(tmp_path, monk
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
     path = save(tmp_path, "a\tb\n1\tx\n2\tx\n3\tx\n0,5\tx\n1.234\tx\n")
     assert [chunk["a"].item() for chunk in stream_table(path, {"a": "number"})] == [1, 2, 3, 0.5, 1234]
+
+
+def test_a_stray_quote_is_a_letter(tmp_path):
+    frame = read_table(save(tmp_path, 'disk,n\n5" floppy,1\nnone at all,2\n3" floppy,3\n'))
+    assert frame["disk"].tolist() == ['5" floppy', "none at all", '3" floppy']
+
+
+def test_a_column_of_mixed_codes_is_text_in_every_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    path = save(tmp_path, "code,n\n007,1\n,2\nA,3\nB,4\n2020-01-01,5\n")
+    assert read_table(path)["code"].dropna().tolist() == ["007", "A", "B", "2020-01-01"]
+
+
+def test_merged_cells_hold_the_merged_value(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["Trial"], ["arm", "left", "right"], ["drug", 1, 2], [None, 3.5, None], ["placebo", 5, 6]]
+    for row in rows:
+        book.active.append([None, *row])
+    for cells in ("B1:D1", "B3:B4", "C4:D4"):
+        book.active.merge_cells(cells)
+    book.save(path := tmp_path / "merged.xlsx")
+    assert read_table(path).to_dict("list") == {
+        "arm": ["drug", "drug", "placebo"],
+        "left": [1, 3.5, 5],
+        "right": [2, 3.5, 6],
+    }
+
+
+def test_merged_cells_that_cannot_be_filled_are_stated(tmp_path):
+    cell = '<table:table-cell office:value-type="string" office:string-value="{}" {}/>'.format
+    rows = [
+        cell("arm", "") + cell("ward", ""),
+        cell("drug", 'table:number-rows-spanned="2"') + cell("east", ""),
+        "<table:covered-table-cell/>" + cell("west", ""),
+    ]
+    sheet = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(path := tmp_path / "merged.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Trial">{sheet}</table:table>')
+    with pytest.warns(UserWarning, match="merged cells"):
+        assert read_table(path)["ward"].tolist() == ["east", "west"]
+
+
+def test_a_workbook_names_the_package_that_it_needs(tmp_path, monkeypatch):
+    pd.DataFrame(TRUTH).to_excel(path := tmp_path / "a.xlsx")
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(InputError, match="pip install python-calamine"):
+        read_table(path)
+
+
+def test_one_column_is_never_read_for_two(tmp_path):
+    kinds = {"CD4-": "number", "CD4": "number"}
+    frame = read_table(save(tmp_path, "CD4,CD4-\n1,2\n", "a.csv"), kinds=kinds)
+    assert frame.to_dict("list") == {"CD4-": [2], "CD4": [1]}
+    for header in ("CD4", "cd4"):
+        with pytest.raises(InputError, match="no column 'CD4-'"):
+            read_table(save(tmp_path, f"{header},x\n1,2\n", "b.csv"), kinds=kinds)
+    save(tmp_path, "CD4\n1\n", "a.csv"), save(tmp_path, "CD4,CD4-\n1,2\n", "b.csv")
+    with pytest.raises(InputError, match=r"a\.csv has no column 'CD4-'"):
+        read_table(tmp_path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_partitioned_folder_gives_its_partitions_as_columns(tmp_path):
+    frame = pd.DataFrame({"x": [0.5, 1.5, 2.5], "site": ["A", "A", "St. Mary/2"], "year": [2020, 2021, 2020]})
+    frame.to_parquet(folder := tmp_path / "run=1", partition_cols=["site", "year"])
+    (folder / "_SUCCESS").touch()
+    assert read_table(folder).to_dict("list") == frame.astype({"year": str}).to_dict("list")
+    assert read_table(folder, categorical=["file"])["file"].tolist() == frame["site"].tolist()
+    chunks = stream_table(folder, {"Site": "text", "year": "number"})
+    assert [chunk.to_numpy().tolist()[0] for chunk in chunks] == frame[["site", "year"]].to_numpy().tolist()
+    (folder / "site=A").rename(folder / "site=__HIVE_DEFAULT_PARTITION__")
+    assert read_table(folder)["site"].isna().sum() == 2
+
+
+def test_each_file_is_checked_for_a_row_of_totals(tmp_path):
+    save(tmp_path, "a,b\nx,1\ny,2\nTotal,3\n", "one.csv"), save(tmp_path, "a,b\nx,1\n", "two.csv")
+    with pytest.raises(InputError, match=r"one\.csv, line 4 summarises"):
+        read_table(tmp_path)

@@ -79,7 +79,7 @@ def test_site_files_whose_columns_differ_are_refused(study, tmp_path):
 
 def test_a_column_has_one_kind_in_all_site_files(tmp_path):
     (tmp_path / "a.csv").write_text("kids,ward,dose\n" + "".join(f"{n % 3},,{n}\n" for n in range(30)))
-    (tmp_path / "b.csv").write_text("kids,ward,dose\n3+,east,5 mg\n")
+    (tmp_path / "b.csv").write_text("kids,ward,dose\n3+,east,5 mg\n3+,,6\n")
     with pytest.raises(InputError, match=r"b\.csv, line 2: '5 mg' in column 'dose'"):
         read_table(tmp_path)
     frame = read_table(tmp_path, ignore=["dose"])

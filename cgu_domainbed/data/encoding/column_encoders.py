@@ -4,21 +4,23 @@ import unicodedata
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
-from sklearn.preprocessing import OneHotEncoder
 
 from cgu_domainbed.data.columns import locate
-from cgu_domainbed.data.marks import MISSING_NUMBER, MISSING_TEXT
-from cgu_domainbed.data.spellings import loosely as loosely
-from cgu_domainbed.data.spellings import respelt, truth
+from cgu_domainbed.data.marks import MISSING_TEXT
+from cgu_domainbed.data.numbers import decimal_mark, parse_numbers
+from cgu_domainbed.data.spellings import loosely, respelt
 from cgu_domainbed.errors import InputError
 
 MAX_CATEGORIES = 100
 LARGE_OFFSET = 100  # Times the range.
+_BITS = {"false": "0", "true": "1"}
 
 
 @dataclass(frozen=True)
@@ -76,8 +78,8 @@ class CategoryColumn:
         ranked = sorted(counts, key=lambda label: (-counts[label], label))[:MAX_CATEGORIES]
         # A category seen once could only memorise its row.
         levels = sorted(label for label in ranked if counts[label] > 1) or sorted(ranked)
-        if len({label.casefold() for label in counts}) < len(counts):
-            _warn(f"Column {name!r} has categories that differ only in letter case. They are kept apart.")
+        if len(set(map(loosely, counts))) < len(counts):
+            _warn(f"Column {name!r} has categories that differ only in case or spelling. They stay apart.")
         return cls(name, levels, len(levels) < len(counts), missing)
 
     def features(self) -> list[str]:
@@ -87,13 +89,11 @@ class CategoryColumn:
     def write(self, frame: pd.DataFrame, header: str, out: NDArray[np.float32]) -> None:
         codes, labels = _labels(frame[header])
         labels = respelt([*labels, ""], self.levels)  # The last is for code -1, a missing cell.
-        coder = OneHotEncoder(categories=[self.features()], handle_unknown="ignore", dtype=bool)
-        one_hot = coder.fit_transform(
-            np.array([[self._feature(label)] for label in labels], object)
-        ).toarray()
-        out[:] = one_hot[codes]
-        if (unseen := ~one_hot.any(axis=1)[codes]).any():
-            example = labels[codes[unseen.argmax()]]
+        positions = {feature: at for at, feature in enumerate(self.features())}
+        hot = np.array([positions.get(self._feature(label), -1) for label in labels])[codes]
+        out[:] = hot[:, None] == np.arange(len(positions))
+        if (hot < 0).any():
+            example = labels[codes[hot.argmin()]]
             _warn(
                 f"Column {self.name!r} has a value unseen in training ({example or 'a missing cell'!r}). "
                 "It counts as none of the known categories."
@@ -112,10 +112,10 @@ def _numbers(frame: pd.DataFrame, name: str, is_flag: bool = False) -> NDArray[n
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(np.float64, na_value=np.nan)
     else:
-        values = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(np.float64, True, np.nan)
-        words = np.isnan(values) & column.notna().to_numpy()
-        codes, distinct = pd.factorize(column[words].astype(str))
-        values[words] = np.array([_word_as_number(word.strip(), is_flag) for word in distinct])[codes]
+        codes, texts = _labels(column)
+        texts = respelt(texts, ["0", "1"]) if is_flag else [_BITS.get(text.lower(), text) for text in texts]
+        labels = pa.array([*texts, ""])
+        values = parse_numbers(labels, codes, name, partial(locate, frame), decimal_mark(labels, True))
     if (bad := np.abs(values) > np.finfo(np.float32).max).any():
         row = int(np.argmax(bad))
         raise InputError(
@@ -123,13 +123,6 @@ def _numbers(frame: pd.DataFrame, name: str, is_flag: bool = False) -> NDArray[n
             "float32 can hold. Mend the cell, or leave it empty."
         )
     return values
-
-
-def _word_as_number(word: str, is_flag: bool) -> float:
-    """NaN for a missing cell, and infinity for a word that is no number."""
-    if (bit := truth(word)) is not None and (is_flag or word.casefold() in ("true", "false")):
-        return bit
-    return np.nan if word.lower() in MISSING_NUMBER else np.inf
 
 
 def _labels(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:

@@ -1,7 +1,6 @@
 """Turning a frame of numbers and categories into a matrix."""
 
 import warnings
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any, Self
@@ -10,15 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cgu_domainbed.data.columns import Kind, column_key, find_columns
+from cgu_domainbed.data.columns import Kind, column_key, find_columns, refuse_repeated
 from cgu_domainbed.data.encoding.column_encoders import CategoryColumn, NumberColumn
 from cgu_domainbed.data.encoding.screening import COUNTER, reason_to_leave_out
+from cgu_domainbed.data.numbers import settled
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.frames import as_pandas
 
 FORMAT_VERSION = 1
 MAX_FEATURES = 10_000
 MAX_CELLS = 1_000_000_000
+_TEXT = ("string", "mixed", "mixed-integer")  # A pandas category is one by its owner's word.
 
 
 class TableEncoder:
@@ -87,6 +88,8 @@ class TableEncoder:
         columns: list[NumberColumn | CategoryColumn] = []
         left_out = {}
         for name in frame.columns:
+            if name not in forced and pd.api.types.infer_dtype(frame[name]) in _TEXT:
+                frame[name] = settled(frame, name)
             is_number = name not in forced and _holds_numbers(frame[name])
             reason = None if name in forced else reason_to_leave_out(name, frame[name], is_number)
             if reason and not (reason == COUNTER and column_key(name) in map(column_key, self.vouched)):
@@ -200,11 +203,10 @@ class TableEncoder:
 
 
 def _named_by_strings(frame: Any) -> pd.DataFrame:
-    frame = as_pandas(frame)
-    names = [str(name) for name in frame.columns]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"The table has more than one column named {repeated[0]!r}. Rename one.")
-    return frame if names == list(frame.columns) else frame.set_axis(names, axis=1)
+    frame = as_pandas(frame).copy(deep=False)
+    frame.columns = [str(name) for name in frame.columns]
+    refuse_repeated(frame.columns, "The table", "Rename one.")
+    return frame
 
 
 def _holds_numbers(column: pd.Series) -> bool:

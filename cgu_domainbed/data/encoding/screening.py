@@ -16,7 +16,6 @@ _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|obs|_n_?|#|((s|sr|sl|row)\W*)
 _ROW_NAMES = re.compile(r"(?i)unnamed: 0(\.\d+)?|\.\.\.1|row\W?names|level_0")
 COUNTER = "numbers the rows"
 _DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4})(?:[T ].*)?"
-_QUANTITY = r"[$€£¥]\s?-?\d[\d.,]*|-?\d[\d.,]*(?:\s?[%$€£°].?|\s[^\W\d]{1,4})"
 
 
 def reason_to_leave_out(name: str, column: pd.Series, is_number: bool) -> str | None:
@@ -37,8 +36,6 @@ def reason_to_leave_out(name: str, column: pd.Series, is_number: bool) -> str | 
         return None
     if distinct.str.fullmatch(_DATE).mean() > 0.9:
         return "holds dates (derive numbers from them, such as the month)"
-    if distinct.str.fullmatch(_QUANTITY).mean() > 0.9:
-        return f"holds numbers with units, such as {distinct[0]!r} (move the unit to the header)"
     if count > len(present) / 2:
         return f"looks like an ID or free text, with {count:,} different values in {len(present):,} cells"
     return None

@@ -2,57 +2,51 @@
 
 import codecs
 import gzip
-import io
+import re
 import warnings
-from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, TextIO, cast
+from typing import IO, Any
 
 import chardet
-import numpy as np
 
 from cgu_domainbed.errors import InputError
 
-# Given every encoding to choose from, chardet takes a short Spanish table for a Czech one.
-_UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-_LEGACY = ["cp1252", "cp1251", "gb18030", "cp932", "cp949", "cp1253", "cp1255", "cp1256"]
-# A few accents among numbers fit several encodings about as well, and this one is much the commonest.
-_ODDS: dict[str | None, int] = {"Windows-1252": 3}
 _SAMPLE_BYTES = 1 << 18
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
+def open_text(path: Path, encoding: str) -> IO[str]:
     """The file with every line ending read as a newline, and without a byte-order mark."""
     try:
-        is_utf8 = codecs.lookup(encoding).name == "utf-8"
-        return io.TextIOWrapper(_open_bytes(path), encoding="utf-8-sig" if is_utf8 else encoding)
+        return _open(path, "rt", "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
 
 
 def detect_encoding(path: Path) -> str:
     """Anything but Unicode is a guess, which is stated in a warning."""
-    with _open_bytes(path) as file:
-        # The first accent may lie anywhere, and chardet heeds only the start of what it is given.
-        blocks, sample = iter(partial(file.read, _SAMPLE_BYTES), b""), b""
-        for sample in blocks:
-            if not sample.isascii():
-                first = int(np.argmax(np.frombuffer(sample, np.uint8) > 127))
-                sample = sample[max(0, first // 4 * 4 - 256) :] + next(blocks, b"")
-                break
-    known = _UNICODE + _LEGACY
-    guesses = chardet.detect_all(
-        sample, ignore_threshold=True, max_bytes=_SAMPLE_BYTES - 4, include_encodings=known
-    )
-    found = max(guesses, key=lambda guess: guess["confidence"] * _ODDS.get(guess["encoding"], 1))
-    if not found["encoding"]:
+    with _open(path, "rb") as file:
+        sample = file.read(_SAMPLE_BYTES) + file.readline()
+        if b"\0" not in sample:  # Else it is UTF-16, UTF-32 or no text.
+            # The first accent may lie anywhere, and numbers and repeats would drown it.
+            blocks = chain([sample], iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(), b""))
+            cells = re.split(
+                rb"[,;\t\r\n]", b"".join(islice((block for block in blocks if not block.isascii()), 2))
+            )
+            words = (
+                cell for cell in dict.fromkeys(cells) if not (cell.isascii() and re.search(rb"\d", cell))
+            )
+            sample = b"\n".join(sorted(words, key=bytes.isascii))
+    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
+    if not found:
         raise InputError(f"{path} holds binary data, and not text. Give a table in CSV, Parquet or Excel.")
-    encoding = codecs.lookup(found["encoding"]).name
-    if encoding not in _UNICODE:
-        message = f"{path} is not UTF-8 and was read as {encoding}. If its text looks wrong, set `encoding`."
-        warnings.warn(message, stacklevel=2)
-    return "utf-8" if encoding == "ascii" else encoding
+    encoding = codecs.lookup(found).name.replace("ascii", "utf-8")
+    if not encoding.startswith("utf"):
+        example = sample.partition(b"\n")[0].decode(encoding, "ignore")[:60]
+        note = f"was read as {encoding}, which gives {example!r}. If that looks wrong, set `encoding`."
+        warnings.warn(f"{path} is not UTF-8 and {note}", stacklevel=2)
+    return encoding
 
 
-def _open_bytes(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+def _open(path: Path, mode: str, encoding: str | None = None) -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, encoding=encoding)

@@ -1,166 +1,169 @@
-"""Splitting a text table into blocks of cells that know their lines.
-
-Arrow splits a block that has one regular row a line. Any other block goes through the slower `csv`
-module, which can say where each row began.
-"""
+"""A text table: its separator is sniffed from the first lines, and Arrow parses its rows."""
 
 import csv
 import io
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from cgu_domainbed.data.marks import COMMON_MISSING
-from cgu_domainbed.data.tables.layout import Layout
+from cgu_domainbed.data.marks import NUMBER
+from cgu_domainbed.data.numbers import decimal_mark
+from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
+from cgu_domainbed.data.tables.format import TableFormat
+from cgu_domainbed.data.tables.layout import HEAD_ROWS, Rows, find_layout
 from cgu_domainbed.errors import InputError
 
 BLOCK_CHARACTERS = 1 << 22
+_HEAD_CHARACTERS = 1 << 18
+_LONGEST_CELL = 10_000  # Lines.
+_SEPARATORS = "\t;|, "  # The earlier wins a tie, as in 1,5;2,5.
+_QUOTED = '"(?:[^"]|"")*+"'
+_COMMON_MISSING = ["", "NA", "N/A", "#N/A", "?", ".", "null", "NULL", "None"]  # Arrow skips these quickly.
+
+Block = tuple[list[pa.ChunkedArray], np.ndarray]
+"""Consecutive rows: one array a column, and each row's place in the file."""
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows: one array a column, and each row's place in the file."""
+class TextTable:
+    """Its first lines settle how all the others are read."""
 
-    columns: list[pa.ChunkedArray]
-    places: NDArray[np.int64]
+    place = "line"
 
+    def __init__(self, path: Path, format: TableFormat) -> None:
+        self.path, self.encoding = path, format.encoding or detect_encoding(path)
+        with open_text(path, self.encoding) as file:
+            self.separator, rows = _sniffed(file, format)
+        # Arrow splits at one ASCII character, which must replace runs of spaces and any other separator.
+        self.delimiter = self.separator if self.separator.isascii() and self.separator != " " else "\x1f"
+        self.blank = f'{self.separator} \t"\n'
+        self.header, self.start, self.width = find_layout(rows, format, path, self.place)
+        body = [row for line, row in rows.items() if line >= self.start]
+        self.numeric = {at for row in body for at, cell in enumerate(row) if NUMBER.fullmatch(cell)}
+        # Semicolons are what spreadsheets write where the decimal mark is a comma.
+        self.point_is_usual = self.separator != ";"
+        cells = pa.array(chain.from_iterable(body), pa.string())
+        self.decimal = format.decimal or decimal_mark(cells, self.point_is_usual)
 
-def text_blocks(file: TextIO, layout: Layout, path: Path, plain: Callable[[], set[int]]) -> Iterator[Block]:
-    """The rows below the header. Blank rows and # comments are left out.
-
-    Cells are strings, but the columns that `plain` names before a block may come as float64.
-    """
-    done = sum(1 for _ in islice(file, layout.header_end))
-
-    def read_next(as_numbers: set[int]) -> tuple[str, list[pa.ChunkedArray] | None]:
-        text = file.read(BLOCK_CHARACTERS) + file.readline()
-        return text, _split_regular(text, layout, as_numbers) if text else None
-
-    # The next block is split while the caller converts this one, so it is split again if `plain` has shrunk.
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(read_next, expected := plain())
-        while True:
-            text, columns = coming.result()
-            if not text:
-                return
-            if not expected <= plain():
-                columns = _split_regular(text, layout, plain())
-            block, done = _placed(text, columns, file, done, layout, path)
-            coming = pool.submit(read_next, expected := plain())
-            if block.places.size:
-                yield block
-
-
-def _placed(
-    text: str, columns: list[pa.ChunkedArray] | None, rest: TextIO, done: int, layout: Layout, path: Path
-) -> tuple[Block, int]:
-    """The rows of `text`, which follows line `done`, and how many lines have now been read."""
-    if "\0" in text:
-        line = done + 1 + text.count("\n", 0, text.index("\0"))
-        raise InputError(f"{path}, line {line} holds binary data. Mend it, or set `encoding`.")
-    if columns:
-        places = np.arange(done + 1, done + 1 + len(columns[0]))
-        done += len(places)
-    else:
-        columns, places, done = _split_irregular(io.StringIO(text).readlines(), rest, done, layout, path)
-    block = _without_blank_rows(columns, places)
-    for extra in block.columns[len(layout.header) :]:
-        if (filled := np.flatnonzero(_is_filled(extra))).size:
-            raise _ragged(path, block.places[filled[0]], layout.width, layout)
-    return Block(block.columns[: len(layout.header)], block.places), done
-
-
-def _split_regular(text: str, layout: Layout, plain: set[int]) -> list[pa.ChunkedArray] | None:
-    if layout.separator == " " or not layout.separator.isascii():
-        return None
-    if text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2:  # Arrow would close an open quote unasked.
-        return None
-    data = text.encode()
-    names = [str(column) for column in range(layout.width)]
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data),
-            arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 19, layout.width << 8)),
-            arrow_csv.ParseOptions(delimiter=layout.separator, ignore_empty_lines=False),
-            arrow_csv.ConvertOptions(
-                column_types={name: pa.float64() if int(name) in plain else pa.string() for name in names},
-                check_utf8=False,
-                null_values=COMMON_MISSING,
-            ),
+    def blocks(self, positions: list[int], as_text: set[int]) -> Iterator[Block]:
+        """The columns at `positions`. One that is not wanted `as_text` may come as numbers."""
+        converting = arrow_csv.ConvertOptions(
+            include_columns=list(map(str, positions or [0])),
+            column_types={str(at): pa.string() for at in {*positions} - (self.numeric - as_text)},
+            null_values=_COMMON_MISSING,
+            true_values=[],
+            false_values=[],
+            decimal_point=self.decimal or "\x01",  # While the mark is unknown, fractions stay text.
+            check_utf8=False,
         )
-    except pa.ArrowInvalid:
-        return None
-    strings = (column for column in table.columns if column.type == pa.string())
-    if '"' in text and any(pc.any(pc.starts_with(column, ' "')).as_py() for column in strings):
-        return None  # Arrow takes a quote after a space for a letter.
-    if plain and not _filled_rows(table.columns).all():  # Only strings tell a blank row from a row of NA.
-        return _split_regular(text, layout, set())
-    lines = np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n")) + 1
-    return table.columns if len(table) == lines else None
+        with open_text(self.path, self.encoding) as file:
+            done = len(list(islice(file, self.start - 1)))
+            while text := file.read(BLOCK_CHARACTERS) + file.readline():
+                count = self._count_tidy_rows(text)
+                text, places = (
+                    (text, np.arange(count) + done + 1) if count else self._tidied(text, file, done)
+                )
+                if len(places):
+                    table = self._parse(text, done, converting, is_multiline=not count)
+                    if len(table) != len(places):
+                        raise InputError(f"{self.path} cannot be split below line {done}. Check its quotes.")
+                    yield table.columns, places
+                done += count or text.count("\n")
 
+    def _count_tidy_rows(self, text: str) -> int:
+        """The number of lines if `_tidied` would change none, else 0. This is far quicker than tidying."""
+        no_row = f"(#|[{re.escape(self.blank)}]*?\n)"
+        if self.delimiter != self.separator or re.match(no_row, text) or re.search("\n" + no_row, text):
+            return 0
+        data = np.frombuffer(text.encode(), np.uint8)
+        ends, quotes = np.flatnonzero(data == ord("\n")), np.flatnonzero(data == ord('"'))
+        has_odd_quotes = (quotes.searchsorted(ends) % 2).any() or (data[quotes - 1] == ord(" ")).any()
+        return 0 if has_odd_quotes or "\0" in text or text[-1] != "\n" else len(ends)
 
-def _split_irregular(
-    lines: list[str], rest: Iterator[str], done: int, layout: Layout, path: Path
-) -> tuple[list[pa.ChunkedArray], NDArray[np.int64], int]:
-    """A quoted cell may run past `lines`, into `rest`. Also returns how many lines have now been read."""
-    reader = csv.reader(chain(lines, rest), delimiter=layout.separator, skipinitialspace=True, strict=True)
-    rows, places = [], []
-    while reader.line_num < len(lines):
-        line = done + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except csv.Error as error:
-            raise InputError(f"{path}, line {line} cannot be split ({error}). Check its quotes.") from error
-        if len(cells) != layout.width:
-            is_short = len(cells) < len(layout.header)
-            if not "".join(cells).strip() or (is_short and cells[0].startswith("#")):
+    def _tidied(self, text: str, rest: Iterator[str], done: int) -> tuple[str, np.ndarray]:
+        """With blank rows and comments as empty lines and no padding around cells, and each row's line."""
+        lines, rows, places = enumerate(io.StringIO(text), done + 1), [], []
+        padding = re.compile(f"({_QUOTED})| *{re.escape(self.separator)} *")
+        for number, row in lines:
+            if not row.lstrip(self.blank) or (row[0] == "#" and row.count(self.separator) < max(self.header)):
+                rows.append("")
                 continue
-            if is_short or "".join(cells[layout.width :]).strip():
-                raise _ragged(path, line, len(cells), layout)
-            cells = (cells + [""] * layout.width)[: layout.width]
-        rows.append(cells)
-        places.append(line)
-    columns = zip(*rows, strict=True) if rows else [()] * layout.width
-    arrays = [pa.chunked_array([column], pa.string()) for column in columns]
-    return arrays, np.array(places, np.int64), done + reader.line_num
+            if "\0" in row:
+                raise InputError(f"{self.path}, line {number} holds binary data. Mend it, or set `encoding`.")
+            if row.count('"') % 2:
+                row = self._whole_row(number, row, chain((line for _, line in lines), rest))
+            if self.delimiter != self.separator or ' "' in row:
+                row = padding.sub(lambda found: found[1] or self.delimiter, row.strip(" \n"))
+            rows.append(row.removesuffix("\n"))
+            places.append(number)
+        return "\n".join([*rows, ""]), np.array(places, np.int64)
+
+    def _whole_row(self, number: int, row: str, below: Iterator[str]) -> str:
+        """A line with an odd number of quotes has a stray one, as in 5", or a cell that runs on below."""
+        separator = re.escape(self.separator)
+        cell = f'(?> *{_QUOTED} *?(?={separator}|$)|(?! *")[^{separator}\n]*)'
+        is_whole = re.compile(f"{cell}(?:{separator}{cell})*\n?").fullmatch
+        if is_whole(row):
+            return row
+        for line in islice(below, _LONGEST_CELL):
+            row += line
+            if line.count('"') % 2:
+                break
+        if not is_whole(row):
+            raise InputError(f"{self.path}, line {number} cannot be split. Check its quotes.")
+        return row
+
+    def _parse(self, text: str, done: int, converting: Any, is_multiline: bool) -> pa.Table:
+        ragged: list[Any] = []
+
+        def note(row: Any) -> str:
+            ragged.append(row)
+            return "skip"
+
+        names = list(map(str, range(self.width)))
+        reading = arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 20, self.width << 8))
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self.delimiter, newlines_in_values=is_multiline, invalid_row_handler=note
+        )
+        table = arrow_csv.read_csv(pa.BufferReader(text.encode()), reading, parsing, converting)
+        for row in ragged[:1]:  # Arrow gives the row's text, but not its line.
+            line = done + 1 + f"\n{text}".partition(f"\n{row.text}\n")[0].count("\n")
+            raise InputError(
+                f"{self.path}, line {line} has {row.actual_columns} cell(s), but the table has {self.width} "
+                f"columns, split at {self.separator!r}. Mend the row, quoting any cell that holds the "
+                "separator, or set `separator` or `header_line`."
+            )
+        return table
 
 
-def _without_blank_rows(columns: list[pa.ChunkedArray], places: NDArray[np.int64]) -> Block:
-    filled = _filled_rows(columns)
-    return (
-        Block(columns, places)
-        if filled.all()
-        else Block([column.filter(filled) for column in columns], places[filled])
+def _sniffed(file: IO[str], format: TableFormat) -> tuple[str, Rows]:
+    """The separator that splits most of the first rows into the same number of cells, and those rows."""
+    first = 1 + len(list(islice(file, (format.header_line or 1) - 1)))
+    lines = (file.readlines(_HEAD_CHARACTERS) + list(islice(file, 2)))[:HEAD_ROWS]
+    if excel_hint := re.match(r'"?sep=(.)"?\n', "".join(lines[:1]), re.IGNORECASE):
+        lines[0] = "\n"
+    candidates = format.delimiter or (excel_hint[1] if excel_hint else _SEPARATORS)
+    return max(
+        ((mark, _split(lines, mark, first)) for mark in candidates), key=lambda split: _evenness(*split)
     )
 
 
-def _filled_rows(columns: list[pa.ChunkedArray]) -> NDArray[np.bool_]:
-    filled = np.zeros(len(columns[0]), bool)
-    for column in columns:
-        if filled.all():
-            break
-        filled |= _is_filled(column)
-    return filled
+def _split(lines: list[str], separator: str, first: int) -> Rows:
+    reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), {}, first
+    with suppress(csv.Error):  # Reading the rows meets the same fault, and reports it with its line.
+        for cells in reader:
+            rows[line], line = [cell.strip() for cell in cells], first + reader.line_num
+    return {line: cells for line, cells in rows.items() if any(cells)}
 
 
-def _is_filled(column: pa.ChunkedArray) -> NDArray[np.bool_]:
-    if column.type != pa.string():
-        return column.is_valid().to_numpy()
-    return pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
-
-
-def _ragged(path: Path, line: int, cells: int, layout: Layout) -> InputError:
-    return InputError(
-        f"{path}, line {line} has {cells} cell(s), but the table has {len(layout.header)} columns, split at "
-        f"{layout.separator!r}. Mend the row, quoting any cell that holds the separator, or set `separator` "
-        "or `header_line`."
-    )
+def _evenness(separator: str, rows: Rows) -> int:
+    # Spaces part words too, so they count only beside a number.
+    split = (row for row in rows.values() if separator != " " or any(map(NUMBER.fullmatch, row)))
+    return max(Counter(len(row) for row in split if len(row) > 1).values(), default=0)

@@ -1,18 +1,22 @@
 """Reading a table whole, or as a stream of frames. Its rows may lie in several files."""
 
+import warnings
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
-from cgu_domainbed.data.columns import column_key, find_columns
-from cgu_domainbed.data.tables.conversion import FEW_CODES, Kind, Values, join
+from cgu_domainbed.data.columns import Kind, find_columns, locate, match_columns
+from cgu_domainbed.data.numbers import settled
 from cgu_domainbed.data.tables.format import TableFormat
-from cgu_domainbed.data.tables.site_files import FILE_COLUMN, site_names, table_files
+from cgu_domainbed.data.tables.site_files import FILE_COLUMN, partitions_of, site_names, table_files
 from cgu_domainbed.data.tables.table_file import Kinds, TableFile
 from cgu_domainbed.errors import InputError
 
+_SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 _DETECT = TableFormat()
 
 
@@ -41,11 +45,17 @@ def read_table(
     """
     files = _open(path, format)
     wanted = _all_columns(files, categorical, ignore, path) if kinds is None else kinds
-    frames = [file.read(wanted) for file in files]
-    frame = frames[0] if len(files) == 1 else _stacked(files, frames, path)
-    if kinds is None:
-        for name in [name for name, column in frame.items() if _is_whole(column)]:
-            frame[name] = frame[name].astype(np.int64)
+    frame = _gathered(files, wanted)
+    frame.attrs["source"] = str(path if len(files) > 1 else files[0].path)
+    for rows in [frame.index.get_loc(str(file.path)) for file in files] if len(files) > 1 else [slice(None)]:
+        _check_for_totals(frame.iloc[rows])
+    for name in frame.select_dtypes("category"):
+        if not wanted[name]:
+            frame[name] = settled(frame, name, format.decimal)
+        if len(files) > 1 and frame[name].dtype == "category":
+            frame[name] = _spelt_alike(frame[name])
+    for name in [name for name, column in frame.items() if kinds is None and _is_whole(column)]:
+        frame[name] = frame[name].astype(np.int64)
     return frame
 
 
@@ -62,9 +72,14 @@ def stream_table(
     Yields:
         DataFrames of those columns, under those names. Numbers are always float64.
     """
-    # Every file's columns are checked before the first row is given.
-    for stream in [file.stream(kinds) for file in _open(path, format)]:
-        yield from stream
+    files = _open(path, format)
+    for file in files:  # Every file's columns are checked before the first row is given.
+        file.find(kinds)
+    for file in files:
+        for columns, places in file.blocks(kinds):
+            frame = pd.DataFrame(columns, places, copy=False)
+            frame.attrs["source"] = str(file.path)
+            yield frame
 
 
 def table_columns(path: str | Path, format: TableFormat = _DETECT) -> list[str]:
@@ -82,15 +97,16 @@ def table_columns(path: str | Path, format: TableFormat = _DETECT) -> list[str]:
 
 def _open(path: str | Path, format: TableFormat) -> list[TableFile]:
     paths = table_files(path, format)
-    return [TableFile(file, format, site) for file, site in zip(paths, site_names(paths), strict=True)]
+    sites = zip(paths, site_names(paths, Path(path)), strict=True)
+    return [TableFile(file, format, site, partitions_of(file, Path(path))) for file, site in sites]
 
 
 def _names(files: list[TableFile]) -> list[str]:
     """The columns of any file, each as it is first spelt."""
     names: list[str] = []
     for file in files:
-        seen = set(map(column_key, names))
-        names += [name for name in file.names if column_key(name) not in seen]
+        seen = set(match_columns(file.names, names).values())
+        names += [name for name in file.names if name not in seen]
     return names
 
 
@@ -98,50 +114,56 @@ def _all_columns(
     files: list[TableFile], categorical: Collection[str], ignore: Collection[str], path: str | Path
 ) -> Kinds:
     names = _names(files)
-    if FILE_COLUMN in categorical and FILE_COLUMN not in map(column_key, names):
-        by_file: Kinds = {FILE_COLUMN: "text"}
-        return {**_all_columns(files, set(categorical) - {FILE_COLUMN}, ignore, path), **by_file}
-    text, skipped = (set(find_columns(names, listed, path)) for listed in (categorical, ignore))
-    keys = [set(map(column_key, file.names)) for file in files]
-    for name in (name for name in names if name not in skipped):
-        has = [column_key(name) in own for own in keys]
-        if not all(has):
+    by_file = [FILE_COLUMN] * (FILE_COLUMN in categorical and not match_columns(names, [FILE_COLUMN]))
+    text, skipped = ({*find_columns(names + by_file, listed, path)} for listed in (categorical, ignore))
+    for file in files:
+        if lacking := sorted({*names} - skipped - match_columns(file.names, names).keys()):
+            other = next(other for other in files if lacking[0] in other.names)
             raise InputError(
-                f"{files[has.index(False)].path} has no column {name!r}, which {files[has.index(True)].path} "
-                "has. The files must have the same columns: mend its header, list the column under "
-                "`ignore`, or leave the file out."
+                f"{file.path} has no column {lacking[0]!r}, which {other.path} has. The files must have the "
+                "same columns: mend its header, list the column under `ignore`, or leave the file out."
             )
-    return {name: "text" if name in text else None for name in names if name not in skipped}
+    return {name: "text" if name in text else None for name in names + by_file if name not in skipped}
 
 
-def _stacked(files: list[TableFile], frames: list[pd.DataFrame], path: str | Path) -> pd.DataFrame:
-    columns: dict[str, Values] = {}
-    for name in (name for name in frames[0] if all(name in frame for frame in frames)):
-        parts = [frame[name] for frame in frames]
-        numeric = [part for part in parts if part.dtype != "category"]
-        if 0 < len(numeric) < len(parts):
-            # As within one file: a few codes beside words are categories, and words among many are faults.
-            kind: Kind = "number" if pd.concat(numeric).nunique() > FEW_CODES else "text"
-            parts = [file.read({name: kind})[name] for file in files]
-        parts = _spelt_alike(parts) if parts[0].dtype == "category" else parts
-        columns[name] = join([part.values for part in parts])
-    places = pd.concat({str(file.path): frame[[]] for file, frame in zip(files, frames, strict=True)}).index
-    stacked = pd.DataFrame(columns, index=places.set_names([None, frames[0].index.name]), copy=False)
-    stacked.attrs["source"] = str(path)
-    return stacked
+def _gathered(files: list[TableFile], kinds: Kinds) -> pd.DataFrame:
+    """All the blocks in one frame. A column is text if any block of it is."""
+    # A bytearray grows in place, whereas joining arrays at the end would need twice the memory.
+    numbers: dict[str, bytearray] = defaultdict(bytearray)
+    texts, places = defaultdict(list), defaultdict(list)
+    for file in files:
+        for block, lines in file.blocks(kinds):
+            places[str(file.path)].append(lines)
+            for name, values in block.items():
+                if isinstance(values, pd.Categorical):
+                    texts[name].append(values)
+                else:
+                    numbers[name] += values.data
+    columns = {name: np.frombuffer(values) for name, values in numbers.items()}
+    columns |= {name: union_categoricals(parts, sort_categories=True) for name, parts in texts.items()}
+    if mixed := numbers.keys() & texts.keys():
+        columns |= {name: text.array for name, text in _gathered(files, dict.fromkeys(mixed, "text")).items()}
+    rows = {file: pd.DataFrame(index=first.append(rest)) for file, (first, *rest) in places.items()}
+    index = pd.concat(rows, names=[None, lines.name]).index if len(rows) > 1 else rows.popitem()[1].index
+    return pd.DataFrame({name: columns[name] for name in kinds}, index, copy=False)
 
 
-def _spelt_alike(parts: list[pd.Series]) -> list[pd.Series]:
-    """A code written as 7.0 is 7 if another file has it so, and its own does not."""
-    written = set().union(*(part.cat.categories for part in parts))
+def _check_for_totals(frame: pd.DataFrame) -> None:
+    """A spreadsheet's closing row of totals would be learned from as if it were an observation."""
+    for name, cell in frame.iloc[-1].items():
+        if str(cell).lower().rstrip(":") in _SUMMARIES and (frame[name] == cell).sum() == 1:
+            numbers = frame.select_dtypes("number")
+            last, rest = numbers.iloc[-1].to_numpy(float), numbers.iloc[:-1]
+            if (np.isclose(last, [rest.sum(), rest.mean()], rtol=1e-4) & (last != 0)).any():
+                raise InputError(f"{locate(frame, -1)} summarises the rows above ({cell!r}). Delete it.")
+            warnings.warn(f"{locate(frame, -1)} says {cell!r}, but is read as an observation.", stacklevel=3)
 
-    def respelt(part: pd.Series) -> pd.Series:
-        labels = part.cat.categories
-        whole = labels.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
-        is_same = whole.is_unique and not written.isdisjoint(whole.difference(labels))
-        return part.cat.rename_categories(whole) if is_same else part
 
-    return list(map(respelt, parts))
+def _spelt_alike(column: pd.Series) -> pd.Series:
+    """If one file writes a code as 7 and another as 7.0, all such codes lose their decimals."""
+    labels = column.cat.categories
+    whole = labels.str.replace(r"^(-?\d+)[.,]0$", r"\1", regex=True)
+    return column if whole.is_unique else column.map(dict(zip(labels, whole, strict=True))).astype("category")
 
 
 def _is_whole(column: pd.Series) -> bool:

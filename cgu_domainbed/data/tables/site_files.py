@@ -5,33 +5,19 @@ import os
 import warnings
 from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote
 
 from cgu_domainbed.data.photos.folders import is_visible
 from cgu_domainbed.data.photos.images import is_image_name
 from cgu_domainbed.data.tables.format import TableFormat
 from cgu_domainbed.errors import InputError, abridged
 
-TABLE_SUFFIXES = frozenset(
-    {
-        ".csv",
-        ".tsv",
-        ".tab",
-        ".txt",
-        ".data",
-        ".dat",
-        ".parquet",
-        ".pq",
-        ".gz",
-        ".xlsx",
-        ".xlsm",
-        ".xls",
-        ".ods",
-    }
-)
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".gz")
+TABLE_SUFFIXES = frozenset({*_TEXT_SUFFIXES, ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods"})
 """The set of suffixes, such as `.csv`, by which a file in a folder counts as a table."""
 FILE_COLUMN = "file"
 """Unless a table has a column of this name, it stands for the name of each row's file."""
-_PAPERWORK = ("readme", "license", "licence")
+_PAPERWORK = ("readme", "license", "licence", "_success", "_metadata", "_common_metadata")
 
 
 def table_files(path: str | Path, format: TableFormat) -> list[Path]:
@@ -70,20 +56,30 @@ def holds_tables(path: Path) -> bool:
 
 
 def tables_in(folder: Path) -> list[Path]:
-    """The tables directly in `folder`."""
+    """The tables in `folder` and its partitions."""
     return [file for file in _files_in(folder) if file.suffix.lower() in TABLE_SUFFIXES]
 
 
-def site_names(files: list[Path]) -> list[str]:
-    """Each file's name without its suffix, or its whole path within their folder if names recur."""
+def partitions_of(file: Path, given: Path) -> dict[str, str]:
+    """The columns that folders such as site=A stand for, below the path that was `given`."""
+    pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part and part not in given.parts)
+    return {unquote(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+
+
+def site_names(files: list[Path], given: Path) -> list[str]:
+    """Each file's outermost partition, else its name without the suffix, or its path if names recur."""
+    if all(partitions := [list(partitions_of(file, given).values()) for file in files]):
+        return [values[0] for values in partitions]
     names = [Path(file.name.removesuffix(".gz")).stem for file in files]
     if len(set(names)) == len(names):
         return names
-    parts = [file.parts for file in files]
-    shared = next(depth for depth, level in enumerate(zip(*parts, strict=False)) if len(set(level)) > 1)
-    return ["/".join(part[shared:]) for part in parts]
+    root = os.path.commonpath(files)
+    return [file.relative_to(root).as_posix() for file in files]
 
 
 def _files_in(folder: Path) -> list[Path]:
-    files = (file for file in sorted(folder.iterdir()) if file.is_file() and is_visible(file.name))
-    return [file for file in files if file.stem.lower() not in _PAPERWORK]
+    entries = [entry for entry in sorted(folder.iterdir()) if is_visible(entry.name)]
+    files = [entry for entry in entries if entry.is_file() and entry.stem.lower() not in _PAPERWORK]
+    return files + [
+        file for entry in entries if entry.is_dir() and "=" in entry.name for file in _files_in(entry)
+    ]

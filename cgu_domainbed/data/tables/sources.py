@@ -1,182 +1,122 @@
-"""One file of any format, as column names and blocks of cells."""
+"""Opening one file of any format that is read, as column names and blocks of cells."""
 
-import csv
-import io
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence, Set
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+import zipfile
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
-from typing import Protocol, TextIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import parquet
-from python_calamine import CalamineError, CalamineWorkbook
 
-from cgu_domainbed.data.tables.charsets import detect_encoding, open_text
-from cgu_domainbed.data.tables.conversion import Converter, Kind
-from cgu_domainbed.data.tables.delimited import Block, text_blocks
+from cgu_domainbed.data.numbers import decimal_mark
+from cgu_domainbed.data.tables.delimited import Block, TextTable
 from cgu_domainbed.data.tables.format import TableFormat
-from cgu_domainbed.data.tables.layout import detect_layout
+from cgu_domainbed.data.tables.layout import HEAD_ROWS, Rows, find_layout
 from cgu_domainbed.errors import InputError, abridged, suggest
+from cgu_domainbed.extras import require
 
 PARQUET_CELLS = 1 << 20
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-# Formats that are not read, by their suffixes and, where they could pass for a table, by how they begin.
+_ODS_MERGE = rb'rows-spanned="(?!1")'  # calamine does not say which cells these are.
+# Formats that are not read, but are text and could pass for a table.
 _OTHER_FORMATS = {
-    "an ARFF file": (".arff", rb"(?im)^@relation\s"),
-    "a JSON file": (".json .jsonl .ndjson", rb'\A(\xef\xbb\xbf)?\s*(\[\s*[{\[]|\{\s*")'),
-    "an XML or HTML file": (".xml .html .htm", rb"(?i)\A(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)"),
-    "an SPSS file": (".sav .zsav .por", None),
-    "a Stata file": (".dta", None),
-    "a SAS file": (".sas7bdat .xpt", None),
-    "an R data file": (".rds .rda .rdata", None),
-    "a Feather file": (".feather .arrow", None),
-    "an HDF5 or MATLAB file": (".h5 .hdf5 .mat", None),
-    "a NumPy file": (".npy .npz", None),
-    "a Python pickle": (".pkl .pickle", None),
-    "an SQLite database": (".sqlite .sqlite3 .db", None),
-    "a PDF file": (".pdf", None),
-    "a compressed archive": (".zip .7z .rar .tar .bz2 .xz .zst", None),
+    "an ARFF file": rb"(?im)^@relation\s",
+    "a JSON file": rb'\A(\xef\xbb\xbf)?\s*(\[\s*[{\[]|\{\s*")',
+    "an XML or HTML file": rb"(?i)\A(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)",
 }
 
 
-@dataclass(frozen=True)
-class Column:
-    """A column to read: its name in the frame, its position in the file, and its kind if that is known."""
+class ParquetTable:
+    """Its columns have types, so that stored text is read as text."""
 
-    name: str
-    position: int
-    kind: Kind | None
+    place, point_is_usual = "row", True
 
+    def __init__(self, path: Path, format: TableFormat) -> None:
+        self.path, self.decimal, self.names = path, format.decimal, parquet.read_schema(path).names
+        self.header = {at: re.sub(r"__index_level_\d+__", "", name) for at, name in enumerate(self.names)}
 
-class Source(Protocol):
-    header: list[str]
-    """With "" for a column that has no name."""
-    place: str
-    """What the file's rows are counted in."""
-    converter: Callable[[], Converter]
-
-    def blocks(self, columns: Sequence[Column], plain: Set[str]) -> Iterator[Block]:
-        """The cells of `columns`. `plain`, which may change meanwhile, names those of plain numbers."""
-
-    def kind_of(self, position: int) -> Kind | None:
-        """A column's kind, if the file itself says."""
+    def blocks(self, positions: list[int], as_text: set[int]) -> Iterator[Block]:
+        names, done = [self.names[at] for at in positions], 0
+        with parquet.ParquetFile(self.path) as file:
+            for batch in file.iter_batches(max(1, PARQUET_CELLS // max(1, len(names))), columns=names):
+                yield pa.table(batch).select(names).columns, np.arange(len(batch)) + done + 1
+                done += len(batch)
 
 
-def open_source(path: Path, format: TableFormat) -> Source:
+class SheetTable:
+    place, point_is_usual = "row", True
+
+    def __init__(self, path: Path, format: TableFormat) -> None:
+        rows, self.decimal = _sheet(path, format.sheet, format.decimal, path.stat().st_mtime_ns)
+        head = islice((item for item in rows.items() if item[0] >= (format.header_line or 1)), HEAD_ROWS)
+        self.header, start, _ = find_layout(dict(head), format, path, self.place)
+        self.rows = {number: row for number, row in rows.items() if number >= start}
+
+    def blocks(self, positions: list[int], as_text: set[int]) -> Iterator[Block]:
+        columns = [pa.chunked_array([[row[at] for row in self.rows.values()]]) for at in positions]
+        if self.rows:
+            yield columns, np.fromiter(self.rows, np.int64)
+
+
+def open_source(path: Path, format: TableFormat) -> TextTable | ParquetTable | SheetTable:
     with path.open("rb") as file:
-        start, suffix = file.read(1 << 16), path.suffix.lower()
-    for name, (suffixes, opening) in _OTHER_FORMATS.items():
-        if suffix in suffixes.split() or (opening and re.search(opening, start)):
-            raise InputError(f"{path} is {name}, which is not read. Save the table as CSV, Parquet or Excel.")
-    if suffix in (".parquet", ".pq") or (start.startswith(b"PAR1") and suffix not in (".csv", ".tsv")):
-        return _Parquet(path, format)
+        start = file.read(1 << 16)
+    if start.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq"):
+        return ParquetTable(path, format)
     if start.startswith(_WORKBOOK_STARTS):
-        text = _sheet_as_csv(path, format.sheet, path.stat().st_mtime_ns)
-        return _Text(path, partial(io.StringIO, text), replace(format, separator=","), "row")
-    return _Text(path, partial(open_text, path, format.encoding or detect_encoding(path)), format, "line")
-
-
-class _Text:
-    def __init__(self, path: Path, opener: Callable[[], TextIO], format: TableFormat, place: str) -> None:
-        self.path, self.open, self.place = path, opener, place
-        with opener() as file:
-            self.layout = detect_layout(file, format, path)
-        self.header = self.layout.header
-        # Semicolons are what spreadsheets write where the decimal mark is a comma.
-        self.converter: Callable[[], Converter] = partial(
-            Converter, format, point_is_usual=self.layout.separator != ";"
-        )
-
-    def blocks(self, columns: Sequence[Column], plain: Set[str]) -> Iterator[Block]:
-        def positions() -> set[int]:
-            as_strings = {column.position for column in columns if column.name not in plain}
-            return {column.position for column in columns} - as_strings
-
-        with self.open() as file:
-            for block in text_blocks(file, self.layout, self.path, positions):
-                yield Block([block.columns[column.position] for column in columns], block.places)
-
-    def kind_of(self, position: int) -> None:
-        return None
+        return SheetTable(path, format)
+    for name in (name for name, opening in _OTHER_FORMATS.items() if re.search(opening, start)):
+        raise InputError(f"{path} is {name}, which is not read. Save the table as CSV, Parquet or Excel.")
+    return TextTable(path, format)
 
 
 @lru_cache(maxsize=1)  # A command opens its table several times.
-def _sheet_as_csv(path: Path, name: str | None, _modified: int) -> str:
-    """One line for each row, so that titles and headers are found as in any other table."""
+def _sheet(path: Path, name: str | None, decimal: str | None, _modified: int) -> tuple[Rows, str | None]:
+    """A sheet's cells as text, and the decimal mark in which all its numbers are then written."""
+    require("python_calamine", "Reading a workbook", "python-calamine")
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        sheets = {title: book.get_sheet_by_name(title) for title in book.sheet_names}
+        knows_merges = path.suffix.lower() != ".ods"
+        sheets = {
+            title: book.get_sheet_by_name(title, load_merged_cells=knows_merges) for title in book.sheet_names
+        }
     except CalamineError as error:
         raise InputError(f"{path} cannot be opened as a workbook ({error}). Save it as CSV.") from error
+    if (sheet := _chosen(sheets, name, path)) is None or not sheet.start:
+        return {}, None
+    if not knows_merges and re.search(_ODS_MERGE, zipfile.Path(path, "content.xml").read_bytes()):
+        warnings.warn(f"{path} has merged cells, which are read as empty. Save it as .xlsx.", stacklevel=2)
+    grid = np.array(sheet.to_python(skip_empty_area=False), dtype=object)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if knows_merges else ():
+        merged = grid[top : bottom + 1, left : right + 1]
+        merged[:] = merged[:1, :1]
+    typed = [cell.strip() for cell in grid[:HEAD_ROWS].flat if isinstance(cell, str)]
+    decimal = decimal or decimal_mark(pa.array(typed, pa.string()), point_is_usual=True)
+    rows = ([_as_text(cell, decimal or ".") for cell in row] for row in grid[:, sheet.start[1] :])
+    return {number: row for number, row in enumerate(rows, 1) if any(row)}, decimal
+
+
+def _chosen(sheets: dict[str, Any], name: str | None, path: Path) -> Any:
     if name is not None and name not in sheets:
         raise InputError(f"{path} has no sheet {name!r}. {suggest(name, sheets)}")
     filled = [name] if name is not None else [title for title, sheet in sheets.items() if sheet.start]
     tables = [title for title in filled if min(sheets[title].width, sheets[title].height) > 1]
     if len(filled) > 1 == len(tables):  # The others are notes.
         warnings.warn(f"Of the sheets in {path}, only {tables[0]!r} is a table, and is read.", stacklevel=2)
-        filled = tables
-    if len(filled) > 1:
+    elif len(filled) > 1:
         raise InputError(f"{path} has the sheets {abridged(map(repr, filled), 20)}. Choose one with `sheet`.")
-    text = io.StringIO()
-    if filled and (start := sheets[filled[0]].start):
-        text.write("\n" * start[0])
-        csv.writer(text, lineterminator="\n").writerows(
-            map(_as_typed, row) for row in sheets[filled[0]].to_python()
-        )
-    return text.getvalue()
+    return sheets[(tables or filled)[0]] if filled else None
 
 
-def _as_typed(cell: object) -> str:
-    if not isinstance(cell, float):
-        return " ".join(str(cell).splitlines())
-    # A workbook holds 7 as 7.0. Its 1.234 must not be taken for thousands beside a text such as 0,5.
-    return str(cell).removesuffix(".0") + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(cell)))
-
-
-class _Parquet:
-    place = "row"
-
-    def __init__(self, path: Path, format: TableFormat) -> None:
-        self.path, self.schema = path, parquet.read_schema(path)
-        self.header = ["" if name.startswith("__index_level_") else name for name in self.schema.names]
-        self.converter: Callable[[], Converter] = partial(Converter, format, point_is_usual=True)
-
-    def blocks(self, columns: Sequence[Column], plain: Set[str]) -> Iterator[Block]:
-        names = [self.schema.names[column.position] for column in columns]
-        done = 0
-        with parquet.ParquetFile(self.path) as file:
-            for batch in file.iter_batches(max(1, PARQUET_CELLS // max(1, len(names))), columns=names):
-                cells = [
-                    self._plain(batch[name], column) for name, column in zip(names, columns, strict=True)
-                ]
-                yield Block(
-                    [pa.chunked_array([part]) for part in cells],
-                    np.arange(done + 1, done + 1 + batch.num_rows),
-                )
-                done += batch.num_rows
-
-    def kind_of(self, position: int) -> Kind:
-        stored = self.schema.types[position]
-        stored = stored.value_type if pa.types.is_dictionary(stored) else stored
-        numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-        return "number" if any(test(stored) for test in numeric) else "text"
-
-    def _plain(self, cells: pa.Array, column: Column) -> pa.Array:
-        """As float64 or as strings."""
-        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-        if column.kind == self.kind_of(column.position) == "number":
-            return cells.cast(pa.float64(), safe=False)
-        if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
-            raise InputError(
-                f"Column {column.name!r} of {self.path} holds {cells.type}, not numbers or text. "
-                "Spread it over plain columns, or list it under `ignore`."
-            )
-        return (
-            pc.if_else(cells, "True", "False") if pa.types.is_boolean(cells.type) else cells.cast(pa.string())
-        )
+def _as_text(cell: object, decimal: str) -> str:
+    if isinstance(cell, float):  # A workbook holds 7 as 7.0.
+        return str(cell).removesuffix(".0").replace(".", decimal)
+    return str(cell).strip()

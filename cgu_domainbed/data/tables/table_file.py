@@ -1,160 +1,127 @@
-"""One file's columns, as frames that know where each row came from."""
+"""One file's columns as numbers or categories, a block of rows at a time."""
 
 import gzip
-import warnings
+import unicodedata
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from cgu_domainbed.data.columns import column_key, find_columns, locate
-from cgu_domainbed.data.tables.conversion import Converter, Kind, Values, join
-from cgu_domainbed.data.tables.delimited import Block
+from cgu_domainbed.data.columns import Kind, column_key, find_columns, refuse_repeated
+from cgu_domainbed.data.marks import MISSING_NUMBER, MISSING_TEXT
+from cgu_domainbed.data.numbers import WordError, decimal_mark, parse_numbers
+from cgu_domainbed.data.spellings import respelt
 from cgu_domainbed.data.tables.format import TableFormat
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN
-from cgu_domainbed.data.tables.sources import Column, open_source
+from cgu_domainbed.data.tables.sources import ParquetTable, open_source
 from cgu_domainbed.errors import InputError
 
 MAX_COLUMNS = 10_000
-_SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
+Values: TypeAlias = np.ndarray | pd.Categorical
 Kinds = Mapping[str, Kind | None]
-"""The columns to read, under these names. A kind of None is inferred."""
-_Part = tuple[dict[str, Values], np.ndarray]  # Converted columns, and each row's place in the file.
+"""The columns to read, under these names. One of kind None is numbers until a block holds a word."""
 
 
 class TableFile:
-    """An opened table. `site` is what `FILE_COLUMN` holds for its rows."""
+    """An opened table, with its `partitions` as further columns, and `site` as `FILE_COLUMN`."""
 
-    def __init__(self, path: Path, format: TableFormat, site: str) -> None:
-        self.path, self.site = path, site
+    def __init__(self, path: Path, format: TableFormat, site: str, partitions: dict[str, str]) -> None:
+        self.path, self.missing = path, [mark.strip() for mark in format.missing or ()]
         with _explaining(path):
             self.source = open_source(path, format)
-        header = [" ".join(name.split()) for name in self.source.header]
-        self.names = [name or f"Unnamed: {position}" for position, name in enumerate(header)]
-        self.unnamed = set(self.names).difference(header)
-        if len(self.names) > MAX_COLUMNS:
-            raise InputError(f"{path} has {len(self.names):,} columns; the limit is {MAX_COLUMNS:,}.")
-        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise InputError(
-                f"{path} has more than one column named {repeated[0]!r}. Rename one, or set "
-                "`header_line` if the names are on another line."
-            )
-
-    def read(self, kinds: Kinds) -> pd.DataFrame:
-        """Blocks are converted as they come, which halves the time and the memory.
-
-        Where they disagree on what a column holds, or one has a fault, all the cells are judged together.
-        """
-        columns = self._columns(kinds)
-        try:
-            frame = self._frame(*_joined(self._converted(columns)), kinds)
-        except (InputError, _BlocksDisagree):
-            part = self._convert(self._as_one_block(columns), columns, self.source.converter())
-            frame = self._frame(*part, kinds)
-        for name in self.unnamed.intersection(frame.columns):
-            if not kinds.get(name) and frame[name].isna().all():  # A spreadsheet's padding.
-                del frame[name]
-        _check_for_summary(frame)
-        return frame
-
-    def stream(self, kinds: Kinds) -> Iterator[pd.DataFrame]:
-        return (self._frame(*part, kinds) for part in self._converted(self._columns(kinds)))
-
-    def _columns(self, kinds: Kinds) -> list[Column]:
+        if len(header := self.source.header) > MAX_COLUMNS:
+            raise InputError(f"{path} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
+        names = [" ".join(name.split()) or f"Unnamed: {at}" for at, name in header.items()]
+        refuse_repeated(names, path, "Rename one, or set `header_line` if the names are on another line.")
+        self.positions = dict(zip(names, header, strict=True))
+        self.names = list(self.positions | partitions)
         has_own = FILE_COLUMN in map(column_key, self.names)
-        wanted = [name for name in kinds if has_own or name != FILE_COLUMN]
-        positions = {name: position for position, name in enumerate(self.names)}
-        found = [positions[header] for header in find_columns(self.names, wanted, self.path)]
-        return [
-            Column(name, position, kinds[name] or self.source.kind_of(position))
-            for name, position in zip(wanted, found, strict=True)
-        ]
+        self.constants = partitions if has_own else partitions | {FILE_COLUMN: site}
 
-    def _blocks(self, columns: list[Column], plain: Set[str]) -> Iterator[Block]:
-        block = None
+    def blocks(self, kinds: Kinds) -> Iterator[tuple[dict[str, Values], pd.Index]]:
+        """Each block's columns, and its rows' places in the file."""
+        kinds, headers, places = dict(kinds), dict(zip(kinds, self.find(kinds), strict=True)), None
+        stored = {name: self.positions[headers[name]] for name in kinds if headers[name] in self.positions}
+        as_text = {at for name, at in stored.items() if kinds[name] == "text"}
         with _explaining(self.path):
-            for block in self.source.blocks(columns, plain):
-                yield block
-        if block is None:
+            for columns, places in self.source.blocks([*stored.values()], as_text):
+                cells, values = dict(zip(stored, columns, strict=False)), {}
+                for name in kinds.keys() - stored:
+                    cells[name] = pa.chunked_array([pa.repeat(self.constants[headers[name]], len(places))])
+                for name, kind in kinds.items():
+                    values[name] = self._converted(name, cells[name], kind, partial(self._where, places))
+                    kinds[name] = "text" if isinstance(values[name], pd.Categorical) else kind
+                yield values, pd.Index(places, name=self.source.place)
+        if places is None:
             raise InputError(f"{self.path} has a header but no rows.")
 
-    def _converted(self, columns: list[Column]) -> Iterator[_Part]:
-        converter = self.source.converter()
-        return (self._convert(block, columns, converter) for block in self._blocks(columns, converter.plain))
+    def find(self, names: Iterable[str]) -> list[str]:
+        return find_columns([*self.names, *self.constants], names, self.path)
 
-    def _as_one_block(self, columns: list[Column]) -> Block:
-        blocks = list(self._blocks(columns, set()))
-        pieces = zip(*(block.columns for block in blocks), strict=True)
-        cells = [pa.chunked_array([chunk for piece in column for chunk in piece.chunks]) for column in pieces]
-        return Block(cells, np.concatenate([block.places for block in blocks]))
+    def _where(self, places: np.ndarray, row: int) -> str:
+        return f"{self.path}, {self.source.place} {places[row]}"
 
-    def _convert(self, block: Block, columns: list[Column], converter: Converter) -> _Part:
-        # Each column's strings are let go as soon as it is converted.
-        cells = ((column.name, block.columns.pop(0), column.kind) for column in columns)
-        place = f"{self.path}, {self.source.place}"
-        return converter.convert(cells, lambda row: f"{place} {block.places[row]}"), block.places
+    def _converted(
+        self, name: str, cells: pa.ChunkedArray, kind: Kind | None, where: Callable[[int], str]
+    ) -> Values:
+        numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_null)
+        if kind != "text" and any(test(cells.type) for test in numeric):
+            return self._without_marks(
+                np.require(cells.cast(pa.float64(), safe=False).to_numpy(), requirements="W")
+            )
+        labels, codes = self._labels(name, cells)
+        if kind == "number":
+            labels = _flags_as_digits(labels)
+        if kind == "number" or (kind is None and not isinstance(self.source, ParquetTable)):
+            decimal = self.source.decimal or decimal_mark(labels, self.source.point_is_usual)
+            try:
+                return self._without_marks(parse_numbers(labels, codes, name, where, decimal))
+            except WordError:
+                if kind:
+                    raise
+        # One accented letter has two encodings, and macOS prefers the other one.
+        texts = (unicodedata.normalize("NFC", label) for label in labels.to_pylist())
+        present = np.array([None if text.lower() in MISSING_TEXT else text for text in texts], dtype=object)
+        ranks, categories = pd.factorize(present, sort=True)
+        return pd.Categorical.from_codes(ranks[codes], pd.Index(categories, dtype=str))
 
-    def _frame(self, values: dict[str, Values], places: np.ndarray, kinds: Kinds) -> pd.DataFrame:
-        if FILE_COLUMN in kinds and FILE_COLUMN not in values:
-            values[FILE_COLUMN] = pd.Categorical.from_codes(np.zeros(len(places), np.int8), [self.site])
-        frame = pd.DataFrame(values, index=pd.Index(places, name=self.source.place), copy=False)
-        frame.attrs["source"] = str(self.path)
-        return frame
+    def _labels(self, name: str, cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+        """The distinct cells as trimmed text, without the user's missing marks, and each row's code."""
+        if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
+            raise InputError(
+                f"Column {name!r} of {self.path} holds {cells.type}, not numbers or text. "
+                "Spread it over plain columns, or list it under `ignore`."
+            )
+        text = pc.if_else(cells, "True", "False") if cells.type == pa.bool_() else cells.cast(pa.string())
+        encoded = text.fill_null("").combine_chunks().dictionary_encode()
+        labels = pc.utf8_trim_whitespace(encoded.dictionary)
+        is_missing = pc.is_in(labels, pa.array(self.missing, pa.string()))
+        return pc.if_else(is_missing, "", labels), encoded.indices.to_numpy()
 
-
-class _BlocksDisagree(Exception):
-    pass
-
-
-def _joined(parts: Iterable[_Part]) -> _Part:
-    numbers: defaultdict[str, np.ndarray] = defaultdict(lambda: np.empty(0))
-    texts: defaultdict[str, list[Values]] = defaultdict(list)
-    places, done = [], 0
-    for values, lines in parts:
-        for name, piece in values.items():
-            if isinstance(piece, np.ndarray):
-                numbers[name] = _extended(numbers[name], done, piece)
-            else:
-                texts[name].append(piece)
-            if name in numbers and name in texts:
-                raise _BlocksDisagree
-        places.append(lines)
-        done += len(lines)
-    columns = {name: join(texts[name]) if name in texts else numbers[name][:done] for name in values}
-    return columns, np.concatenate(places)
-
-
-def _extended(column: np.ndarray, done: int, piece: np.ndarray) -> np.ndarray:
-    """Room is taken in large steps, as it costs no memory until it is written to."""
-    if not done:
-        return piece
-    if (end := done + len(piece)) > len(column):
-        column, earlier = np.empty(8 * end), column[:done]
-        column[: len(earlier)] = earlier
-    column[done:end] = piece
-    return column
+    def _without_marks(self, values: np.ndarray) -> np.ndarray:
+        if self.missing:  # 999 also stands for 999.0.
+            values[np.isin(values, pd.to_numeric(self.missing, errors="coerce"))] = np.nan
+        return values
 
 
-def _check_for_summary(frame: pd.DataFrame) -> None:
-    """A spreadsheet's closing row of totals would be learned from as if it were an observation."""
-    for name in frame.select_dtypes("category"):
-        cell = frame[name].iloc[-1]
-        if str(cell).lower().rstrip(":") in _SUMMARIES and (frame[name] == cell).sum() == 1:
-            numbers = frame.select_dtypes("number")
-            last, rest = numbers.iloc[-1].to_numpy(float), numbers.iloc[:-1]
-            if (np.isclose(last, [rest.sum(), rest.mean()], rtol=1e-4) & (last != 0)).any():
-                raise InputError(f"{locate(frame, -1)} summarises the rows above ({cell!r}). Delete it.")
-            warnings.warn(f"{locate(frame, -1)} says {cell!r}, but is read as an observation.", stacklevel=3)
+def _flags_as_digits(labels: pa.Array) -> pa.Array:
+    """Where a model learnt 1 and 0, another program may have saved TRUE and FALSE, or yes and no."""
+    if len(labels) > len(MISSING_NUMBER):
+        return labels
+    digits = respelt(labels.to_pylist(), ["0", "1"])
+    return pa.array(digits) if {digit.lower() for digit in digits} <= {"0", "1", *MISSING_NUMBER} else labels
 
 
 @contextmanager
-def _explaining(path: str | Path) -> Iterator[None]:
+def _explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
