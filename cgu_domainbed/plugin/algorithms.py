@@ -79,21 +79,27 @@ class LearnerAlgorithm(Algorithm):
         self.members = nn.ModuleList(Member(lender, job, self.learner) for lender in members)
         self.adaptations: list[Adaptation] = []
         self._drawn = Drawn(self.learner)
-        if not job:
+        if job:
+            trunk = {"encoder": hparams["encoder"]} if self.base else {}  # It tells how to read the data.
+            hparams.update(self.learner.settings.to_plain() | trunk)  # The job's records show this dict.
+        if job and job.feeds:
+            self._catch_up(job, base)
+
+    def _catch_up(self, job: Job, base: Lender | None) -> None:
+        """Take over what the job's members, its base or its own earlier run have done."""
+        if len(job.feeds.domains) != self.learner.problem.n_domains:  # The script has other loaders too.
+            job.feeds = None
             return
-        trunk = {"encoder": hparams["encoder"]} if self.base else {}  # It tells how to read the data.
-        hparams.update(self.learner.settings.to_plain() | trunk)  # The job's records show this dict.
-        if members:
+        if self.members:
             measure(self.members, job.feeds.all_rows(find_device(None)))
         if base:
             self._build_on(base, job)
-        if job.feeds and job.is_in_sweep and not self.learner.steps_taken:
+        if job.is_in_sweep and not self.learner.steps_taken:
             job.checkpoints = Checkpoints(job, self.learner)
-        if job.feeds:
-            job.feeds.first_step = self.learner.steps_taken
+        job.feeds.first_step = self.learner.steps_taken
 
     def _build_on(self, lender: Lender, job: Job) -> None:
-        """Leave the job only what its base has not done."""
+        """Read its features or take its first stage, and replay its passes over the pictures."""
         if self.base:
             if (featurizer := self.base.featurizer) is None:
                 raise InputError(
@@ -138,17 +144,8 @@ class LearnerAlgorithm(Algorithm):
             job.checkpoints.before_step()
         rows = (job and job.feeds) or self._drawn
         domain = torch.repeat_interleave(torch.tensor([len(part) for part, _ in minibatches])).to(x.device)
-        batch = rows.batch(x, y, domain, unlabeled or ())
-        log = learner.step(batch, partial(self._all_rows, rows, x.device))
-        if learner.is_finished:
-            if isinstance(learner, StagedLearner) and learner.model:
-                cuts, blankets = learner.mixture.cuts, learner.mixture.blankets
-                log["cut_latents"] = float(cuts.any(0).sum())
-                log["blanket_latents"] = float((blankets & ~cuts).sum(1).float().mean())
-            if unlabelled := list(rows.unlabelled_inputs()):
-                log |= self._adapt(unlabelled)
-            self._drawn = Drawn(learner)
-        return log
+        log = learner.step(rows.batch(x, y, domain, unlabeled or ()), partial(self._all_rows, rows, x.device))
+        return log | self._conclude(rows) if learner.is_finished else log
 
     def predict(self, x: Tensor) -> Tensor:
         """Predict a batch. Before the last step, the prediction is a constant.
@@ -159,10 +156,11 @@ class LearnerAlgorithm(Algorithm):
         Returns:
             Log probabilities (n, classes), or in a regression the means (n, targets).
         """
-        self.prediction = self.learner.predict(self._inputs(x), quickly=True)
+        prediction = self.learner.predict(self._inputs(x), quickly=True)
         if self.members and self.is_finished:
-            self.prediction = joined(self.prediction, self.learner, self.members, x)
-        return self.prediction.parameters[:, : self.learner.likelihood.size]
+            prediction = joined(prediction, self.learner, self.members, x)
+        self.prediction = prediction
+        return prediction.parameters[:, : self.learner.likelihood.size]
 
     @contextmanager
     def adapted_to(self, position: int | None) -> Iterator[None]:
@@ -196,20 +194,25 @@ class LearnerAlgorithm(Algorithm):
             return job.loan.handing_over(self.learner, batches)
         return batches
 
-    def _adapt(self, domains: Iterable[Iterable[Tensor]]) -> dict[str, float]:
-        """Returns figures for the job's last record."""
+    def _conclude(self, rows: Any) -> dict[str, float]:
+        """Adapt to any unlabelled domains. Returns figures for the job's last record."""
+        learner, log = self.learner, {}
+        self._drawn = Drawn(learner)  # The kept rows are no longer needed after this.
+        if isinstance(learner, StagedLearner) and learner.model:
+            cuts, blankets = learner.mixture.cuts, learner.mixture.blankets
+            log["cut_latents"] = float(cuts.any(0).sum())
+            log["blanket_latents"] = float((blankets & ~cuts).sum(1).float().mean())
         self.adaptations = [
-            self.learner.adaptation_to(self._inputs(x.to(self.learner.device)) for x in batches)
-            for batches in domains
+            learner.adaptation_to(self._inputs(x.to(learner.device)) for x in batches)
+            for batches in rows.unlabelled_inputs()
         ]
-        self._use_sole_adaptation()
-        found = [adaptation.findings for adaptation in self.adaptations]
+        if found := [adaptation.findings for adaptation in self.adaptations]:
+            self._use_sole_adaptation()
+            log["unlabelled_rows"] = float(sum(findings["rows"] for findings in found))
+            log["adapted_domains"] = float(sum(findings["outcome"] == "adapted" for findings in found))
         for env, findings in zip(sorted(self.job.args.test_envs) if self.job else (), found, strict=False):
             print(f"env{env}: {summary(findings)}")
-        return {
-            "unlabelled_rows": float(sum(findings["rows"] for findings in found)),
-            "adapted_domains": float(sum(findings["outcome"] == "adapted" for findings in found)),
-        }
+        return log
 
 
 class CGUBayes(LearnerAlgorithm):

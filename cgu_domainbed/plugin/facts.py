@@ -10,6 +10,8 @@ from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.files import replacing
 from cgu_domainbed.plugin import trunks
 from cgu_domainbed.plugin.checks import OF_ANY_JOB, declares_hparams
+from cgu_domainbed.plugin.datasets.base import PluginDataset
+from cgu_domainbed.plugin.fast_loader import CachedPhotos
 from cgu_domainbed.plugin.hparams import classes_of, plugin_hparams
 from cgu_domainbed.plugin.job import Job, note
 from cgu_domainbed.settings import SIBLINGS_SETTINGS
@@ -43,8 +45,12 @@ def note_ignored(job: Job, algorithm: nn.Module) -> None:
 
 def _unused(job: Job, algorithm: nn.Module) -> set[str]:
     classes = classes_of(job.args.algorithm, job.args.dataset)
-    of_photos = () if trunks.is_photo(job.dataset.input_shape) else trunks.OF_PHOTOS
-    unused = set(of_photos).union(*_READ_BY.values())
+    unused = set().union(*_READ_BY.values(), trunks.OF_PHOTOS)
+    if trunks.is_photo(job.dataset.input_shape):  # Our own datasets augment only what they cache.
+        is_plain = isinstance(job.dataset, PluginDataset) and not isinstance(job.dataset[0], CachedPhotos)
+        unused -= {"image_size"} if is_plain else set(trunks.OF_PHOTOS)
+        if "backbone" not in job.given:  # Then the host's hparams choose it, for our methods too.
+            unused -= job.given.keys() & {*trunks.HOST_RESNET, *trunks.HOST_TRANSFORMER}
     for kind, names in _READ_BY.items():
         if any(isinstance(part, kind) for part in algorithm.modules()):
             unused -= set(names)

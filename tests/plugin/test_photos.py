@@ -131,6 +131,20 @@ def test_an_ignored_hparam_is_left_out_with_a_note(fine_tune, tmp_path, capsys):
     assert {"data_augmentation", "image_size", "resnet_dropout"} <= set(facts["used_hparams"])
 
 
+def test_the_facts_list_what_applies_to_the_jobs_network_and_data(train, tmp_path):
+    train("ERM", "BLTSynthetic", image_size=40, frames=20, encoder_width=8)
+    assert {"encoder", "encoder_width", "image_size", "lr"} <= used_hparams(tmp_path)
+    assert not used_hparams(tmp_path) & {"backbone", "data_augmentation", "mlp_width", "linear_steps"}
+
+
+def test_the_hosts_choice_of_backbone_is_not_said_to_be_ignored(train, pacs, monkeypatch, capsys):
+    build = backbones.load_backbone
+    monkeypatch.setattr(backbones, "load_backbone", lambda *_, **__: build(NAME, None, False))
+    given = {"image_size": 40, "batch_size": 4, "resnet50_augmix": False, "resnet18": True}
+    records, _ = train("ERM", "PACS", "--data_dir", pacs, **given)
+    assert records[-1]["hparams"]["backbone"] == "resnet18.tv_in1k" and "Note:" not in capsys.readouterr().out
+
+
 def test_the_loaders_share_the_jobs_cores(fine_tune, domainbed, monkeypatch):
     monkeypatch.setattr(domainbed.datasets.MultipleDomainDataset, "N_WORKERS", 8)
     assert fine_tune("ERM")[1]["dataset"].N_WORKERS == 0  # The tests have one thread.
