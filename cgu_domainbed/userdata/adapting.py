@@ -66,9 +66,6 @@ def adapt_to_each(reader: Reader, sites: Sites, class_frequencies: bool) -> tupl
     for name, inputs in samples(reader, sites):
         with warnings.catch_warnings(action="ignore", category=AdaptationWarning):  # The lines say it.
             models[name] = reader.model.adapt(inputs, class_frequencies=class_frequencies)
-        # Adapting changes no weight, and a backbone for each site would fill the memory.
-        for key, weight in reader.model.learner_.named_parameters():
-            models[name].learner_.get_parameter(key).data = weight.data
         who = f"Site {_quoted(name)}" if name or len(sites) > 1 else "All rows as one site"
         lines.append(f"{who} ({_rows(sites[name])}): {summary(models[name].findings_['adaptation'])}")
     return models, lines
