@@ -36,8 +36,9 @@ def adapt_to_one(reader: Reader, site: str | None, class_frequencies: bool) -> t
     """A copy of the model that is adapted to `site`, or to the only one, and lines on what happened."""
     sites = find_sites(reader)
     if site is not None:
-        if not reader.domain:
-            lack = f"has no column {reader.known.domain!r}" if reader.known.domain else "names no sites"
+        if site and list(sites) == [UNNAMED]:
+            column = None if reader.domain else reader.known.domain
+            lack = f"has no column {column!r}" if column else "names no sites"
             raise InputError(f"{reader.path} {lack}, so --site has nothing to choose from. Leave it out.")
         if (name := spelt_as([site.strip()], list(sites))[0]) not in sites:
             raise InputError(f"{reader.path} has no site {site!r}, by {reader.where}. {suggest(site, sites)}")

@@ -16,9 +16,10 @@ from cgu_domainbed.data.encoding.screening import domain_counters
 from cgu_domainbed.data.encoding.subjects import find_subjects, subject_codes
 from cgu_domainbed.data.encoding.wild_cells import has_a_target
 from cgu_domainbed.data.marks import blank_marks
+from cgu_domainbed.data.numbers import settled
 from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.tables import locate, read_table, stream_table, table_columns
-from cgu_domainbed.data.tables.site_files import FILE_COLUMN, table_files
+from cgu_domainbed.data.tables.site_files import FILE_COLUMN, partitions_of, table_files
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.estimators.checks import note_lone_labels
 from cgu_domainbed.problem import MOST_DOMAINS, NOT_FOR_IMAGES
@@ -37,6 +38,8 @@ class Labelled:
     """Why the task was inferred, if it was."""
     table: Any = None
     """The frame or array to learn from, unless the inputs are image files."""
+    index: pd.Index | None = None
+    """Which rows of a table or an array these are."""
     paths: Sequence[Path] = ()
     recipe: ImageRecipe | None = None
     counters: Sequence[str] = ()
@@ -79,10 +82,13 @@ def read_labelled(source: Source, settings: Mapping[str, Any]) -> Labelled:
 
 def label(X: Any, source: Source, y: Any = None, domains: Any = None, groups: Any = None) -> Labelled:
     """Part the inputs from the labels, which are columns of `X` that `source` names, or else given apart."""
-    named = [*source.target, *filter(None, [source.domain])]
+    by = [source.domain] if source.domain else []
     targets = X[source.target] if y is None else pd.DataFrame(y).infer_objects()
     targets.columns = [name if isinstance(name, str) else f"y{name}" for name in targets]
-    kept = labels.have_labels(X, named)
+    for name in targets.select_dtypes(["object", "string"]) if source.task != "classification" else ():
+        if name not in source.categorical:  # The reader has done this to a file's text.
+            targets[name] = settled(targets, name)
+    kept = labels.have_labels(targets, list(targets)) & labels.have_labels(X, by)
     task, reason = (source.task, "") if source.task else labels.infer_task(targets[kept])
     y = labels.quantities(targets[kept]) if task == "regression" else labels.classes(targets[kept])
     if task == "regression":
@@ -93,7 +99,10 @@ def label(X: Any, source: Source, y: Any = None, domains: Any = None, groups: An
     sites = None if domains is None else labels.site_labels(domains)
     group, counters = None, []
     if isinstance(X, pd.DataFrame):
-        X, vouched = X.drop(columns=named), [*source.vouched, *source.categorical, source.image_column or ""]
+        X, vouched = (
+            X.drop(columns=source.target + by),
+            [*source.vouched, *source.categorical, source.image_column or ""],
+        )
         if source.group != NO_GROUP:
             group = source.group or find_subjects(X, sites, vouched)
         groups = X[group] if group and groups is None else groups
@@ -101,13 +110,14 @@ def label(X: Any, source: Source, y: Any = None, domains: Any = None, groups: An
         counters = [] if sites is None else domain_counters(X, pd.factorize(sites)[0], vouched)
         # Sorted, so that a table's order of columns does not change the model.
         X = X[sorted(X, key=column_key) if source.target else X.columns].drop(columns=counters)
-    categorical = [name for name in source.categorical if name not in (*named, group)]
+    categorical = [name for name in source.categorical if name not in (*source.target, *by, group)]
     return Labelled(
         replace(source, target=list(targets), task=task, group=group, categorical=categorical),
         y,
         None if sites is None else sites[kept],
         reason,
         X if kept.all() else X[kept],
+        index=X.index[kept] if isinstance(X, pd.DataFrame) else pd.RangeIndex(len(X))[kept],
         counters=counters,
         subjects=None if groups is None else pd.factorize(subject_codes(groups, len(X))[kept])[0],
     )
@@ -118,11 +128,10 @@ def _from_table(source: Source) -> Labelled:
     read, headers = partial(read_table, path, format), table_columns(path, format)
     if not source.target:
         raise InputError(f"Name the column to predict with `target`. {path} has: {abridged(headers, 60)}.")
-    if FILE_COLUMN not in map(column_key, headers):
-        headers.append(FILE_COLUMN)
-        if not source.domain and len(table_files(path, format)) > 1:
-            source = replace(source, domain=FILE_COLUMN)
-    source = source.spelt_as(headers)
+    by_file = [] if FILE_COLUMN in map(column_key, headers) else [FILE_COLUMN]
+    if not source.domain and len(files := table_files(path, format)) > 1:
+        source = replace(source, domain=next(iter([*partitions_of(files[0], path), *by_file]), None))
+    source = source.spelt_as(headers + by_file)
     if domain := source.domain:  # An ID shows in the first rows, however long the file is.
         first = next(stream_table(path, {domain: "text"}, format))[domain].dropna()
         if first.nunique() > MOST_DOMAINS:

@@ -14,7 +14,7 @@ import pandas as pd
 from cgu_domainbed.data.caches import CACHE_FOLDER, content_digest
 from cgu_domainbed.data.columns import file_of, locate
 from cgu_domainbed.data.photos.frozen import cached_features
-from cgu_domainbed.data.photos.images import IMAGE_SUFFIXES, image_header, read_images
+from cgu_domainbed.data.photos.images import IMAGE_SUFFIXES, check_depth, image_header, read_images
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.data.tables.site_files import holds_tables, matches
 from cgu_domainbed.devices import Device
@@ -65,6 +65,7 @@ class ImageRecipe:
     @classmethod
     def choose(cls, paths: Sequence[Path], source: Source, settings: Mapping[str, Any]) -> Self:
         """Small images stay as they are; photos go through a frozen backbone."""
+        check_depth(paths)
         sizes, greys = zip(*map(image_header, paths), strict=True)
         side = statistics.median_high(map(max, sizes))
         implied = {"backbone": "finetune", "conv": "pixels"}.get(settings.get("encoder", ""))

@@ -44,10 +44,9 @@ class Predictions:
     def __iter__(self) -> Iterator[pd.DataFrame]:
         reader, model, by_site = self.reader, self.reader.model, dict[str, Any]()
         answers.check_request(model.learner_, self.level, self.domain_is == "new" and len(model.domains_) < 2)
-        # The frames have the model's spelling of its own columns, and the output has the file's.
-        used = dict(zip(find_columns(reader.headers, reader.kinds, reader.path), reader.kinds, strict=True))
-        headers = [*used] * bool(reader.known.images) + find_columns(reader.headers, self.keep, reader.path)
-        kept = {used.get(header, header): header for header in headers}
+        headers = find_columns(reader.headers, self.keep, reader.path)
+        headers = [*reader.spelling, *headers] if reader.known.images else headers
+        kept = {reader.spelling.get(header, header): header for header in headers}
         self._adaptation = earlier_adaptation(model)
         if self.adapt:
             by_site, self._adaptation = adapt_to_each(reader, find_sites(reader), self.class_frequencies)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.data.columns import column_key
+from cgu_domainbed.data.columns import column_key, find_columns
 from cgu_domainbed.data.marks import blank_unknown_marks
 from cgu_domainbed.data.photos.folders import list_images
 from cgu_domainbed.data.photos.levels import label_folders
@@ -32,6 +32,7 @@ class Reader:
     Attributes:
         headers: The table's columns.
         kinds: Those that the model's inputs come from: its features, or one of image paths.
+        spelling: For each of their headers, the model's spelling, which the frames have.
         domain: The header of the sites, if there is one.
         targets: The headers of the targets, if they are there.
         where: What a message calls the place where the sites are named.
@@ -44,6 +45,7 @@ class Reader:
         self.listing = self._listing() if holds_images(path, format) else None
         if self.listing is not None:
             self.headers, self.kinds = ["image"], dict[str, Kind](image="text")
+            self.spelling = {"image": "image"}
             self.domain: str | None = "site"
             is_labelled = self.listing["class"].dropna().map(loosely).isin(_loosely(self.classes)).any()
             self.targets, self.where = ["class"] * bool(is_labelled), "the domain folder"
@@ -51,7 +53,8 @@ class Reader:
         self.format = self.known.format_for(path, format)
         self.headers = table_columns(path, self.format)
         self.kinds = model.encoder_.kinds if model.encoder_ else {self._image_column(): "text"}
-        if not self._header(FILE_COLUMN):
+        self.spelling = dict(zip(find_columns(self.headers, self.kinds, path), self.kinds, strict=True))
+        if FILE_COLUMN not in map(column_key, self.headers):
             self.headers.append(FILE_COLUMN)
         self.domain = self._header(self.known.domain) if self.known.domain else None
         self.targets = list(filter(None, map(self._header, self.known.targets)))
@@ -88,8 +91,8 @@ class Reader:
         return np.where(frame[self.domain].isna(), UNNAMED, frame[self.domain].to_numpy(object))
 
     def _header(self, name: str) -> str | None:
-        is_there = column_key(name) in map(column_key, self.headers)
-        return find_column(self.headers, name, self.path) if is_there else None
+        others = [header for header in self.headers if header not in self.spelling]
+        return find_column(others, name, self.path) if column_key(name) in map(column_key, others) else None
 
     def _image_column(self) -> str:
         if self.known.image_column:

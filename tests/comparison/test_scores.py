@@ -154,6 +154,13 @@ def test_a_label_of_one_site_is_named_once_and_does_not_choose_the_measure(short
     assert result.measure == "accuracy"
 
 
+def test_predictions_keep_the_places_of_an_arrays_rows(shortcut, quick):
+    few = shortcut[::10]
+    y = np.where(np.arange(len(few)) == 3, -9999, few["cause1"])
+    result = compare(few[["cause2"]].to_numpy(), y, few["site"], folds=2, **ALONE, **quick)
+    assert result.predictions.index.tolist() == [row for row in range(len(few)) if row != 3]
+
+
 def test_undefined_scores_are_nan():
     answer = Chances(np.array([1, 2, 3]), np.array([[0.6, 0.3, 0.1], [0.2, 0.1, 0.7], [0.3, 0.4, 0.3]]))
     expected = {

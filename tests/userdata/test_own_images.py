@@ -69,6 +69,21 @@ def test_photos_are_prepared_alike_for_training_and_prediction(cgu, photos, opti
     assert ("has changed" in cgu("predict model photos", status=0 if option else 1)) != bool(option)
 
 
+def test_a_model_explains_after_its_folder_has_moved(cgu, photos, tmp_path):
+    cgu(f"fit photos {TINY_BACKBONE}")
+    Path("moved").mkdir()
+    for name in ("photos", "weights.pth", "model"):
+        Path(name).rename(f"moved/{name}")
+    assert "Say where the data are" in cgu("explain moved/model")
+    assert "without data" not in cgu("explain moved/model --data moved/photos")
+
+
+def test_images_that_fill_little_of_their_depth_are_refused(cgu, scans):
+    for file, level in zip(scans["file"], scans["level"], strict=True):
+        Image.fromarray(np.full((8, 8), 4 * level, np.uint16)).save(file)
+    assert "16-bit images" in cgu("fit scans --out model", status=1)
+
+
 def test_a_damaged_image_is_named(cgu, scans):
     Path(scans["file"][5]).write_text("not an image")
     assert "05.png is damaged" in cgu("fit scans --out model", status=1)

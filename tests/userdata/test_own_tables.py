@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cgu_domainbed import CGUBayesClassifier, load
+from cgu_domainbed import CGUBayesClassifier, compare, load
 from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.data.tables import sources
+from cgu_domainbed.errors import InputError
 from cgu_domainbed.spreadsheet_cells import as_text
 from cgu_domainbed.userdata import read_for_model
 from tests.release.make_models import MODELS
-from tests.userdata.conftest import held_out_accuracy
+from tests.userdata.conftest import QUICK, held_out_accuracy
 
 FIT = "fit patients.csv --target outcome --domain site --ignore id pressure balance --out model"
 
@@ -112,6 +113,35 @@ def test_an_ignored_column_may_be_absent_from_some_site_files(cgu, patients):
             f"at{site}.csv", index=False
         )
     assert "at007 (60)" in cgu("fit at*.csv --target outcome --ignore id balance --out model")
+
+
+def test_the_partitions_of_a_parquet_folder_are_its_sites(cgu, patients):
+    for half in (patients[:90], patients[90:]):
+        half.drop(columns=["id", "balance"]).to_parquet("study", partition_cols=["site"])
+    for option in ("", "--domain site"):
+        said = cgu(f"fit study --target outcome {option} --out model")
+        assert "Domains: 007 (60), 010 (60), 020 (60)" in said and "site" not in load("model").encoder_.kinds
+    said = cgu("predict model study --keep site --adapt --out out.csv")
+    assert "All rows are from training domains" in said and "Site '010' (60 rows)" in said
+    assert predictions()["site"].value_counts().tolist() == [60] * 3
+    assert (
+        "020 " in cgu("compare study --target outcome --jobs 1 --folds 2 --set", *QUICK).split("Accuracy")[1]
+    )
+
+
+@pytest.mark.parametrize("dressed", ["<{}", "{} mg", "{}%"])
+def test_a_target_that_is_mostly_digits_is_never_classes(cgu, patients, dressed):
+    patients["pressure"] = [
+        dressed.format(value) if value < 110 else str(value) for value in patients["pressure"]
+    ]
+    patients.to_csv("patients.csv", index=False)
+    assert "in column 'pressure' is not a number" in cgu(
+        "fit patients.csv --target pressure --out model", status=1
+    )
+    with pytest.raises(InputError, match="in column 'pressure' is not a number"):
+        compare(patients, target="pressure", domain="site")
+    with pytest.raises(InputError, match="is not a number"):
+        compare(patients[["Dose mg"]], patients["pressure"].tolist(), patients["site"])
 
 
 def test_formulas_in_labels_and_kept_columns_stay_text(cgu, patients):

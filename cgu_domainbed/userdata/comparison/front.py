@@ -120,8 +120,8 @@ def hold_out_in_turn(
     scores = pd.concat([site.scores for site in done.values()], ignore_index=True)
     predictions = pd.concat([site.predictions for site in done.values()]).reindex(range(len(data.y)))
     predictions = predictions if len(data.source.target) > 1 else predictions.droplevel(1, axis=1)
-    if isinstance(data.table, pd.DataFrame):
-        predictions.index = data.table.index
+    if data.index is not None:
+        predictions.index = data.index
 
     said = [*remarks.on_folds(sites), *remarks.on_scores(scores)]
     deciding = measure or _default_measure(study, scores)
