@@ -1,3 +1,3 @@
-"""Names that the tests of adaptation and of devices still import."""
+"""A name that the tests of devices still import."""
 
-Picture = Table = object
+Picture = object

@@ -125,4 +125,4 @@ def write_page(page: Page) -> None:
             path.unlink()
 
 
-ADAPTED, SUSPECTS = "Adapted to a new site", "The suspects"
+ADAPTED = "Adapted to a new site"
