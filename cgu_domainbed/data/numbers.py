@@ -65,12 +65,8 @@ def parse_numbers(
 
 def settled(frame: pd.DataFrame, name: str, decimal: str | None = None) -> pd.Series:
     """A column of text as it is, if it holds categories. If it is mostly digits, its numbers or an error."""
-    try:
-        codes, distinct = pd.factorize(frame[name], use_na_sentinel=False)
-    except TypeError:  # Lists or other containers.
-        return frame[name]
-    labels = pc.utf8_trim_whitespace(pa.array(map(str, distinct), pa.string()))
-    if not _is_mostly_digits(labels, np.bincount(codes) * ~_is_missing(labels)):
+    labels, codes = _distinct(frame[name])
+    if not _is_mostly_digits(labels, codes):
         return frame[name]
     remedy = "If it holds categories, list it under `categorical`."
     try:
@@ -82,8 +78,22 @@ def settled(frame: pd.DataFrame, name: str, decimal: str | None = None) -> pd.Se
     return pd.Series(values, frame.index, name=name)
 
 
-def _is_mostly_digits(labels: pa.Array, counts: np.ndarray) -> bool:
+def dressed_number(column: pd.Series) -> str | None:
+    """The first cell that is no plain number, if a column of text is mostly digits."""
+    labels, codes = _distinct(column)
+    words = labels.filter(~_matches(labels, _ANY) & ~_is_missing(labels))
+    return words[0].as_py() if len(words) and _is_mostly_digits(labels, codes) else None
+
+
+def _distinct(column: pd.Series) -> tuple[pa.Array, np.ndarray]:
+    hashable = column.astype(str) if column.dtype == object else column
+    codes, distinct = pd.factorize(hashable, use_na_sentinel=False)
+    return pc.utf8_trim_whitespace(pa.array(map(str, distinct), pa.string())), codes
+
+
+def _is_mostly_digits(labels: pa.Array, codes: np.ndarray) -> bool:
     """Whether words are rare slips among numbers, or most cells or values are more than a few amounts."""
+    counts = np.bincount(codes, minlength=len(labels)) * ~_is_missing(labels)
     numbers = counts[_matches(labels, _ANY)].sum()
     if 0 < counts.sum() - numbers <= min(max(1, SLIPS * numbers), numbers - 1):
         return True

@@ -1,3 +1,4 @@
+import datetime
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import polars as pl
 import pytest
 
 from cgu_domainbed.data.encoding import TableEncoder
+from cgu_domainbed.data.numbers import dressed_number
 from cgu_domainbed.data.tables import read_table, stream_table
 from cgu_domainbed.errors import InputError
 
@@ -54,6 +56,7 @@ def test_columns_that_could_only_be_memorised_are_left_out_aloud():
             "day": pd.date_range("2020-01-01", periods=30).repeat(2).astype(str),
             "stamp": pd.date_range("2020-01-01", periods=60),
             "blank": np.nan,
+            "lists": [[row] for row in rows],
         }
     )
     with pytest.warns(UserWarning, match="'name' looks like an ID.*'day' holds dates"):
@@ -191,6 +194,7 @@ def test_text_that_is_mostly_digits_is_refused(tmp_path, dress, way):
         TableEncoder().fit(saved_as(way, cells, tmp_path))
     assert repr(cells[0]) in str(refusal.value)
     frame = pd.DataFrame({"value": cells})
+    assert dressed_number(frame["value"]) == cells[0]
     assert TableEncoder(["value"]).fit(frame).kinds == {"value": "text"}
     with pytest.raises(InputError, match="in column 'value' is not a number"):
         TableEncoder().fit(pd.DataFrame({"value": [0.5, 2]})).transform(frame)
@@ -200,6 +204,7 @@ def test_text_that_is_mostly_digits_is_refused(tmp_path, dress, way):
 @pytest.mark.parametrize("name", CATEGORIES)
 def test_codes_and_a_few_amounts_are_categories(tmp_path, name, way):
     cells = list(map(CATEGORIES[name], range(60)))
+    assert dressed_number(pd.Series(cells)) is None
     assert TableEncoder().fit(saved_as(way, cells, tmp_path)).categories == {"value": sorted(set(cells))}
 
 
@@ -235,3 +240,8 @@ print([name for name in sys.modules if name.startswith(("cgu_domainbed.data.tabl
 def test_a_no_break_space_is_a_space():
     encoder = TableEncoder().fit(pd.DataFrame({"city": ["Oslo", "São Paulo"]}))
     assert encoder.transform(pd.DataFrame({"city": ["São\xa0Paulo"]})).tolist() == [[0, 1]]
+
+
+def test_clock_times_of_a_frame_are_refused_too():
+    with pytest.raises(InputError, match="row 0: '10:00:00' in column 'drawn'"):
+        TableEncoder().fit(pd.DataFrame({"drawn": [datetime.time(10, minute) for minute in range(20)] * 3}))

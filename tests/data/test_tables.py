@@ -300,6 +300,23 @@ def test_a_decimal_comma_holds_for_the_block_that_was_split_ahead(tmp_path, monk
     assert [chunk["a"].item() for chunk in stream_table(path, {"a": "number"})] == [1, 2, 3, 0.5, 1234]
 
 
+def test_the_types_of_parquet(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "flag": [True, None],
+            "code": ["007", None],
+            "ward": pd.Categorical(["a", None], ["a", "b"]),
+            "n": [1, None],
+        }
+    )
+    frame.assign(lists=[[1], [2]]).to_parquet(path := tmp_path / "table.parquet")
+    with pytest.raises(InputError, match="Column 'lists'"):
+        read_table(path)
+    found = read_table(path, ignore=["lists"])
+    assert found.iloc[0].tolist() == ["True", "007", "a", 1]
+    assert found.iloc[1].isna().all()
+
+
 def test_a_stray_quote_is_a_letter(tmp_path):
     frame = read_table(save(tmp_path, 'disk,n\n5" floppy,1\nnone at all,2\n3" floppy,3\n'))
     assert frame["disk"].tolist() == ['5" floppy', "none at all", '3" floppy']

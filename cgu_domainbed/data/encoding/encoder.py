@@ -19,7 +19,8 @@ from cgu_domainbed.frames import as_pandas
 FORMAT_VERSION = 1
 MAX_FEATURES = 10_000
 MAX_CELLS = 1_000_000_000
-_TEXT = ("string", "mixed", "mixed-integer")  # A pandas category is one by its owner's word.
+# What pandas infers for columns that may hide numbers. A categorical one holds categories by its type.
+_TEXT = ("string", "mixed", "mixed-integer", "time")
 
 
 class TableEncoder:

@@ -27,6 +27,7 @@ _LONGEST_CELL = 10_000  # Lines.
 _SEPARATORS = "\t;|, "  # The earlier wins a tie, as in 1,5;2,5.
 _QUOTED = '"(?:[^"]|"")*+"'
 _COMMON_MISSING = ["", "NA", "N/A", "#N/A", "?", ".", "null", "NULL", "None"]  # Arrow skips these quickly.
+_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 Block = tuple[list[pa.ChunkedArray], np.ndarray]
 """Consecutive rows: one array a column, and each row's place in the file."""
@@ -56,7 +57,7 @@ class TextTable:
         """The columns at `positions`. One that is not wanted `as_text` may come as numbers."""
         converting = arrow_csv.ConvertOptions(
             include_columns=list(map(str, positions or [0])),
-            column_types={str(at): pa.string() for at in {*positions} - (self.numeric - as_text)},
+            column_types={str(at): _TEXT for at in {*positions} - (self.numeric - as_text)},
             null_values=_COMMON_MISSING,
             true_values=[],
             false_values=[],
@@ -79,13 +80,16 @@ class TextTable:
 
     def _count_tidy_rows(self, text: str) -> int:
         """The number of lines if `_tidied` would change none, else 0. This is far quicker than tidying."""
-        no_row = f"(#|[{re.escape(self.blank)}]*?\n)"
-        if self.delimiter != self.separator or re.match(no_row, text) or re.search("\n" + no_row, text):
+        if self.delimiter != self.separator or "\0" in text or text[-1] != "\n":
             return 0
-        data = np.frombuffer(text.encode(), np.uint8)
+        raw, blank = text.encode(), self.blank.encode()
+        data, is_no_row = np.frombuffer(raw, np.uint8), re.compile(b"#|[%s]*?\n" % re.escape(blank)).match
         ends, quotes = np.flatnonzero(data == ord("\n")), np.flatnonzero(data == ord('"'))
+        starts = np.append(0, ends[:-1] + 1)
+        if any(is_no_row(raw, start) for start in starts[np.isin(data[starts], [*b"#", *blank])].tolist()):
+            return 0
         has_odd_quotes = (quotes.searchsorted(ends) % 2).any() or (data[quotes - 1] == ord(" ")).any()
-        return 0 if has_odd_quotes or "\0" in text or text[-1] != "\n" else len(ends)
+        return 0 if has_odd_quotes else len(ends)
 
     def _tidied(self, text: str, rest: Iterator[str], done: int) -> tuple[str, np.ndarray]:
         """With blank rows and comments as empty lines and no padding around cells, and each row's line."""

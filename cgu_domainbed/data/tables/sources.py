@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 from cgu_domainbed.data.numbers import decimal_mark
@@ -44,8 +45,17 @@ class ParquetTable:
         names, done = [self.names[at] for at in positions], 0
         with parquet.ParquetFile(self.path) as file:
             for batch in file.iter_batches(max(1, PARQUET_CELLS // max(1, len(names))), columns=names):
-                yield pa.table(batch).select(names).columns, np.arange(len(batch)) + done + 1
+                yield [self._plain(name, batch[name]) for name in names], np.arange(len(batch)) + done + 1
                 done += len(batch)
+
+    def _plain(self, name: str, cells: pa.Array) -> pa.ChunkedArray:
+        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
+            raise InputError(
+                f"Column {name!r} of {self.path} holds {cells.type}, not numbers or text. "
+                "Spread it over plain columns, or list it under `ignore`."
+            )
+        return pa.chunked_array([pc.if_else(cells, "True", "False") if cells.type == pa.bool_() else cells])
 
 
 class SheetTable:

@@ -77,7 +77,7 @@ class TableFile:
             return self._without_marks(
                 np.require(cells.cast(pa.float64(), safe=False).to_numpy(), requirements="W")
             )
-        labels, codes = self._labels(name, cells)
+        labels, codes = self._labels(cells)
         if kind == "number":
             labels = _flags_as_digits(labels)
         if kind == "number" or (kind is None and not isinstance(self.source, ParquetTable)):
@@ -93,15 +93,11 @@ class TableFile:
         ranks, categories = pd.factorize(present, sort=True)
         return pd.Categorical.from_codes(ranks[codes], pd.Index(categories, dtype=str))
 
-    def _labels(self, name: str, cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    def _labels(self, cells: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
         """The distinct cells as trimmed text, without the user's missing marks, and each row's code."""
-        if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
-            raise InputError(
-                f"Column {name!r} of {self.path} holds {cells.type}, not numbers or text. "
-                "Spread it over plain columns, or list it under `ignore`."
-            )
-        text = pc.if_else(cells, "True", "False") if cells.type == pa.bool_() else cells.cast(pa.string())
-        encoded = text.fill_null("").combine_chunks().dictionary_encode()
+        if not pa.types.is_dictionary(cells.type):
+            cells = cells.cast(pa.string()).fill_null("").dictionary_encode()
+        encoded = cells.combine_chunks()
         labels = pc.utf8_trim_whitespace(encoded.dictionary)
         is_missing = pc.is_in(labels, pa.array(self.missing, pa.string()))
         return pc.if_else(is_missing, "", labels), encoded.indices.to_numpy()
