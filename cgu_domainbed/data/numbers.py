@@ -18,7 +18,7 @@ SLIPS = 0.02  # Words that are this rare beside numbers are mistakes.
 # By decimal mark, what may stand between thousands. Without a known mark, a number must have neither.
 _GROUPING = {".": r"[,\pZ'’]", ",": r"[.\pZ'’]", None: r"[\pZ'’]"}
 _WHOLE = {mark: rf"(\d+|[1-9]\d{{0,2}}({between}\d{{3}})+)" for mark, between in _GROUPING.items()}
-_NUMBER: dict[str | None, str] = {None: rf"[+\-−]?{_WHOLE[None]}([eE]\+?\d+)?"} | {
+_NUMBER: dict[str | None, str] = {None: rf"[+\-−]?{_WHOLE[None]}([eE][+-]?\d+)?"} | {
     mark: rf"[+\-−]?({_WHOLE[mark]}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?" for mark in ".,"
 }
 _ANY = f"({_NUMBER['.']}|{_NUMBER[',']})"

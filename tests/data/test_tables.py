@@ -117,6 +117,7 @@ def test_an_ambiguous_number_follows_the_option_or_the_other_columns(tmp_path):
     assert read_table(path, TableFormat(decimal=","))["a"].item() == 1234
     assert read_table(path, TableFormat(decimal="."))["a"].item() == 1.234
     assert read_table(save(tmp_path, "a;b\n1.234;0,5\n"))["a"].item() == 1234
+    assert read_table(save(tmp_path, "a;b\n1e-3;x\n-;y\n"))["a"].iloc[0] == 0.001
     assert read_table(save(tmp_path, "a,b\n1.234,x\n"))["a"].item() == 1.234
 
 
