@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from cgu_domainbed.data.encoding.wild_cells import WildCells, find_wild_cells
+from cgu_domainbed.data.numbers import FEW_CODES, dressed_number
 from cgu_domainbed.encoders.base import Encoder
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.methods.learner import Learner
@@ -38,6 +39,19 @@ def domain_codes(domains: Any, n_rows: int, are_used: bool) -> tuple[np.ndarray,
     return codes, labels
 
 
+def note_amounts(y: np.ndarray, classes: np.ndarray) -> None:
+    """scikit-learn refuses fractions as classes, but not if they are written as text."""
+    if y.dtype.kind not in "OU":
+        return
+    fractions = classes[pd.to_numeric(classes, errors="coerce") % 1 > 0]
+    if example := dressed_number(pd.Series(y)) or (len(fractions) > FEW_CODES and str(fractions[0])):
+        message = (
+            f"y is text that is mostly digits, such as {example!r}, and is learnt as {len(classes)} classes. "
+            "If it is a quantity, write it as plain numbers and use regression."
+        )
+        warnings.warn(message, stacklevel=4)
+
+
 def note_lone_labels(y: np.ndarray, domains: np.ndarray) -> None:
     pairs = pd.DataFrame({"label": y, "domain": domains}).drop_duplicates()
     if pairs["domain"].nunique() > 1 and len(lone := pairs.drop_duplicates("label", keep=False)):
@@ -46,7 +60,7 @@ def note_lone_labels(y: np.ndarray, domains: np.ndarray) -> None:
             f"Some labels occur in only one domain: {listed}. Each is learnt as a class. Leave out the rows "
             "of one that marks a missing label, and mend one that is another spelling of a class."
         )
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
 
 
 def note_row_order(**parts: Any) -> None:

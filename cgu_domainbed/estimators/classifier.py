@@ -77,6 +77,7 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"y holds only one class, {classes.tolist()}. At least two are needed.")
+        checks.note_amounts(y, classes)
         checks.note_lone_labels(y, domains)
         self._targets = {"classes": classes.tolist(), "dtype": classes.dtype.str}
         return Categorical(len(classes)), codes

@@ -117,3 +117,27 @@ unwanted = tuple(f"cgu_domainbed.{{name}}" for name in ("data.tables", "userdata
 print([name for name in sys.modules if name.startswith(unwanted)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    ("labels", "example"),
+    [
+        (["<0.5", *map(str, range(1, 30))], "<0.5"),
+        ([f"{dose} mg" for dose in range(30)], "0 mg"),
+        ([f"{level}.5" for level in range(30)], "0.5"),
+        ([f"{code:03}" for code in range(30)], None),
+        (["0", "1", "2", "3+"], None),
+    ],
+)
+def test_amounts_in_text_never_become_classes_in_silence(labels, example, recwarn):
+    y = pd.Series(labels).iloc[np.arange(300) // 3 % len(labels)].reset_index(drop=True)
+    CGUBayesClassifier(method="CMBRLJoint", steps=3, verbose=False).fit(X, y, DOMAINS)
+    said = [str(each.message) for each in recwarn if "mostly digits" in str(each.message)]
+    assert len(said) == bool(example)
+    if example:
+        assert f"such as {example!r}, and is learnt as 30 classes" in said[0]
+
+
+def test_a_regressor_names_the_cell_that_is_no_number():
+    with pytest.raises(ValueError, match=r"<0\.5"):
+        CGUBayesRegressor(**QUICK).fit(X, ["<0.5", *map(str, X[1:, 0])], DOMAINS)
