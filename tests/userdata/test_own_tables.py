@@ -144,6 +144,14 @@ def test_a_target_that_is_mostly_digits_is_never_classes(cgu, patients, dressed)
         compare(patients[["Dose mg"]], patients["pressure"].tolist(), patients["site"])
 
 
+def test_an_input_never_stands_for_a_target_of_a_like_name(cgu, patients):
+    table = patients[["site"]].assign(T1=patients["Dose mg"], **{"T-1": patients["pressure"]})
+    table.to_csv("patients.csv", index=False)
+    table.drop(columns="T-1").to_csv("new.csv", index=False)
+    cgu("fit patients.csv --target T-1 --domain site --out model")
+    assert read_for_model(load("model"), "new.csv").y is None
+
+
 def test_formulas_in_labels_and_kept_columns_stay_text(cgu, patients):
     patients["outcome"] = patients["outcome"].map({"01": "=1+1", "02": "-ve"})
     patients.assign(**{"@note": "-2+3"}).to_csv("patients.csv", index=False)
