@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, Self
 
+import chardet
 from pydantic import BaseModel, ValidationError
 
 from cgu_domainbed.errors import InputError, suggest
@@ -33,11 +34,11 @@ class Table(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 def text_of(path: Path) -> str:
-    """A TOML file's text, which the format requires to be UTF-8."""
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeError:
-        raise InputError("the file is not UTF-8, as TOML must be. Save it in that encoding.") from None
+    """A file's text, in whichever encoding its editor saved it."""
+    content = path.read_bytes()
+    if not (encoding := chardet.detect(content, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]):
+        raise InputError("the file holds binary data, and not text.")
+    return content.decode(encoding, "replace").replace("\r\n", "\n")
 
 
 def parse_toml(text: str) -> dict[str, Any]:

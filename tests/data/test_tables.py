@@ -396,3 +396,23 @@ def test_each_file_is_checked_for_a_row_of_totals(tmp_path):
     save(tmp_path, "a,b\nx,1\ny,2\nTotal,3\n", "one.csv"), save(tmp_path, "a,b\nx,1\n", "two.csv")
     with pytest.raises(InputError, match=r"one\.csv, line 4 summarises"):
         read_table(tmp_path)
+
+
+def test_spaces_within_one_column_of_words_are_no_separator(tmp_path):
+    names = [f"my photo {count}.png" for count in range(6)]
+    (tmp_path / "list.csv").write_text("\n".join(["image", *names]))
+    assert read_table(tmp_path / "list.csv")["image"].tolist() == names
+
+
+@pytest.mark.parametrize("rows", [3, 2000])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_cells_of_several_lines_do_not_hide_the_separator(tmp_path, rows, separator):
+    frame = pd.DataFrame({"dose": np.arange(rows) + 0.5, "note": "well, then; so\nand a second line\nthird"})
+    (tmp_path / "t.csv").write_text(frame.to_csv(index=False, sep=separator))
+    assert read_table(tmp_path / "t.csv").to_dict("list") == frame.to_dict("list")
+
+
+def test_a_null_byte_among_the_first_lines_is_named(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,\0\n")
+    with pytest.raises(InputError, match="line 3 holds binary data"):
+        read_table(tmp_path / "t.csv", TableFormat(encoding="utf-8"))

@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
+import clevercsv
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -24,7 +24,7 @@ from cgu_domainbed.errors import InputError
 BLOCK_CHARACTERS = 1 << 22
 _HEAD_CHARACTERS = 1 << 18
 _LONGEST_CELL = 10_000  # Lines.
-_SEPARATORS = "\t;|, "  # The earlier wins a tie, as in 1,5;2,5.
+_SEPARATORS, _SNIFFED_LINES = "\t;|,", 50
 _QUOTED = '"(?:[^"]|"")*+"'
 _COMMON_MISSING = ["", "NA", "N/A", "#N/A", "?", ".", "null", "NULL", "None"]  # Arrow skips these quickly.
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -47,7 +47,11 @@ class TextTable:
         self.blank = f'{self.separator} \t"\n'
         self.header, self.start, self.width = find_layout(rows, format, path, self.place)
         body = [row for line, row in rows.items() if line >= self.start]
-        self.numeric = {at for row in body for at, cell in enumerate(row) if NUMBER.fullmatch(cell)}
+        self.numeric = {
+            at
+            for at, cells in enumerate(zip_longest(*body, fillvalue=""))
+            if any(map(NUMBER.fullmatch, cells))
+        }
         # Semicolons are what spreadsheets write where the decimal mark is a comma.
         self.point_is_usual = self.separator != ";"
         cells = pa.array(chain.from_iterable(body), pa.string())
@@ -67,24 +71,26 @@ class TextTable:
         with open_text(self.path, self.encoding) as file:
             done = len(list(islice(file, self.start - 1)))
             while text := file.read(BLOCK_CHARACTERS) + file.readline():
-                count = self._count_tidy_rows(text)
-                text, places = (
-                    (text, np.arange(count) + done + 1) if count else self._tidied(text, file, done)
-                )
+                if count := self._count_tidy_rows(raw := text.encode()):
+                    places = np.arange(count) + done + 1
+                else:
+                    text, places = self._tidied(text, file, done)
+                    raw = text.encode()
                 if len(places):
-                    table = self._parse(text, done, converting, is_multiline=not count)
+                    table = self._parse(raw, done, converting, is_multiline=not count)
                     if len(table) != len(places):
                         raise InputError(f"{self.path} cannot be split below line {done}. Check its quotes.")
                     yield table.columns, places
                 done += count or text.count("\n")
 
-    def _count_tidy_rows(self, text: str) -> int:
+    def _count_tidy_rows(self, raw: bytes) -> int:
         """The number of lines if `_tidied` would change none, else 0. This is far quicker than tidying."""
-        if self.delimiter != self.separator or "\0" in text or text[-1] != "\n":
+        if self.delimiter != self.separator or b"\0" in raw or not raw.endswith(b"\n"):
             return 0
-        raw, blank = text.encode(), self.blank.encode()
+        blank = self.blank.encode()
         data, is_no_row = np.frombuffer(raw, np.uint8), re.compile(b"#|[%s]*?\n" % re.escape(blank)).match
-        ends, quotes = np.flatnonzero(data == ord("\n")), np.flatnonzero(data == ord('"'))
+        marks = np.flatnonzero(data <= ord('"'))  # One pass finds both.
+        ends, quotes = (marks.compress(data[marks] == ord(mark)) for mark in '\n"')
         starts = np.append(0, ends[:-1] + 1)
         if any(is_no_row(raw, start) for start in starts[np.isin(data[starts], [*b"#", *blank])].tolist()):
             return 0
@@ -124,7 +130,7 @@ class TextTable:
             raise InputError(f"{self.path}, line {number} cannot be split. Check its quotes.")
         return row
 
-    def _parse(self, text: str, done: int, converting: Any, is_multiline: bool) -> pa.Table:
+    def _parse(self, raw: bytes, done: int, converting: Any, is_multiline: bool) -> pa.Table:
         ragged: list[Any] = []
 
         def note(row: Any) -> str:
@@ -132,13 +138,13 @@ class TextTable:
             return "skip"
 
         names = list(map(str, range(self.width)))
-        reading = arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 20, self.width << 8))
+        reading = arrow_csv.ReadOptions(column_names=names, block_size=max(1 << 19, self.width << 8))
         parsing = arrow_csv.ParseOptions(
             delimiter=self.delimiter, newlines_in_values=is_multiline, invalid_row_handler=note
         )
-        table = arrow_csv.read_csv(pa.BufferReader(text.encode()), reading, parsing, converting)
+        table = arrow_csv.read_csv(pa.BufferReader(raw), reading, parsing, converting)
         for row in ragged[:1]:  # Arrow gives the row's text, but not its line.
-            line = done + 1 + f"\n{text}".partition(f"\n{row.text}\n")[0].count("\n")
+            line = done + 1 + f"\n{raw.decode()}".partition(f"\n{row.text}\n")[0].count("\n")
             raise InputError(
                 f"{self.path}, line {line} has {row.actual_columns} cell(s), but the table has {self.width} "
                 f"columns, split at {self.separator!r}. Mend the row, quoting any cell that holds the "
@@ -148,26 +154,21 @@ class TextTable:
 
 
 def _sniffed(file: IO[str], format: TableFormat) -> tuple[str, Rows]:
-    """The separator that splits most of the first rows into the same number of cells, and those rows."""
+    """The separator, and the first rows as it splits them."""
     first = 1 + len(list(islice(file, (format.header_line or 1) - 1)))
     lines = (file.readlines(_HEAD_CHARACTERS) + list(islice(file, 2)))[:HEAD_ROWS]
     if excel_hint := re.match(r'"?sep=(.)"?\n', "".join(lines[:1]), re.IGNORECASE):
         lines[0] = "\n"
-    candidates = format.delimiter or (excel_hint[1] if excel_hint else _SEPARATORS)
-    return max(
-        ((mark, _split(lines, mark, first)) for mark in candidates), key=lambda split: _evenness(*split)
-    )
-
-
-def _split(lines: list[str], separator: str, first: int) -> Rows:
+    separator = format.delimiter or (excel_hint and excel_hint[1])
+    if not separator:
+        sample = "".join(lines[:_SNIFFED_LINES]).replace("\0", "")  # Reading the rows names its line.
+        if sample.count('"') % 2:  # The sample must not end within a cell.
+            sample = sample[: sample.rindex('"')]
+        space = " " * any(map(NUMBER.fullmatch, sample.split()))  # Spaces part words too.
+        dialect = clevercsv.Sniffer().sniff(sample, _SEPARATORS + space)
+        separator = (dialect and dialect.delimiter) or ","  # A single column has none.
     reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), {}, first
     with suppress(csv.Error):  # Reading the rows meets the same fault, and reports it with its line.
         for cells in reader:
             rows[line], line = [cell.strip() for cell in cells], first + reader.line_num
-    return {line: cells for line, cells in rows.items() if any(cells)}
-
-
-def _evenness(separator: str, rows: Rows) -> int:
-    # Spaces part words too, so they count only beside a number.
-    split = (row for row in rows.values() if separator != " " or any(map(NUMBER.fullmatch, row)))
-    return max(Counter(len(row) for row in split if len(row) > 1).values(), default=0)
+    return separator, {line: cells for line, cells in rows.items() if any(cells)}
