@@ -165,7 +165,7 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         """Weight the graphs by a new domain's unlabelled rows, and learn their cut links again there.
 
         Each call starts from the model as it was fitted, and leaves this estimator unchanged. See
-        docs/adaptation.md.
+        docs/method.md#adaptation.
 
         Args:
             X: Inputs from one new domain.

@@ -39,17 +39,16 @@ def domain_codes(domains: Any, n_rows: int, are_used: bool) -> tuple[np.ndarray,
     return codes, labels
 
 
-def note_amounts(y: np.ndarray, classes: np.ndarray) -> None:
+def refuse_amounts(y: np.ndarray, classes: np.ndarray) -> None:
     """scikit-learn refuses fractions as classes, but not if they are written as text."""
     if y.dtype.kind not in "OU":
         return
     fractions = classes[pd.to_numeric(classes, errors="coerce") % 1 > 0]
     if example := dressed_number(pd.Series(y)) or (len(fractions) > FEW_CODES and str(fractions[0])):
-        message = (
-            f"y is text that is mostly digits, such as {example!r}, and is learnt as {len(classes)} classes. "
-            "If it is a quantity, write it as plain numbers and use regression."
+        raise InputError(
+            f"y is text that is mostly digits, such as {example!r}. If it is a quantity, write plain numbers "
+            f"and use regression. If it holds {len(classes)} classes, pass it as a pandas Categorical."
         )
-        warnings.warn(message, stacklevel=4)
 
 
 def note_lone_labels(y: np.ndarray, domains: np.ndarray) -> None:

@@ -70,6 +70,7 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
         return answers.class_sets(self.learner_, self.prediction(X, quickly=True), level, new_domain)
 
     def _encode_targets(self, y: Any, domains: np.ndarray) -> tuple[Likelihood, np.ndarray]:
+        is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
         check_consistent_length(domains, y := column_or_1d(y, warn=True))
         if (missing := pd.isna(y)).any():
             raise InputError(f"y contains NaN in row {missing.argmax()}. Give it a class, or leave it out.")
@@ -77,7 +78,8 @@ class CGUBayesClassifier(ClassifierMixin, CGUBayesEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"y holds only one class, {classes.tolist()}. At least two are needed.")
-        checks.note_amounts(y, classes)
+        if not is_declared:
+            checks.refuse_amounts(y, classes)
         checks.note_lone_labels(y, domains)
         self._targets = {"classes": classes.tolist(), "dtype": classes.dtype.str}
         return Categorical(len(classes)), codes

@@ -60,9 +60,9 @@ class Study:
             warnings.simplefilter("ignore", UndecidedWarning)
             warnings.filterwarnings("ignore", "Some labels occur in only one")  # Said of all the sites.
             groups = False if subjects is None else subjects[rows]
-            return model.fit(
-                take_rows(self.inputs, rows), self.data.y[rows], self.domains[rows], groups=groups
-            )
+            # Labels of text were checked as they were read, and may be amounts on the user's word.
+            y = pd.Categorical(y) if (y := self.data.y[rows]).dtype.kind in "OU" else y
+            return model.fit(take_rows(self.inputs, rows), y, self.domains[rows], groups=groups)
 
     def fit(self, held_out: Sequence[str]) -> Model:
         """The model of `cgu fit`, from all but the `held_out` domains."""

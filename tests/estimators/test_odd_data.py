@@ -129,13 +129,14 @@ print([name for name in sys.modules if name.startswith(unwanted)])
         (["0", "1", "2", "3+"], None),
     ],
 )
-def test_amounts_in_text_never_become_classes_in_silence(labels, example, recwarn):
+def test_amounts_in_text_become_classes_only_on_the_users_word(labels, example):
     y = pd.Series(labels).iloc[np.arange(300) // 3 % len(labels)].reset_index(drop=True)
-    CGUBayesClassifier(method="CMBRLJoint", steps=3, verbose=False).fit(X, y, DOMAINS)
-    said = [str(each.message) for each in recwarn if "mostly digits" in str(each.message)]
-    assert len(said) == bool(example)
+    model = CGUBayesClassifier(method="CMBRLJoint", steps=3, verbose=False)
     if example:
-        assert f"such as {example!r}, and is learnt as 30 classes" in said[0]
+        with pytest.raises(InputError, match=f"such as {example!r}.* 30 classes"):
+            model.fit(X, y, DOMAINS)
+        y = y.astype("category")
+    assert model.fit(X, y, DOMAINS).classes_.tolist() == sorted(labels)
 
 
 def test_a_regressor_names_the_cell_that_is_no_number():
