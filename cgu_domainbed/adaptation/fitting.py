@@ -54,7 +54,7 @@ class Anchored:
 
 @dataclass(frozen=True)
 class Adaptation:
-    """`findings` holds plain values; docs/adaptation.md says what each is."""
+    """`findings` holds plain values; docs/estimators.md says what each is."""
 
     findings: dict[str, Any]
     update: updates.Update | None = None

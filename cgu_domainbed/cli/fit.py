@@ -44,15 +44,14 @@ def run(args: argparse.Namespace) -> None:
 def _summary(model: "CGUBayesEstimator") -> str:
     from cgu_domainbed.estimators.structure import Structure
     from cgu_domainbed.reports.explanation import outcome
+    from cgu_domainbed.reports.explanation.wording import plain
 
     if "verdict" not in (found := model.findings_):
         return f"{model.method} is trained."
     model.learner_.cpu()  # The mixes' columns are read off the decoder there.
     structure = Structure(model.learner_, model.encoder_.feature_names if model.encoder_ else ())
+    told = outcome.verdict(structure, model.encoder_.source_columns if model.encoder_ else ())
     # A note has already said what one domain means.
-    reason = [] if found["verdict"] == "one_domain" else [outcome.reason(structure)]
+    reason = "" if found["verdict"] == "one_domain" else told.finding + told.advice
     trained = f"{model.method} fitted its graphs and heads to {found['rows']:,} rows."
-    lines = [trained, outcome.headline(structure), *reason, *outcome.consequences(structure)]
-    if model.encoder_:
-        lines += outcome.carriers(structure, model.encoder_.source_columns)
-    return "\n".join(lines)
+    return "\n".join([trained, *plain(f"{told.headline}<p>{reason}{told.consequences}{told.carriers}")])

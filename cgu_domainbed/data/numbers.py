@@ -101,7 +101,7 @@ def _is_mostly_digits(labels: pa.Array, codes: np.ndarray) -> bool:
         return False
     amounts = counts[_matches(labels, _AMOUNT) & ~_matches(labels, _FILE_NAME)]
     share = max(len(amounts) / np.count_nonzero(counts), amounts.sum() / counts.sum()) if amounts.any() else 0
-    return len(amounts) > FEW_CODES and share > 0.5
+    return len(amounts) > FEW_CODES and bool(share > 0.5)
 
 
 def _is_missing(labels: pa.Array) -> np.ndarray:

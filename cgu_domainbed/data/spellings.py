@@ -34,3 +34,9 @@ def respelt(labels: Iterable[str], known: Sequence[str]) -> list[str]:
         similar = {word: by_truth[bit] for pair in _FLAGS for bit, word in enumerate(pair) if bit in by_truth}
     exact = set(known)
     return [label if label in exact else similar.get(loosely(label), label) for label in labels]
+
+
+def natural(label: object) -> list[str | int]:
+    """A key that sorts "site 2" before "Site 10"."""
+    parts = re.split(r"(\d+)", str(label).casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

@@ -70,7 +70,7 @@ def sample_dags(
         device: Where `dag_gflownet`, `dibs`, `bcd_nets` and `bayesdag` run.
         **options: `effort` scales the iterations, and is 1 by default. `max_parents` limits the continuous
             parents of every node but the targets: by default to 8 if a column is discrete, and otherwise not
-            at all. docs/samplers.md#which-sampler lists each sampler's own options.
+            at all. docs/method.md#graph-samplers lists each sampler's own options.
 
     Returns:
         An array (n_samples, d, d) of 0 and 1, where `[s, i, j]` says whether graph s has the edge i → j. The

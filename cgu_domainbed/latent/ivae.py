@@ -111,7 +111,7 @@ class IVAE(nn.Module):
         on_features = trunk.is_pretrained and settings.resolved("reconstruct") == "features"
         network = BackboneCoder if on_features else NetworkCoder
         self.coder = ColumnCoder(trunk) if trunk.names_columns else network(trunk, input_shape, settings)
-        self.kind, self.n_latents = trunk.name, self.coder.n_latents
+        self.n_latents = self.coder.n_latents
         self.decodes_inputs = not on_features
         self.prior = build_prior(settings.prior, self.n_latents, n_conditions)
         self.kl_weight = settings.resolved("kl_weight")

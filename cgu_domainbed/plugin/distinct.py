@@ -39,7 +39,7 @@ class Distinct:
                 self.seen.add(row)
                 new.append(position)
         if new or not self.batches:
-            self.batches.append([part.detach()[new].cpu() for part in (ids, x, *others)])
+            self.batches.append([part.detach().cpu()[new] for part in (ids, x, *others)])
 
 
 class Drawn:

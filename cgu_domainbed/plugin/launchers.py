@@ -12,6 +12,7 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.progress import Outcome, follow
 from cgu_domainbed.sweeps.resources import job_limit, slots
+from cgu_domainbed.sweeps.slurm import run_on_slurm
 from cgu_domainbed.sweeps.task import Task
 
 
@@ -22,8 +23,6 @@ def parallel(commands: list[str]) -> None:
 
 def slurm(commands: list[str]) -> None:
     """Submit job arrays and wait for them. $CGU_SLURM holds options for sbatch."""
-    from cgu_domainbed.sweeps.slurm import run_on_slurm  # every job loads this module; few need submitit
-
     # The nodes do not share the temporary folder.
     _launch(commands, lambda tasks: run_on_slurm(tasks, job_limit()), spare_root=Path.cwd())
 

@@ -41,6 +41,3 @@ def add(cls: Any) -> None:
     setattr(module, cls.__name__, cls)
     if cls.__name__ not in names:
         names.append(cls.__name__)
-
-
-add_dataset = add

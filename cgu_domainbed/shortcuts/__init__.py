@@ -1,1 +1,1 @@
-"""A link is a shortcut when it shifts far more than the rest. docs/stability.md describes this departure."""
+"""A link is a shortcut when it shifts far more than the rest. docs/method.md describes this departure."""

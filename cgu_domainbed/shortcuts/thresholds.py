@@ -1,4 +1,4 @@
-"""All that the judge takes on trust. docs/stability.md says how each was set."""
+"""All that the judge takes on trust. docs/method.md says how each was set."""
 
 GAP = 1.5
 """Real inputs all shift, so a cut must shift this many times as much as the rest, for each thing in it."""

@@ -17,8 +17,7 @@ from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.graphs import sample_dags
-from cgu_domainbed.reports.explanation.blocks import Picture
-from cgu_domainbed.reports.explanation.page import ADAPTED, explain
+from cgu_domainbed.reports.explanation.page import explain
 from cgu_domainbed.reports.explanation.sources import split_examples
 from cgu_domainbed.userdata import Examples
 from tests.devices.test_learners import TINY
@@ -58,7 +57,7 @@ def test_an_estimator_adapts_answers_and_saves(kind, n_classes, device, tmp_path
     for there, here in zip(answers(model), answers(load(tmp_path / "model")), strict=True):
         np.testing.assert_allclose(np.array(there, float), np.array(here, float), rtol=1e-3, atol=1e-3)
     if n_classes:
-        assert ADAPTED in explain(model, [], "").sections
+        assert "Adapted to a new site" in explain(model, []).texts("h3")
     assert model.learner_.device.type == device
 
 
@@ -66,7 +65,7 @@ def test_images_are_explained_and_the_model_stays_where_it_is(device):
     model = load(MODELS / "images_conv" / "model.cgu")
     model.learner_.to(device)
     splits = split_examples(model, Examples(np.load(MODELS / "images_conv" / "inputs.npy"), None, None))
-    drawn = {block.name for block in explain(model, splits, "").blocks if isinstance(block, Picture)}
+    drawn = explain(model, splits).figures.keys()
     assert drawn >= {"traversals", "saliency"} and model.learner_.device.type == device
 
 

@@ -21,6 +21,7 @@ from cgu_domainbed.reports.explanation import outcome
 from cgu_domainbed.reports.explanation.graph import edge_shares
 from cgu_domainbed.reports.explanation.page import explain
 from cgu_domainbed.reports.explanation.sources import model_splits, split_examples
+from cgu_domainbed.reports.explanation.wording import plain
 from cgu_domainbed.settings import BaseSettings
 from cgu_domainbed.shortcuts.alignment import align
 from cgu_domainbed.userdata import Examples
@@ -173,11 +174,12 @@ def test_the_outcomes_are_told_apart_and_from_what_the_heads_do(fitted):
     told = []
     for name in ("stable", "unmended", "undecided", "not_examined", "cut"):
         learner.findings["outcome"] = name
-        told += [outcome.headline(structure), outcome.reason(structure)]
+        passages = outcome.verdict(structure)
+        told += [passages.headline, passages.finding + passages.advice]
     assert len(set(told)) == len(told)
     learner.settings.cut, structure.cuts[:] = "none", False
-    assert "the heads do not follow" in outcome.headline(structure)
-    assert list(outcome.consequences(structure))[:2] == [
+    assert "the heads do not follow" in plain(outcome.verdict(structure).headline)[0]
+    assert plain(outcome.verdict(structure).consequences)[:2] == [
         "With cut='none', nothing is cut on evidence.",
         f"The best cut would leave out “{SHORTCUT}”.",
     ]

@@ -70,7 +70,7 @@ def test_the_papers_graphs_give_the_target_and_the_domain_no_child_in_common():
 
 def test_the_papers_recipe_has_its_32_latents_and_mlp():
     learner = CGUBayesLearner(Problem((2, 14, 14), Categorical(2), 2), Settings(recipe="paper"), seed=0)
-    assert (learner.ivae.n_latents, learner.ivae.kind) == (32, "mlp")
+    assert (learner.ivae.n_latents, learner.settings.encoder) == (32, "mlp")
 
 
 @pytest.mark.parametrize("method", ["CGUBayes", "CMBRL"])

@@ -10,7 +10,7 @@ from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.cuts.cut import Cut
 from cgu_domainbed.cuts.intervention import Shortcut, fit_mechanism
 from cgu_domainbed.data.simulated.tables import simulate_table
-from cgu_domainbed.encoders.small_conv import SmallConvEncoder
+from cgu_domainbed.encoders.conv import SmallConvEncoder
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import EmptyBlanketWarning
 from cgu_domainbed.latent.basis import Basis

@@ -141,7 +141,7 @@ def test_the_models_cover_what_they_are_meant_to():
         assert released(name).findings_["axes"][0]["chance"] > 0.99, name
     assert released("rotated").findings_["axes"][0]["kind"] == "fitted"
     wide = released("wide")
-    assert (wide.n_features_in_, wide.learner_.ivae.kind) == (260, "mlp")
+    assert (wide.n_features_in_, wide.learner_.settings.encoder) == (260, "mlp")
 
 
 def test_a_released_model_is_explained(tmp_path, capsys):

@@ -7,6 +7,9 @@ import pytest
 from tests.release import record_surface as today
 
 RELEASED = json.loads(today.SURFACE.read_text())
+# No page ever showed these exports, which are for the neighbouring modules.
+INTERNAL = ("cgu_domainbed.graphs.scores:", "cgu_domainbed.graphs.samplers.")
+RELEASED["python"] = {key: names for key, names in RELEASED["python"].items() if not key.startswith(INTERNAL)}
 
 
 def lost(released, current):

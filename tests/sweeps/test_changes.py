@@ -55,11 +55,11 @@ def sweep(folder, *options):
 
     def run():
         from cgu_domainbed.plugin.datasets.described import described_datasets
-        from cgu_domainbed.plugin.registration import add_dataset
+        from cgu_domainbed.plugin.registration import add
 
         os.chdir(folder)
         os.environ |= {"CUDA_VISIBLE_DEVICES": "", "CGU_DATASETS": "visits.toml"}
-        add_dataset(*described_datasets())
+        add(*described_datasets())
         sys.stdout = sys.stderr = Path("output.txt").open("w", buffering=1)  # noqa: SIM115
         sweep_command.run_parallel = lambda tasks, slots, reuse_imports: run_parallel(tasks, slots, True)
         sys.exit(main(["sweep", "x.toml", "--jobs", "1", *options]))

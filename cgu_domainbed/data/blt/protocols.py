@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cgu_domainbed.data.spellings import natural
+
 RATIOS = ((1.0, 1.0), (1.0, 0.66), (1.0, 0.33), (0.66, 1.0), (0.33, 1.0), (0.05, 1.0), (1.0, 0.1))
 PROTOCOLS = tuple(f"{x:g}:{y:g}" for x, y in RATIOS)
 FRAME_SHAPE = (960, 1280)
@@ -26,16 +28,11 @@ class BLTData:
 
 def protocol_order(names: Iterable[str]) -> list[str]:
     """The paper's order if the names spell its ratios (1:0.66, 1_0.66), else natural order (P2, P10)."""
-    by_name = sorted(names, key=_natural_key)
+    by_name = sorted(names, key=natural)
     by_ratio = {_ratio(name): name for name in by_name}
     if len(by_name) == len(RATIOS) and set(by_ratio) == set(RATIOS):
         return [by_ratio[ratio] for ratio in RATIOS]
     return by_name
-
-
-def _natural_key(name: str) -> list[str | int]:
-    """Sorts the digits in a name as numbers."""
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
 
 def _ratio(name: str) -> tuple[float, ...] | None:

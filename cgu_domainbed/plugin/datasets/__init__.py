@@ -1,6 +1,5 @@
 """The plugin's datasets, as thin classes over `cgu_domainbed.data`."""
 
-from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.digits import CMNISTArjovsky, CMNISTMao
 from cgu_domainbed.plugin.datasets.faces import YaleB
 from cgu_domainbed.plugin.datasets.frozen import OfficeHomeFrozen, PACSFrozen, VLCSFrozen
@@ -9,4 +8,3 @@ from cgu_domainbed.plugin.datasets.tissue import BLT, BLTSynthetic
 
 FROZEN_PHOTOS = [PACSFrozen, VLCSFrozen, OfficeHomeFrozen]
 DATASETS = [CMNISTArjovsky, CMNISTMao, BLT, BLTSynthetic, YaleB, *FROZEN_PHOTOS, *LINEAR_EXAMPLES]
-__all__ = ["DATASETS", "PluginDataset"]

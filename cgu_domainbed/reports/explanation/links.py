@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cgu_domainbed.data.spellings import natural
 from cgu_domainbed.reports.explanation import charts
-from cgu_domainbed.reports.explanation.splits import natural
 from cgu_domainbed.reports.explanation.subject import Subject
 from cgu_domainbed.reports.explanation.wording import Facts
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cgu_domainbed.estimators.structure import Structure
 from cgu_domainbed.reports.explanation.latents import feature_shares
-from cgu_domainbed.reports.explanation.wording import TEMPLATES, plain
+from cgu_domainbed.reports.explanation.wording import TEMPLATES
 
 LEAST_SHARE = 0.05  # Of a mix, for a column to count as part of it.
 
@@ -51,20 +51,3 @@ def _names(structure: Structure, cut: np.ndarray) -> list[str]:
     columns = structure.columns_behind(cut)
     others = [j for j in np.flatnonzero(cut) if not columns or structure.columns[j] not in columns]
     return [*columns, *(structure.names[j] for j in others)]
-
-
-def headline(structure: Structure) -> str:
-    return plain(verdict(structure).headline)[0]
-
-
-def reason(structure: Structure) -> str:
-    told = verdict(structure)
-    return " ".join(plain(told.finding + told.advice))
-
-
-def consequences(structure: Structure) -> list[str]:
-    return plain(verdict(structure).consequences)
-
-
-def carriers(structure: Structure, source_columns: Sequence[str]) -> list[str]:
-    return plain(verdict(structure, source_columns).carriers)

@@ -9,6 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from cgu_domainbed.adaptation.fitting import summary
+from cgu_domainbed.data.spellings import natural
 from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.figures import inline, save
 from cgu_domainbed.outputs import EXPLANATION, FIGURE, check_output, writing
@@ -20,7 +21,7 @@ from cgu_domainbed.reports.explanation.links import link_facts
 from cgu_domainbed.reports.explanation.outcome import verdict
 from cgu_domainbed.reports.explanation.sites import site_facts
 from cgu_domainbed.reports.explanation.slopes import slope_facts
-from cgu_domainbed.reports.explanation.splits import Split, natural
+from cgu_domainbed.reports.explanation.splits import Split
 from cgu_domainbed.reports.explanation.structure import structure_facts
 from cgu_domainbed.reports.explanation.subject import Subject
 from cgu_domainbed.reports.explanation.trust import trust_facts
@@ -123,6 +124,3 @@ def write_page(page: Page) -> None:
     for path in set(figure_folder(page.path).glob("*.pdf")) - pdfs.keys():
         if re.fullmatch(_FIGURE_NAMES, path.stem) and path.is_file() and FIGURE.describes(path):
             path.unlink()
-
-
-ADAPTED = "Adapted to a new site"

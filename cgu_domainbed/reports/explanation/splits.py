@@ -1,7 +1,6 @@
 """Rows to examine a model on, grouped by what the model has seen of them."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,12 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cgu_domainbed.data.spellings import natural
+
 VALUES_A_BATCH = 2**20
-
-
-def natural(name: str) -> list[Any]:
-    """A key that sorts "site 2" before "site 10"."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
 
 
 @dataclass(frozen=True)

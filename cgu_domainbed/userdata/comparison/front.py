@@ -1,7 +1,6 @@
 """`compare`, on arrays, frames or files."""
 
 import os
-import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import fields
@@ -13,6 +12,7 @@ import pandas as pd
 from joblib import cpu_count
 from sklearn.utils.validation import check_array
 
+from cgu_domainbed.data.spellings import natural
 from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError, suggest
@@ -108,9 +108,9 @@ def hold_out_in_turn(
         raise InputError(f"`measure` cannot be {measure!r} for {task}. {suggest(str(measure), choices)}")
     if jobs is None:
         jobs = cpu_count() if find_device(study.estimator.device).type == "cpu" else 1
-    plan = plan_folds(sorted(pd.unique(data.domains).tolist(), key=_natural), folds)
+    plan = plan_folds(sorted(pd.unique(data.domains).tolist(), key=natural), folds)
     done = run_folds(partial(run_fold, study, Baselines(study)), plan, jobs, verbose)
-    done = {name: done[name] for name in sorted(done, key=_natural)}
+    done = {name: done[name] for name in sorted(done, key=natural)}
     if all(site.scores is None for site in done.values()):
         raise InputError(
             f"No site can be held out: the others have under {FEWEST_ROWS} rows, or a single value of the "
@@ -172,8 +172,3 @@ def _from_memory(source: Source, *given: Any) -> Labelled:
     if (found := data.source.group) and not source.group:
         warnings.warn(f"{found!r} names subjects, so it is no input, unless groups=False.", stacklevel=3)
     return data
-
-
-def _natural(label: Any) -> list[Any]:
-    """A key that sorts as people do, with 2 before 10."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(label))]

@@ -1,1 +1,0 @@
-from cgu_domainbed.encoders.conv import MNISTEncoder  # noqa: F401

@@ -1,3 +1,0 @@
-"""A name that the tests of devices still import."""
-
-Picture = object
