@@ -16,7 +16,7 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-docs: | $(BIN)/python
+docs: .venv/.installed-dev
 	$(BIN)/python docs/generate.py
 
 results: .venv/.installed
@@ -26,7 +26,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/pip install --quiet --no-compile --editable ".[demo]"
 	touch $@
 
 .venv/.installed-dev: pyproject.toml setup.py | $(BIN)/python
