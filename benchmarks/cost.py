@@ -1,4 +1,4 @@
-"""Default fits: CPU seconds, their ratio to boosting, rows a second, memory, adapting."""
+"""Default fits: CPU seconds, their ratio to boosting, rows a second and memory."""
 
 import argparse
 import resource
@@ -11,6 +11,7 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
+from benchmarks.markdown import markdown
 from benchmarks.suite.split import stacked
 from cgu_domainbed import CGUBayesClassifier
 from cgu_domainbed.data.digits.coloured import arjovsky_domains
@@ -40,8 +41,7 @@ CASES = {
     "10,000 rows, 10 columns": lambda: table(10_000, 10),
     "100,000 rows, 10 columns": lambda: table(100_000, 10),
     "10,000 rows, 300 columns": lambda: table(10_000, 300),
-    "35 classes": lambda: features(35),
-    "345 classes": lambda: features(345),
+    "20,000 rows, 512 columns, 35 classes": lambda: features(35),
 }
 
 
@@ -62,19 +62,16 @@ def main() -> None:
     threadpool_limits(1)
     CGUBayesClassifier(verbose=False).fit(*table(200, 6))  # Imports and compiles.
     HistGradientBoostingClassifier().fit(*table(200, 6)[:2])
+    rows = [["Data", "Fit, s", "Times boosting's", "Rows predicted a second", "Peak memory so far, GB"]]
     for name in (name for name in cases if args.only in name):
         (x, y, domain), model = cases[name](), CGUBayesClassifier(random_state=0, verbose=False)
         fit, speed = seconds(model.fit, x, y, domain), len(x) / seconds(model.predict, x)
-        adapting, predicting = (
-            min(seconds(work, x[:10_000]) for _ in range(3)) for work in (model.adapt, model.predict)
-        )
-        outcome = model.adapt(x[:10_000]).findings_["adaptation"]["outcome"]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2  # So far, in gigabytes.
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
         # Boosting grows a tree for each class, which would take long to little purpose.
         is_compared = y.max() == 1 and x.ndim == 2
-        ratio = f"{fit / seconds(HistGradientBoostingClassifier().fit, x, y):.0f}" if is_compared else ""
-        print(f"| {name} | {fit:.1f} | {ratio} | {speed:,.0f} | {peak:.1f} |")
-        print(f"Adapting 10,000 rows ({outcome}): {adapting / predicting:.1f} times predicting.", flush=True)
+        ratio = f"{fit / seconds(HistGradientBoostingClassifier().fit, x, y):.0f}" if is_compared else "–"
+        rows.append([name, f"{fit:.0f}", ratio, f"{round(speed, -2):,.0f}", f"{peak:.1f}"])
+    print(markdown(rows))
 
 
 if __name__ == "__main__":

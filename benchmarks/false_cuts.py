@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from benchmarks.markdown import markdown
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.data.simulated.tables import simulate_table
 
@@ -35,15 +36,15 @@ def outcome(seed: int) -> tuple[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=5000)
+    parser.add_argument("--first-seed", type=int, default=50100)
     parser.add_argument("--tables", type=int, default=200)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     counts = Counter(map(outcome, range(args.first_seed, args.first_seed + args.tables)))
     outcomes = ("stable", "unmended", "undecided", "cut")
-    print(f"| What shifts | {' | '.join(outcomes)} |\n" + "|---" * 5 + "|")
-    for shift in dict.fromkeys(shift for shift, _ in counts):
-        print(f"| {shift} | {' | '.join(str(counts[shift, each]) for each in outcomes)} |")
+    shifts = dict.fromkeys(shift for shift, _ in counts)
+    rows = ([shift.capitalize(), *(counts[shift, each] for each in outcomes)] for shift in shifts)
+    print(markdown([["What shifts", *(f"`{each}`" for each in outcomes)], *rows]))
 
 
 if __name__ == "__main__":

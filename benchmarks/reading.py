@@ -12,17 +12,19 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
+from benchmarks.markdown import markdown
+
 READ = """
 import json, resource, sys, time
 from cgu_domainbed.data.tables import read_table, stream_table, table_columns
 start, cpu, path = time.perf_counter(), time.process_time(), sys.argv[2]
 if sys.argv[1] == "read_table":
-    rows = len(read_table(path))
+    read_table(path)
 else:
     kinds = {name: "number" if name.startswith("x") else "text" for name in table_columns(path)}
-    rows = sum(map(len, stream_table(path, kinds)))
+    sum(map(len, stream_table(path, kinds)))
 times = [time.perf_counter() - start, time.process_time() - cpu]
-print(json.dumps([*times, resource.getrusage(0).ru_maxrss / 2**20, rows]))
+print(json.dumps([*times, resource.getrusage(0).ru_maxrss / 2**20]))
 """
 
 
@@ -40,7 +42,7 @@ def write_table(path: Path, rows: int) -> None:
 
 
 def measure(call: str, path: Path, checkout: Path) -> list[float]:
-    """Seconds on the clock and of CPU, peak gigabytes and rows."""
+    """Seconds on the clock and of CPU, and peak gigabytes."""
     command = [sys.executable, "-c", READ, call, str(path)]
     return json.loads(subprocess.check_output(command, cwd=checkout))
 
@@ -48,7 +50,7 @@ def measure(call: str, path: Path, checkout: Path) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=3, help="the median is printed")
+    parser.add_argument("--repeats", type=int, default=9, help="the median is printed")
     parser.add_argument("--against", type=Path, help="a checkout of another commit")
     args = parser.parse_args()
     checkouts = [Path(__file__).parents[1], *filter(None, [args.against])]
@@ -58,17 +60,13 @@ def main() -> None:
         writer = get_context("spawn").Process(target=write_table, args=(path, args.rows))
         writer.start()
         writer.join()
-        print(f"{args.rows:,} rows, {path.stat().st_size / 1e6:.0f} MB")
+        rows = [["Call", "Clock, s", "CPU, s", "Peak memory, GB"]]
         for call in ("read_table", "stream_table"):
             runs = [[measure(call, path, checkout) for checkout in checkouts] for _ in range(args.repeats)]
-            medians = [list(map(median, zip(*results, strict=True))) for results in zip(*runs, strict=True)]
-            for checkout, (seconds, cpu, peak, rows) in zip(checkouts, medians, strict=True):
-                print(
-                    f"{call} in {checkout}: {rows:,} rows, {seconds:.1f} s, {cpu:.1f} s of CPU, {peak:.2f} GB"
-                )
-            if args.against:
-                seconds, cpu, peak, _ = (ours / theirs for ours, theirs in zip(*medians, strict=True))
-                print(f"{call}: {seconds:.2f} of the time, {cpu:.2f} of the CPU and {peak:.2f} of the memory")
+            ours, *others = (list(map(median, zip(*each, strict=True))) for each in zip(*runs, strict=True))
+            ratios = ("".join(f" ({ours[at] / each[at]:.2f}×)" for each in others) for at in range(3))
+            rows.append([f"`{call}`", *map("{:.2f}{}".format, ours, ratios)])
+    print(markdown(rows))
 
 
 if __name__ == "__main__":

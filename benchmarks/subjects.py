@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from benchmarks.markdown import markdown
 from cgu_domainbed import CGUBayesRegressor
 
 
@@ -23,8 +24,8 @@ def measure(n_patients: int, groups: bool | None, seed: int) -> dict[str, float]
     (x, y, site), (x_new, y_new, _) = visits(n_patients, rng), visits(1000, rng)
     inputs = x if groups is None else x.drop(columns="patient")
     model = CGUBayesRegressor(random_state=seed, verbose=False).fit(inputs, y, site, groups)
-    figures = {"R²": model.score(x_new, y_new), "Fits with a cut": float(model.cuts_.any(axis=None))}
-    for name, new_domain in {"Default cover": None, "With new_domain=False": False}.items():
+    figures = {"R²": model.score(x_new, y_new), "Fits with a cut": 100 * float(model.cuts_.any(axis=None))}
+    for name, new_domain in {"Default cover": None, "With `new_domain=False`": False}.items():
         lower, upper = model.predict_interval(x_new, new_domain=new_domain)
         figures[name] = 100 * np.mean((lower <= y_new) & (y_new <= upper))
     return figures
@@ -35,10 +36,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=range(501, 511))
     seeds = parser.parse_args().seeds
     warnings.simplefilter("ignore")
+    rows = []
     for n_patients in (45, 150):
-        for label, groups in {"by patient": None, "as independent": False}.items():
-            runs = pd.DataFrame(measure(n_patients, groups, seed) for seed in seeds)
-            print(f"{n_patients} patients, {label}:", runs.mean().round(2).to_dict(), flush=True)
+        for label, groups in {"By patient": None, "As independent": False}.items():
+            means = pd.DataFrame(measure(n_patients, groups, seed) for seed in seeds).mean()
+            rows.append([n_patients, label, f"{means.iloc[0]:.2f}", *(f"{x:.0f}%" for x in means.iloc[1:])])
+    print(markdown([["Patients", "Rows are taken", *means.index], *rows]))
 
 
 if __name__ == "__main__":

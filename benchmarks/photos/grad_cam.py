@@ -20,6 +20,7 @@ from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.encoders.pretrained import BackboneEncoder
 from cgu_domainbed.reports.explanation.saliency import saliency
+from cgu_domainbed.sweeps.host_tasks import BASE
 
 MOSAICS = 50
 ALGORITHMS = ("ERM", "CGUBayes", "CGUBayesPlusPlus")
@@ -61,7 +62,7 @@ def main() -> None:
     args = parser.parse_args()
     for path in args.models:
         saved = torch.load(path, map_location="cpu")
-        if (job := saved["args"])["algorithm"] in ALGORITHMS:
+        if (job := saved["args"])["algorithm"] in ALGORITHMS and BASE not in saved["model_hparams"]:
             record = {"algorithm": job["algorithm"], "env": job["test_envs"][0], "trial": job["trial_seed"]}
             print(
                 json.dumps(record | {"share": share_on_the_object(saved, args.data_dir / "PACS")}), flush=True

@@ -13,6 +13,7 @@ import torch
 from domainbed import datasets
 from torch.utils.data import default_collate
 
+from benchmarks.markdown import markdown
 from cgu_domainbed.plugin.fast_loader import cache_domains, gathered
 
 BATCH, BATCHES = 32, 20
@@ -29,11 +30,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data_dir")
     dataset = datasets.PACS(parser.parse_args().data_dir, [], hparams := {"data_augmentation": True})
-    print(f"DomainBed's loader: {milliseconds(dataset.datasets, default_collate):.2f} ms a picture")
+    times = {"DomainBed's": milliseconds(dataset.datasets, default_collate)}
     cache_domains(dataset, hparams)
-    print(f"The cache, before the device: {milliseconds(dataset.datasets, gathered):.2f} ms")
+    times["`fast_loader`, before the device"] = milliseconds(dataset.datasets, gathered)
     milliseconds(dataset.datasets, default_collate)  # The device's first calls are slow.
-    print(f"The cache, with the augmentation: {milliseconds(dataset.datasets, default_collate):.2f} ms")
+    times["`fast_loader`, augmenting on the CPU"] = milliseconds(dataset.datasets, default_collate)
+    print(markdown([["Loader", "CPU ms a picture"], *([name, f"{ms:.1f}"] for name, ms in times.items())]))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def is_run(model: str, problem: str, seed: int, cuts: bool) -> bool:
         return False
     if model in CONTROLS:
         return problem in HEADLINES or (seed == SEEDS[0] and problem in PICTURES)
-    return model != "boosting" or problem not in photos.PROBLEMS
+    return model != "boosting" or problem not in PICTURES
 
 
 def main() -> None:

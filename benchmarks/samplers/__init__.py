@@ -1,1 +1,0 @@
-"""Benchmarks of the graph samplers. `python -m benchmarks.samplers --help` lists them."""
