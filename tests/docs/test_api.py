@@ -3,25 +3,26 @@
 The generator only parses the source, so these tests compare its entries with the imported objects.
 """
 
-import ast
 import inspect
 import re
-from dataclasses import replace
+from copy import copy
 from functools import reduce
 from importlib import import_module
 
+import griffe
 import pytest
 
 from cgu_domainbed.declaration import SettingGroup
 from docs import generate
 
-ENTRIES = {entry.name: entry for _, entry in generate.entries()}
-# These packages export names for their neighbours, and not for users.
-INTERNAL = {"cgu_domainbed.graphs.scores", "cgu_domainbed.graphs.samplers.dag_gflownet"}
+ENTRIES = {name: found for _, _, name, found in generate.entries()}
+MODULES = {name: module for _, module, name, _ in generate.entries()}
+# This package exports names for its neighbours, and not for users.
+INTERNAL = {"cgu_domainbed.graphs.scores"}
 
 
-def imported(entry):
-    return reduce(getattr, entry.name.split("."), import_module(entry.module))
+def imported(name):
+    return reduce(getattr, name.split("."), import_module(MODULES[name]))
 
 
 def parameters(value):
@@ -35,21 +36,21 @@ def parameters(value):
     return [stars.get(p.kind, "") + p.name for p in declared if p.name not in ("self", *settings)]
 
 
-def gaps(entry):
+def gaps(name, entry):
     """What the entry's docstring lacks, or has in excess."""
-    if not entry.prose:
+    if not entry.docstring:
         return ["no docstring"]
-    if isinstance(entry.node, ast.Assign):
+    if entry.is_attribute:
         return []
-    lender = re.search(r"takes the arguments of `(\w+)`", entry.prose)
-    described = ENTRIES[lender[1]] if lender else entry
-    arguments, real = described.items("Args"), parameters(imported(entry))
-    documented = arguments or described.items("Attributes")  # A result's fields are its arguments.
-    found = [f"{name} is undocumented" for name in real if name not in documented]
-    found += [f"{name} is no argument" for name in arguments if name not in real]
-    is_function = isinstance(entry.node, ast.FunctionDef) and not entry.is_property
-    gives_something = is_function and ast.unparse(entry.node.returns) != "None"
-    if gives_something and not entry.sections.keys() & {"Returns", "Yields"}:
+    lender = re.search(r"takes the arguments of `(\w+)`", entry.docstring.value)
+    sections = generate.sections(ENTRIES[lender[1]] if lender else entry)
+    arguments, fields = (
+        [each.name for each in sections.get(kind, ())] for kind in ("parameters", "attributes")
+    )
+    real, documented = parameters(imported(name)), arguments or fields  # A result's fields are its arguments.
+    found = [f"{each} is undocumented" for each in real if each not in documented]
+    found += [f"{each} is no argument" for each in arguments if each not in real]
+    if entry.is_function and str(entry.returns) != "None" and not sections.keys() & {"returns", "yields"}:
         found.append("its result is undocumented")
     return found
 
@@ -62,9 +63,9 @@ def test_the_page_is_current():
 def test_every_parameter_and_result_is_documented(in_plugin, request):
     if in_plugin:
         request.getfixturevalue("domainbed")
-    chosen = [entry for entry in ENTRIES.values() if (".plugin" in entry.module) == in_plugin]
+    chosen = [name for name, module in MODULES.items() if (".plugin" in module) == in_plugin]
     assert chosen
-    assert {entry.name: found for entry in chosen if (found := gaps(entry))} == {}
+    assert {name: found for name in chosen if (found := gaps(name, ENTRIES[name]))} == {}
 
 
 def test_every_export_is_on_the_page():
@@ -73,7 +74,7 @@ def test_every_export_is_on_the_page():
     names = (".".join(file.relative_to(generate.ROOT).with_suffix("").parts) for file in exporting)
     modules = {name.removesuffix(".__init__") for name in names}
     assert modules > INTERNAL
-    assert {name for module in modules - INTERNAL for name in generate.exports(module)} <= ENTRIES.keys()
+    assert {name for module in modules - INTERNAL for name in generate.find(module).exports} <= ENTRIES.keys()
 
 
 def test_every_name_that_the_docs_import_is_on_the_page():
@@ -84,8 +85,7 @@ def test_every_name_that_the_docs_import_is_on_the_page():
 
 
 def test_the_names_of_the_samplers_are_current():
-    entry = ENTRIES["SAMPLERS"]
-    assert tuple(re.findall(r"`(\w+)`", entry.docstring)) == imported(entry)
+    assert tuple(re.findall(r"`(\w+)`", ENTRIES["SAMPLERS"].docstring.value)) == imported("SAMPLERS")
 
 
 @pytest.mark.parametrize(
@@ -96,5 +96,6 @@ def test_the_names_of_the_samplers_are_current():
     ],
 )
 def test_a_gap_is_noticed(old, new, expected):
-    entry = ENTRIES["load"]
-    assert gaps(replace(entry, docstring=entry.docstring.replace(old, new))) == expected
+    entry = copy(ENTRIES["load"])
+    entry.docstring = griffe.Docstring(entry.docstring.value.replace(old, new))
+    assert gaps("load", entry) == expected

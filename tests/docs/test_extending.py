@@ -72,6 +72,7 @@ def test_the_page_has_no_other_recipe():
         "A sampler",
         "A head or a weighting",
         "A member",
+        "Your own classes",
         "A dataset",
         "An algorithm",
     ]

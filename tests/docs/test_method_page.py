@@ -43,7 +43,7 @@ def test_the_map_lists_every_equation_once(paper, last):
     ("page", "heading", "settings", "elsewhere"),
     [
         ("method.md", "Departures from the papers", Settings, set()),
-        ("joint.md", "Departures from the paper", JointSettings, {"head_loss"}),
+        ("method.md", "Departures from its paper", JointSettings, {"head_loss"}),
     ],
 )
 def test_every_setting_that_follows_the_recipe_is_listed_as_a_departure(page, heading, settings, elsewhere):

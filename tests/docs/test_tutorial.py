@@ -119,7 +119,8 @@ def test_the_evidence_is_against_scan(run):
     assert shown.keys() == written.keys() and next(iter(written)) == "scan"
     for name, (shift, _, _, *slopes) in written.items():
         assert list(map(float, [shift, *slopes])) == pytest.approx(list(map(float, shown[name])), abs=0.02)
-    assert re.search(r"“scan”.* runs from -0\.\d+ at site “A” to \+0\.\d+ at site “D”", run.explanation)
+    words = " ".join(run.explanation.split())
+    assert re.search(r"“scan”.* runs from -0\.\d+ at site “A” to \+0\.\d+ at site “D”", words)
 
 
 def test_the_explanation_has_the_parts_that_the_page_names(run):

@@ -13,5 +13,5 @@ def test_the_manual_gives_each_default_and_search_range(domainbed):
         for hparam, rule in (options.rules() if options else {}).items():
             default = getattr(options, hparam)
             shown = f"{round(default, 4):g}" if isinstance(default, float) else default
-            searched = "{:g} to {:g}".format(*rule.search) if rule.search else ""
-            assert f"| `{hparam}` | {shown} | {searched} |" in section
+            searched = " ({:g}–{:g})".format(*rule.search) if rule.search else ""
+            assert any(f"`{hparam}` {shown}{searched}{end}" in section for end in (";", ".\n"))

@@ -14,7 +14,7 @@ from cgu_domainbed.sweeps.includes import environment_with
 from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.task import Task
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text("utf-8")
 CLASSES, EXPERIMENT = re.findall(r"```\w+\n(.*?)```", PAGE.split("## Your own classes")[1], re.DOTALL)[:2]
 HEAD = "from domainbed import algorithms, datasets\n"
 MINE = HEAD + "class Mine(algorithms.ERM): pass\n"
