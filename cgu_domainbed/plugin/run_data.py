@@ -16,7 +16,7 @@ from cgu_domainbed.data.photos.folders import scan_folders
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.formats import IMAGENET_PIXELS
 from cgu_domainbed.plugin import register
-from cgu_domainbed.plugin.datasets import PluginDataset
+from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.described import DescribedDataset
 from cgu_domainbed.plugin.datasets.frozen import FrozenPhotos
 from cgu_domainbed.plugin.job import Job

@@ -137,7 +137,8 @@ def test_the_facts_list_what_applies_to_the_jobs_network_and_data(train, tmp_pat
     assert not used_hparams(tmp_path) & {"backbone", "data_augmentation", "mlp_width", "linear_steps"}
 
 
-def test_the_hosts_choice_of_backbone_is_not_said_to_be_ignored(train, pacs, monkeypatch, capsys):
+def test_the_hosts_choice_of_backbone_is_not_said_to_be_ignored(train, pacs, monkeypatch, capsys, request):
+    request.addfinalizer(backbones.pixel_statistics.cache_clear)  # It would keep the stand-in's.
     build = backbones.load_backbone
     monkeypatch.setattr(backbones, "load_backbone", lambda *_, **__: build(NAME, None, False))
     given = {"image_size": 40, "batch_size": 4, "resnet50_augmix": False, "resnet18": True}

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from domainbed import algorithms, datasets
 
-from cgu_domainbed.plugin.datasets import PluginDataset
+from cgu_domainbed.plugin.datasets.base import PluginDataset
 
 
 class Signs(PluginDataset):
