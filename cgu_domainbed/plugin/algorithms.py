@@ -94,7 +94,7 @@ class LearnerAlgorithm(Algorithm):
             measure(self.members, job.feeds.all_rows(find_device(None)))
         if base:
             self._build_on(base, job)
-        if job.is_in_sweep and not self.learner.steps_taken:
+        if job.is_in_sweep and not (self.learner.steps_taken or job.is_pilot):
             job.checkpoints = Checkpoints(job, self.learner)
         job.feeds.first_step = self.learner.steps_taken
 
@@ -139,7 +139,7 @@ class LearnerAlgorithm(Algorithm):
             return {}
         x, y = (torch.cat(parts) for parts in zip(*minibatches, strict=True))
         if job and job.feeds and not len(x):  # An earlier job took this step.
-            return job.checkpoints.logged() if job.checkpoints else {}
+            return {}
         if job and job.checkpoints:
             job.checkpoints.before_step()
         rows = (job and job.feeds) or self._drawn

@@ -19,7 +19,7 @@ _TRAIN_OPTIONS = {"algorithm", "dataset", "test_envs", "steps", "trial_seed", "h
 @dataclass(eq=False)
 class Job:
     args: Namespace
-    variables: Mapping[str, Any] = field(default_factory=dict)  # The train script's. They are only read.
+    variables: Mapping[str, Any] = field(default_factory=dict)  # The train script's. None is ever rebound.
     is_ours: bool = False  # If nothing of the plugin's takes part, it runs as on an unpatched checkout.
     draw: int | None = None  # The seed of its random hparams; None for the defaults.
     reading: Any = None  # The `Reading` that notes which code and data it depends on.

@@ -252,7 +252,7 @@ def _after_evaluation(job: Job, algorithm: Any, device: Any) -> None:
         if job.loan and job.args.test_envs[0] < len(job.dataset):  # The host runs without that domain too.
             job.loan.write(algorithm, device)
         if job.checkpoints:
-            job.checkpoints.path.unlink(missing_ok=True)
+            job.checkpoints.delete_when_done()
 
 
 def _candidates(host: Host, method: type, records: Any) -> Any:

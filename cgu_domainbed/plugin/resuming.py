@@ -1,6 +1,8 @@
 """A killed job of one of our methods goes on from its last checkpoint, and ends as if never stopped."""
 
 import json
+import os
+import sys
 import time
 from typing import Any
 
@@ -31,12 +33,6 @@ class Checkpoints:
         if self.pending:
             learner.load_state_dict(self.pending["model_dict"])
             print(f"Resuming at step {learner.steps_taken}, from {self.path}.")
-        self.steps_behind = learner.steps_taken
-
-    def logged(self) -> dict[str, float]:
-        """The figures of the next idle step, if they are not in a record yet."""
-        back, self.steps_behind = self.steps_behind, self.steps_behind - 1
-        return {name: values[-back] for name, values in self.pending["logs"].items() if len(values) >= back}
 
     def before_step(self) -> None:
         """Save after each of the host's records, at intervals, and before the long last step."""
@@ -45,6 +41,8 @@ class Checkpoints:
         if self.pending:  # Only now is the model on its device, and are the idle steps' records written.
             self.learner.load_training_state(self.pending["training"])
             self.records.write_text(self.pending["records"], encoding="utf-8")
+            logs.clear()  # Or the idle steps would count in the next record's `step_time`.
+            logs.update(self.pending["logs"])
             self.pending = {}
         elif step and (not logs or step + 1 == self.learner.settings.steps or is_overdue):
             state = {
@@ -57,6 +55,16 @@ class Checkpoints:
             with saving_with_torch(self.path) as scratch:
                 torch.save(state, scratch)
             self.saved_at = time.monotonic()
+
+    def delete_when_done(self) -> None:
+        """Not before the host has saved the model, which may fail. All that it does next is open `done`."""
+        path, done = self.path, os.path.join(self.job.args.output_dir, "done")  # noqa: PTH118 - as it does.
+
+        def hear(event: str, args: tuple[Any, ...]) -> None:
+            if event == "open" and args[:2] == (done, "w"):
+                path.unlink(missing_ok=True)
+
+        sys.addaudithook(hear)
 
     def _identity(self) -> dict[str, Any]:
         """Whatever decides the result."""

@@ -86,12 +86,14 @@ class Task:
         return process
 
     def tidy(self) -> None:
-        """Drop an empty `done` and a record that a full disk cut short, unless the job was taken over."""
+        """Drop the `done`, model or record that a full disk cut short, unless the job was taken over."""
         done, records = self.folder / "done", self.folder / "results.jsonl"
         with suppress(OSError), (self.folder / "lock").open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if done.exists() and not done.stat().st_size:
                 done.unlink()
+            if not done.exists():
+                (self.folder / "model.pkl").unlink(missing_ok=True)
             if whole_lines := records.read_bytes().rfind(b"\n") + 1:
                 os.truncate(records, whole_lines)
             else:

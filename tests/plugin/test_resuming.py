@@ -1,5 +1,8 @@
 """A job of ours that is killed in a sweep, and started again."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -46,6 +49,29 @@ def test_it_ends_as_if_never_stopped(run, tmp_path, algorithm, killed_at, resume
     assert resumed_records == records
     assert all(torch.equal(model[name], resumed[name]) for name in model)
     assert not (tmp_path / "checkpoint.pt").exists()
+
+
+def test_the_checkpoint_outlasts_a_model_that_cannot_be_written(run, tmp_path, monkeypatch):
+    def save(state, path, save=torch.save):
+        if Path(path).name == "model.pkl":
+            raise OSError("No space left on device")
+        save(state, path)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(torch, "save", save)
+        run()
+    assert run()[2] == [99] and not (tmp_path / "checkpoint.pt").exists()
+
+
+def test_the_steps_before_the_checkpoint_keep_their_time(run, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        run(killed_at=99)
+    saved = torch.load(tmp_path / "checkpoint.pt")
+    saved["logs"]["step_time"] = [900.0] * 8  # Steps 91 to 98.
+    torch.save(saved, tmp_path / "checkpoint.pt")
+    run()
+    last = json.loads((tmp_path / "results.jsonl").read_text().splitlines()[-1])
+    assert last["step_time"] == pytest.approx(800, abs=10)
 
 
 @pytest.mark.parametrize(

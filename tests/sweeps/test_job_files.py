@@ -72,6 +72,13 @@ def test_a_record_that_was_cut_short_is_dropped(tmp_path, capsys, room, left):
     assert (records.read_text() if records.exists() else None) == left
 
 
+def test_half_a_model_is_dropped_and_the_checkpoint_stays(tmp_path, capsys):
+    (tmp_path / "checkpoint.pt").touch()
+    with room_for(4):
+        assert not sweep(job(tmp_path, "printf weights > model.pkl"))
+    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint.pt", "lock", "log.txt"}
+
+
 def test_a_folder_that_cannot_be_made_is_named(tmp_path, capsys):
     (tmp_path / "file").touch()
     assert not sweep(job(tmp_path / "file" / "job", "touch done"))
