@@ -105,7 +105,7 @@ def read_experiment(path: Path, hparams: dict[str, Any] | None = None, **overrid
     overrides = {key: value for key, value in overrides.items() if value is not None}
     try:
         file = _File.checked(parse_toml(text_of(path)) | overrides)
-        rows, held_out = _rows(file, overrides, hparams or {}), _held_out(file.datasets, file.held_out)
+        rows, held_out = _rows(file, overrides, hparams or {}), _held_out(file, "datasets" in overrides)
         include = tuple((path.parent / Path(name).expanduser()).resolve() for name in file.include)
         for missing in (included for included in include if not included.is_file()):
             raise InputError(f"include names {missing}, which is not a file. Paths start at its folder.")
@@ -192,10 +192,11 @@ def require_distinct(rows: list[Row]) -> None:
             raise InputError(f"{earlier!r} and {row.label!r} have the same settings. Remove one.")
 
 
-def _held_out(datasets: list[str], held_out: Any) -> dict[str, list[Domain] | None]:
-    if not datasets:
+def _held_out(file: _File, has_other_datasets: bool) -> dict[str, list[Domain] | None]:
+    if not (datasets := file.datasets):
         raise InputError('datasets must list names, as in datasets = ["CMNISTArjovsky"].')
-    by_dataset = held_out if isinstance(held_out, dict) else dict.fromkeys(datasets, held_out)
-    for dataset in by_dataset.keys() - datasets:
+    if not isinstance(file.held_out, dict):
+        return dict.fromkeys(datasets, file.held_out)
+    for dataset in () if has_other_datasets else file.held_out.keys() - datasets:
         raise InputError(f"held_out names {dataset!r}, which datasets lacks. {suggest(dataset, datasets)}")
-    return {dataset: by_dataset.get(dataset) for dataset in datasets}
+    return {dataset: file.held_out.get(dataset) for dataset in datasets}

@@ -128,6 +128,11 @@ def test_pair_jobs_are_only_those_that_the_held_out_domain_needs(read):
     assert {job.args["trial_seed"] for job in jobs} == {5}
 
 
+def test_the_command_may_pick_one_of_the_datasets_that_held_out_names(read):
+    text = 'datasets = ["PACS", "VLCS"]\nalgorithms = ["ERM"]\nheld_out = { PACS = ["S"], VLCS = [0] }'
+    assert read(text, datasets=["PACS"]).held_out == {"PACS": ["S"]}
+
+
 def test_a_larger_sweep_reuses_folders_and_other_settings_do_not(read):
     def names(text):
         return {job.name for job in plan(read(BASE + text))}
