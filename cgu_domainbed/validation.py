@@ -24,13 +24,9 @@ class Table(BaseModel, strict=True, extra="forbid", defer_build=True):
             key = str(error.errors()[0]["loc"][0])
             if key not in cls.model_fields:
                 raise InputError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}") from None
-            if key not in table:
-                raise InputError(
-                    f"{key} is missing. It must be {cls.model_fields[key].description}."
-                ) from None
-            raise InputError(
-                f"{key} must be {cls.model_fields[key].description}, not {table[key]!r}."
-            ) from None
+            wanted = f"must be {cls.model_fields[key].description}"
+            fault = f"{wanted}, not {table[key]!r}" if key in table else f"is missing. It {wanted}"
+            raise InputError(f"{key} {fault}.") from None
 
 
 def text_of(path: Path) -> str:

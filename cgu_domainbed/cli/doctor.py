@@ -2,7 +2,7 @@
 
 import argparse
 
-from cgu_domainbed.checkout.doctor import diagnose
+from cgu_domainbed.checkout.doctor import notes, registered, setup_problems
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,8 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    healthy = True
-    for finding in diagnose():
-        print(finding, flush=True)
-        healthy &= finding.level != "problem"
-    return 0 if healthy else 1
+    for note in notes():
+        print(f"Note: {note}", flush=True)
+    problems = list(setup_problems())
+    print("\n".join(problems) or registered())
+    return 1 if problems else 0

@@ -11,27 +11,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cgu_domainbed.checkout.doctor import check_setup
+from cgu_domainbed.checkout.doctor import setup_problems
 from cgu_domainbed.cli import main
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.outputs import REPORT, check_output
 from cgu_domainbed.sweeps.changes import find_changes, set_aside, to_redo
 from cgu_domainbed.sweeps.estimate import estimate
 from cgu_domainbed.sweeps.experiment import read_experiment
-from cgu_domainbed.sweeps.includes import environment_with
+from cgu_domainbed.sweeps.host_tasks import environment_with
 from cgu_domainbed.sweeps.manifest import Manifest
-from cgu_domainbed.sweeps.parallel import run_parallel
+from cgu_domainbed.sweeps.parallel import job_limit, run_parallel, slots
 from cgu_domainbed.sweeps.plan import tasks_of
 from cgu_domainbed.sweeps.progress import follow, in_waves
-from cgu_domainbed.sweeps.resources import job_limit, slots
 from cgu_domainbed.sweeps.slurm import run_on_slurm
 from cgu_domainbed.sweeps.sources import write_sources
 from cgu_domainbed.sweeps.task import State
-
-_CHOICES = (
-    "Add `--changed rerun` to set those jobs aside and run them again, or `--changed keep` if the change "
-    "cannot affect their results."
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,24 +69,27 @@ def run(args: argparse.Namespace) -> int:
     output_dir = (args.output_dir or Path("runs", args.file.stem)).expanduser()
     manifest, machine = Manifest.read(output_dir), slots(args.jobs)
     env = environment_with(experiment.include)
-    if problems := [finding for finding in check_setup() if finding.level == "problem"]:
-        raise InputError(f"{problems[0].text} {problems[0].remedy}")
+    if problem := next(setup_problems(), None):
+        raise InputError(problem)
 
     # Forks inherit the thread counts with which the libraries were imported, and cannot share CUDA.
     forkable = "numpy" not in sys.modules and "CUDA_VISIBLE_DEVICES" not in machine[0]
     if forkable and args.launcher == "parallel":
         os.environ.update(machine[0])
     sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]  # or wilds goes online, in a thread
-    from cgu_domainbed.plugin.sources import Present
+    from cgu_domainbed.plugin.sources import sources_of
     from cgu_domainbed.plugin.sweep import may_download, plan, preload_train
 
     jobs, environments = plan(experiment)
     data_dir = args.data_dir.expanduser()
     as_tasks = partial(tasks_of, experiment=experiment, data_dir=data_dir, env=env)
-    tasks, changes = as_tasks(jobs, output_dir), find_changes(output_dir, Present(data_dir).sources)
+    tasks, changes = as_tasks(jobs, output_dir), find_changes(output_dir, data_dir, sources_of)
     if not args.changed and any((folder / "done").exists() for folder in changes.outdated):
-        raise InputError(f"{changes.summary} {_CHOICES}")
-    outdated, accepted = ({}, changes.outdated) if args.changed == "keep" else (changes.outdated, {})
+        raise InputError(
+            f"{changes.summary} Add `--changed rerun` to set those jobs aside and run them again, or "
+            "`--changed keep` if the change cannot affect their results."
+        )
+    outdated = [] if args.changed == "keep" else changes.outdated
     redone = to_redo(jobs, output_dir, args.rerun, outdated, manifest.jobs)
     states = [State.NOT_STARTED if task.folder in redone else task.state() for task in tasks]
     for row, count in Counter(job.row for job in jobs).items():
@@ -112,10 +109,10 @@ def run(args: argparse.Namespace) -> int:
         # On another machine, or once the data are there, they may well start.
         return 0 if all_start or args.launcher == "slurm" or not data_dir.is_dir() else 1
 
-    for folder, digests in (changes.unrecorded | accepted).items():
-        write_sources(folder, digests)
-    if changes.unrecorded:
-        print(f"{len(changes.unrecorded)} job(s) did not record their code and data, so count as current.")
+    for folder in changes.digests.keys() - outdated:
+        write_sources(folder, changes.digests[folder])
+    if unrecorded := len(changes.digests) - len(changes.outdated):
+        print(f"{unrecorded} job(s) did not record their code and data, so count as current.")
     if aside := [path for path in redone if path.exists()]:
         reasons = ", ".join(dict.fromkeys(redone[path] for path in aside))
         print(f"{len(aside)} job(s) run again: {reasons}. They are now in {set_aside(aside, output_dir)}.")
@@ -128,8 +125,6 @@ def run(args: argparse.Namespace) -> int:
     if not follow(in_waves(todo, launch), len(todo)):
         print(f"To retry them, repeat the command{' without --rerun' * bool(args.rerun)}.", file=sys.stderr)
         return 1
-    if todo and (changes := find_changes(output_dir, Present(data_dir).sources)).outdated:
-        raise InputError(f"{changes.summary} {_CHOICES}")
     if args.report:
         print(f"All jobs are done. The tables go to {args.report}.")
         return main(["report", f"--output={args.report}", "--", str(output_dir)])

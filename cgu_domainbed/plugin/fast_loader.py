@@ -25,30 +25,21 @@ from cgu_domainbed.data.photos.pixels import cached_pixels
 from cgu_domainbed.errors import InputError
 
 
-@dataclass(frozen=True)
 class Augmentation:
-    """A list of torchvision's transforms, for a batch. Each picture gets its own draws."""
+    """What DomainBed does to its photos in training, for a batch. Each picture gets its own draws."""
 
-    crop: transforms.RandomResizedCrop
-    colours: nn.Module
-
-    @classmethod
-    def like(cls, steps: Sequence[Any]) -> Self:
+    def __init__(self, side: int) -> None:
         extras.require("kornia", "Augmenting cached photos")
         from kornia import augmentation as batched
 
-        def translated(step: Any) -> nn.Module:
-            match step:
-                case transforms.RandomHorizontalFlip():
-                    return batched.RandomHorizontalFlip(p=step.p)
-                case transforms.RandomGrayscale():
-                    return batched.RandomGrayscale(p=step.p)
-                case transforms.ColorJitter():
-                    names = filter(vars(step).get, ("brightness", "contrast", "saturation", "hue"))
-                    return batched.ColorJitter(**{name: vars(step)[name] for name in names})
-            raise InputError(f"fast_loader cannot apply {type(step).__name__}. Leave the hparam out.")
-
-        return cls(steps[0], nn.Sequential(*map(translated, steps[1:])))
+        self.crop = transforms.RandomResizedCrop(side, scale=(0.7, 1.0))
+        jitter = transforms.ColorJitter(0.3, 0.3, 0.3, 0.3)
+        self.imitated = [self.crop, transforms.RandomHorizontalFlip(), jitter, transforms.RandomGrayscale()]
+        self.colours = nn.Sequential(
+            batched.RandomHorizontalFlip(p=0.5),
+            batched.ColorJitter(jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue),
+            batched.RandomGrayscale(p=0.1),
+        )
 
     def box(self, height: int, width: int) -> tuple[float, ...]:
         """A random crop of a picture of this size: its left, top, right and bottom, from 0 to 1."""
@@ -91,33 +82,22 @@ def cache_domains(dataset: Any, hparams: dict[str, Any]) -> None:
     """Replace the image folders of a dataset of the host's kind, whose transforms stay in force."""
     # VLCS and OfficeHome are distributed with a few truncated files.
     reading = {"as_stored": True, "allow_truncated": not isinstance(dataset, datasets.PACS)}
-    cached = []
+    cached, side = [], dataset.input_shape[1]
     for domain in dataset:
-        augmentation = None
-        match getattr(getattr(domain, "transform", None), "transforms", None):
-            case [transforms.RandomResizedCrop(), *_, transforms.ToTensor(), transforms.Normalize()] as steps:
-                augmentation = Augmentation.like(steps[:-2])
-            case [transforms.Resize(), transforms.ToTensor(), transforms.Normalize()] as steps:
-                pass
-            case _:
-                steps = []
-        if not (type(domain) is ImageFolder and steps and len(set(dataset.input_shape[1:])) == 1):
+        steps = getattr(getattr(domain, "transform", None), "transforms", [None])
+        augmentation = Augmentation(side) if isinstance(steps[0], transforms.RandomResizedCrop) else None
+        imitated = augmentation.imitated if augmentation else [transforms.Resize((side, side))]
+        is_hosts = repr(steps[:-1]) == repr([*imitated, transforms.ToTensor()])
+        if not (type(domain) is ImageFolder and is_hosts and isinstance(steps[-1], transforms.Normalize)):
             raise InputError(
                 "fast_loader needs image folders that are read as DomainBed reads PACS, and "
                 f"{type(dataset).__name__} has none. Leave the hparam out."
             )
         root, paths = Path(domain.root), [Path(path) for path, _ in domain.samples]
         folder = Path(hparams.get("cache_dir") or root.absolute().parents[1] / CACHE_FOLDER)
-        pixels = cached_pixels(paths, root, folder, dataset.input_shape[1], **reading)
+        pixels = cached_pixels(paths, root, folder, side, **reading)
         cached.append(CachedPhotos(pixels, torch.tensor(domain.targets), steps[-1], augmentation))
     dataset.datasets = cached
-
-
-def host_augmentation(side: int) -> Augmentation:
-    """What DomainBed does to its photos in training."""
-    crop = transforms.RandomResizedCrop(side, scale=(0.7, 1.0))
-    colours = transforms.ColorJitter(*[0.3] * 4), transforms.RandomGrayscale()
-    return Augmentation.like([crop, transforms.RandomHorizontalFlip(), *colours])
 
 
 def gathered(photos: Sequence[Photo]) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,6 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterable
 from dataclasses import Field
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -35,11 +34,24 @@ def load_classes(path: Path) -> list[type]:
             f"{path} holds no algorithm or dataset. Subclass domainbed.algorithms.Algorithm or "
             "domainbed.datasets.MultipleDomainDataset, under a name that does not start with an underscore."
         )
-    new = [cls for cls in classes if _is_new(cls, path, classes)]
-    for cls in new:
-        _check(cls, path)
-    INCLUDED.update(dict.fromkeys(new, path))
-    return new
+    new: dict[str, type] = {}
+    for cls in classes:
+        name = cls.__name__
+        holder = new.get(name) or getattr(host_module(cls), name, cls)
+        if holder is cls and not is_included(cls):
+            _check(new.setdefault(name, cls), path)
+        # An included file that another one imports runs twice, and makes each of its classes twice.
+        elif not (is_included(holder) and inspect.getfile(holder) == inspect.getfile(cls)):
+            files: dict[Any, Any] = INCLUDED | dict.fromkeys(new.values(), path)
+            owner = files.get(holder) or getattr(holder, "__module__", "DomainBed")
+            raise InputError(f"{path}: the name {name} is taken by {owner}. Rename the class.")
+    INCLUDED.update(dict.fromkeys(new.values(), path))
+    return list(new.values())
+
+
+def host_module(cls: type) -> ModuleType:
+    """Where DomainBed looks for such a class."""
+    return algorithms if issubclass(cls, algorithms.Algorithm) else datasets
 
 
 def _imported(path: Path) -> ModuleType:
@@ -49,8 +61,8 @@ def _imported(path: Path) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     spec = spec_from_file_location(name, path, submodule_search_locations=[str(path.parent)])
-    if not (spec and spec.loader and path.is_file()):
-        raise InputError(f"Cannot include {path}, as it is not a file whose name ends in .py.")
+    if not (spec and spec.loader):
+        raise InputError(f"Cannot include {path}, as its name does not end in .py.")
     sys.path.insert(0, str(path.parent))  # as for a script, so that it finds its neighbours
     module = sys.modules[name] = module_from_spec(spec)
     try:
@@ -83,24 +95,6 @@ def _is_offered(value: Any) -> bool:
         return False
     is_base = value.__subclasses__() and not issubclass(value, algorithms.Algorithm)
     return not is_base or bool(getattr(value, "ENVIRONMENTS", None))
-
-
-def _is_new(cls: type, path: Path, beside: Iterable[type]) -> bool:
-    """Refuses a name that another class has."""
-    module = algorithms if issubclass(cls, algorithms.Algorithm) else datasets
-    name = cls.__name__
-    if any(other is not cls and other.__name__ == name for other in beside):
-        raise InputError(f"{path} holds two classes named {name}. Rename one.")
-    holder: Any = getattr(module, name, cls)
-    if holder is cls:
-        return not is_included(cls)
-    if not inspect.isclass(holder) or not is_included(holder):
-        owner = "cgu-domainbed" if getattr(holder, "__module__", "").startswith("cgu_") else "DomainBed"
-        raise InputError(f"{path}: the name {name} is taken by {owner}. Rename the class.")
-    # An included file that another one imports runs twice, and makes each of its classes twice.
-    if inspect.getfile(holder) != inspect.getfile(cls):
-        raise InputError(f"{path}: the name {name} is taken by {INCLUDED[holder]}. Rename one class.")
-    return False
 
 
 def _check(cls: type, path: Path) -> None:

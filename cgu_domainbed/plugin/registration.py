@@ -11,33 +11,31 @@ from cgu_domainbed.plugin.algorithms import ALGORITHMS
 from cgu_domainbed.plugin.baselines import BASELINES
 from cgu_domainbed.plugin.datasets import DATASETS
 from cgu_domainbed.plugin.datasets.described import described_datasets
-from cgu_domainbed.plugin.included import load_classes
-from cgu_domainbed.plugin.launchers import LAUNCHERS
+from cgu_domainbed.plugin.included import host_module, load_classes
+from cgu_domainbed.plugin.launchers import parallel, slurm
 from cgu_domainbed.plugin.patches import patch_host
-from cgu_domainbed.sweeps.includes import files_in_environment
+from cgu_domainbed.sweeps.host_tasks import INCLUDE, files_in
 
 
 @cache
 def install() -> None:
-    for cls in (*ALGORITHMS.values(), *BASELINES.values(), *DATASETS):
-        add(cls)
-    for cls in described_datasets():  # After ours, whose names are then taken.
-        add(cls)
-    command_launchers.REGISTRY.update(LAUNCHERS)
+    add(*ALGORITHMS.values(), *BASELINES.values(), *DATASETS)
+    add(*described_datasets())  # After ours, whose names are then taken.
+    command_launchers.REGISTRY.update(parallel=parallel, slurm=slurm)
     patch_host()
-    include(files_in_environment())  # Last, so that what they import from the host is already patched.
+    include(files_in(INCLUDE))  # Last, so that what they import from the host is already patched.
 
 
 def include(files: Iterable[Path]) -> None:
     """Add the algorithms and datasets of users' own Python files."""
     for path in files:
-        for cls in load_classes(path):
-            add(cls)
+        add(*load_classes(path))
 
 
-def add(cls: Any) -> None:
-    is_algorithm = issubclass(cls, algorithms.Algorithm)
-    module, names = (algorithms, algorithms.ALGORITHMS) if is_algorithm else (datasets, datasets.DATASETS)
-    setattr(module, cls.__name__, cls)
-    if cls.__name__ not in names:
-        names.append(cls.__name__)
+def add(*classes: Any) -> None:
+    for cls in classes:
+        module = host_module(cls)
+        names = algorithms.ALGORITHMS if module is algorithms else datasets.DATASETS
+        setattr(module, cls.__name__, cls)
+        if cls.__name__ not in names:
+            names.append(cls.__name__)

@@ -52,8 +52,6 @@ class RegressionERM(algorithms.ERM):
         features, fits, targets = (v.split(sizes) for v in (hidden, self.classifier(hidden), self.targets(y)))
         risks = torch.stack([F.mse_loss(fit, target) for fit, target in zip(fits, targets, strict=True)])
         loss = self.objective(risks, features, fits, targets)
-        if not loss.isfinite():
-            raise InputError(f"Step {self.steps_taken} has no finite loss. Lower lr, or check the data.")
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from domainbed import datasets, hparams_registry, networks
 
@@ -19,43 +19,48 @@ from cgu_domainbed.plugin.datasets.described import DescribedDataset
 from cgu_domainbed.plugin.hparams import classes_of, host_table
 from cgu_domainbed.plugin.included import INCLUDED
 from cgu_domainbed.plugin.job import Job
-from cgu_domainbed.sweeps.changes import Source, Sources
 from cgu_domainbed.sweeps.manifest import settings_of
 from cgu_domainbed.sweeps.sources import write_sources
 
 _PACKAGE = Path(cgu_domainbed.__file__).parent
-_TRAINS_NOTHING = {"checkout", "cli", "comparison", "reports", "sweeps"}
+_TRAINS_NOTHING = {"checkout", "cli", "reports", "sweeps"}
 _PLACES = ("data", "cache_dir")  # Of a description's keys.
 _opened: list[set[Path]] = []  # Empty while no job listens: Python cannot remove an audit hook.
 
 
-class Present:
-    """The sources as they are now, or `as_loaded` by this process. Each is read once."""
+class Source(NamedTuple):
+    digest: str
+    place: str  # Where the user finds it.
 
-    def __init__(self, data_dir: str | Path | None, as_loaded: bool = False) -> None:
-        self.data_dir = data_dir
-        self._of_class, self._of_path = loaded if as_loaded else cache(_of_class), cache(_of_path)
 
-    def roots(self, dataset: str) -> dict[str, Path]:
-        """The folders in which the dataset's own files are looked for, by the start of their names."""
-        included = INCLUDED.get(getattr(datasets, dataset, object))
-        roots = {"DATA_DIR/": self.data_dir, f"{dataset}/": included and included.parent}
-        return {start: Path(root).absolute() for start, root in roots.items() if root}
+Sources = dict[str, Source]
 
-    def sources(self, dataset: str, settings: dict[str, Any], files: Iterable[str]) -> Sources:
-        """Of a job with these settings that read these `files`. What cannot be found is left out."""
-        found: Sources = {}
-        algorithm = settings["algorithm"]
-        for cls in with_bases(algorithm, dataset):
-            found |= self._of_class(cls)
-        # The defaults and one draw stand for the ranges. Other algorithms' entries may change freely.
-        drawn = [host_table(algorithm, dataset, seed) for seed in (None, 1)]
-        tables = digest(json.dumps(drawn, default=float, sort_keys=True))
-        found["DomainBed's hparams"] = Source(tables, hparams_registry.__file__)
-        paths = {key: Path(value) for key, value in settings.items() if "hparams." in key and _is_file(value)}
-        for start, root in self.roots(dataset).items():
-            paths |= {name: root / name.removeprefix(start) for name in files if name.startswith(start)}
-        return found | {name: self._of_path(path) for name, path in paths.items() if path.exists()}
+
+def sources_of(args: dict[str, Any], data_dir: Path | None, files: Iterable[str]) -> Sources:
+    """Of a job with these arguments that read these `files`. What cannot be found is left out."""
+    algorithm, dataset = args["algorithm"], args["dataset"]
+    found, settings = of_classes(algorithm, dataset), settings_of(args)
+    # The defaults and one draw stand for the ranges. Other algorithms' entries may change freely.
+    drawn = [host_table(algorithm, dataset, seed) for seed in (None, 1)]
+    tables = digest(json.dumps(drawn, default=float, sort_keys=True))
+    found["DomainBed's hparams"] = Source(tables, hparams_registry.__file__)
+    paths = {key: Path(value) for key, value in settings.items() if "hparams." in key and _is_file(value)}
+    for start, root in _roots(dataset, data_dir).items():
+        paths |= {name: root / name.removeprefix(start) for name in files if name.startswith(start)}
+    return found | {name: _of_path(path) for name, path in paths.items() if path.exists()}
+
+
+def look_again() -> None:
+    """For a process that runs a second sweep."""
+    _of_class.cache_clear()
+    _of_path.cache_clear()
+
+
+def _roots(dataset: str, data_dir: Path | None) -> dict[str, Path]:
+    """The folders in which the dataset's own files are looked for, by the start of their names."""
+    included = INCLUDED.get(getattr(datasets, dataset, object))
+    roots = {"DATA_DIR/": data_dir, f"{dataset}/": included and included.parent}
+    return {start: Path(root).absolute() for start, root in roots.items() if root}
 
 
 class Reading:
@@ -63,19 +68,20 @@ class Reading:
 
     def __init__(self, job: Job) -> None:
         self.job, self.args = job, job.args
-        self.present = Present(getattr(job.args, "data_dir", None), as_loaded=True)
+        _of_path.cache_clear()  # A fork has those that its sweep saw.
         _listen()
         _opened[:] = [set()]
 
     def finish(self) -> None:
         """Write the digests of the job's sources to its folder."""
         paths, names = set(filter(self._is_data, _opened.pop())), []
-        for start, given in self.present.roots(self.args.dataset).items():
+        data_dir = getattr(self.args, "data_dir", None)
+        for start, given in _roots(self.args.dataset, data_dir).items():
             for root in (given, given.resolve()):
                 inside = {path for path in paths if root in path.parents}
                 names += [start + path.relative_to(root).as_posix() for path in inside]
                 paths -= inside
-        found = self.present.sources(self.args.dataset, settings_of(vars(self.args)), sorted(names))
+        found = sources_of(vars(self.args), data_dir, sorted(names))
         digests = {name: source.digest for name, source in found.items()}
         # A job's name holds these too. But only here does a report learn that they are the dataset's.
         if options := getattr(getattr(datasets, self.args.dataset), "OPTIONS", None):
@@ -105,16 +111,13 @@ def _listen() -> None:
     sys.addaudithook(hear)
 
 
-def with_bases(algorithm: str, dataset: str) -> list[type]:
-    return [base for cls in classes_of(algorithm, dataset) for base in cls.__mro__]
+def of_classes(algorithm: str, dataset: str) -> Sources:
+    """As this process first saw them. Its forks run the classes that it loaded, whatever is edited later."""
+    classes = (base for cls in classes_of(algorithm, dataset) for base in cls.__mro__)
+    return {name: source for cls in classes for name, source in _of_class(cls).items()}
 
 
 @cache
-def loaded(cls: type) -> Sources:
-    """A sweep asks before it forks, as its jobs run the classes that it loaded, whatever is edited later."""
-    return _of_class(cls)
-
-
 def _of_class(cls: type) -> Sources:
     module, name = cls.__module__, cls.__name__
     if "DESCRIPTION" in vars(cls) and issubclass(cls, DescribedDataset):
@@ -126,8 +129,8 @@ def _of_class(cls: type) -> Sources:
     if module.startswith("domainbed."):
         # A class at a time, since researchers add their own to the same file.
         return {
-            f"DomainBed's {name}": Source(_of_hosts(cls), f"{name} in {inspect.getfile(cls)}"),
-            "DomainBed's networks": Source(_of_hosts(networks), networks.__file__),
+            f"DomainBed's {name}": Source(_of_code(inspect.getsource(cls)), inspect.getfile(cls)),
+            "DomainBed's networks": Source(_of_code(inspect.getsource(networks)), networks.__file__),
         }
     is_ours = module.startswith("cgu_domainbed.") and ".included." not in module
     return {"cgu-domainbed": _of_package()} if is_ours else {}
@@ -156,6 +159,7 @@ def _content(value: str) -> str:
     return content_digest(Path(value)) if _is_file(value) else value
 
 
+@cache
 def _of_path(path: Path) -> Source:
     """A folder counts by the names and sizes in it, since a dataset of photos only lists them."""
     if path.is_file():
@@ -169,11 +173,6 @@ def _of_path(path: Path) -> Source:
 def _of_package() -> Source:
     files = [f for f in _PACKAGE.rglob("*.py") if f.relative_to(_PACKAGE).parts[0] not in _TRAINS_NOTHING]
     return Source(digest([content_digest(file) for file in sorted(files)]), "The code of cgu-domainbed")
-
-
-@cache
-def _of_hosts(part: Any) -> str:
-    return _of_code(inspect.getsource(part))
 
 
 def _of_code(text: str | bytes) -> str:

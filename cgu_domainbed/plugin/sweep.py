@@ -14,15 +14,14 @@ from domainbed.lib import misc
 
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.plugin.borrowing import is_staged
-from cgu_domainbed.plugin.checks import check_job
+from cgu_domainbed.plugin.checks import check_job, declares_hparams
 from cgu_domainbed.plugin.hparams import is_ours, plugin_hparams
-from cgu_domainbed.plugin.included import is_included
 from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.plugin.registration import include
-from cgu_domainbed.plugin.sources import loaded, with_bases
+from cgu_domainbed.plugin.sources import look_again, of_classes
 from cgu_domainbed.plugin.trunks import OF_INPUTS
 from cgu_domainbed.settings import FROZEN_SETTINGS, LATER_SETTINGS
-from cgu_domainbed.sweeps.experiment import Experiment, Row, lenders_first, require_distinct
+from cgu_domainbed.sweeps.experiment import Experiment, Row, lenders_first
 from cgu_domainbed.sweeps.plan import PlannedJob, plan_jobs
 from cgu_domainbed.sweeps.task import TRAIN_MODULE
 
@@ -31,6 +30,7 @@ MIXES = "CGUBayesPlusPlus"
 
 def plan(experiment: Experiment) -> tuple[list[PlannedJob], dict[str, list[str]]]:
     """Check the experiment's names and values. Returns its jobs, and each dataset's domains."""
+    look_again()
     include(experiment.include)
     environments = {dataset: _domains(dataset) for dataset in experiment.held_out}
     for row in experiment.rows:
@@ -45,9 +45,8 @@ def _check_row(row: Row, dataset_names: list[str]) -> None:
     if not isinstance(algorithm := getattr(algorithms, name := row.algorithm, None), type):
         raise InputError(f"Unknown algorithm {name!r}. {suggest(name, algorithms.ALGORITHMS)}")
     classes = [algorithm, *(getattr(datasets, dataset) for dataset in dataset_names)]
-    is_undeclared = any(is_included(cls) and not hasattr(cls, "OPTIONS") for cls in classes)
-    if is_undeclared and not hasattr(algorithm, "OPTIONS"):
-        return  # Nothing says which hparams the user's class reads.
+    if not (hasattr(algorithm, "OPTIONS") or all(map(declares_hparams, classes))):
+        return
     known = OF_INPUTS.union(*(hparams_registry.default_hparams(name, dataset) for dataset in dataset_names))
     for unknown in sorted(row.hparams.keys() - known):
         hint = suggest(unknown, sorted(known))
@@ -90,7 +89,6 @@ def _with_inheritance(experiment: Experiment) -> Experiment:
         if row.members and "weighting" not in row.own:
             row = replace(row, hparams={"weighting": "exponential"} | row.hparams)
         rows[label] = row
-    require_distinct([*rows.values()])
     return replace(experiment, rows=[*rows.values()])
 
 
@@ -152,8 +150,7 @@ def may_download(dataset: str) -> bool:
 def preload_train(jobs: list[PlannedJob]) -> bool:
     """Import what every job needs. Returns whether jobs can safely be forks of this process."""
     for job in jobs:
-        for cls in with_bases(job.args["algorithm"], job.args["dataset"]):
-            loaded(cls)
+        of_classes(job.args["algorithm"], job.args["dataset"])
     import_module(TRAIN_MODULE)
     del sys.modules[TRAIN_MODULE]  # runpy warns of a script that is already imported
     return sys.platform == "linux" and threading.active_count() == 1 and not torch.cuda.is_initialized()

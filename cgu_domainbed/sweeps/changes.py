@@ -1,52 +1,40 @@
 """The jobs of a sweep's folder that must run again, as when their code or data have changed."""
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.sweeps.host_tasks import LOAN
-from cgu_domainbed.sweeps.manifest import settings_of
 from cgu_domainbed.sweeps.plan import PlannedJob
 from cgu_domainbed.sweeps.records import read_records
 from cgu_domainbed.sweeps.sources import OUTDATED, read_sources
 from cgu_domainbed.sweeps.task import State, Task
 
 
-class Source(NamedTuple):
-    digest: str
-    place: str  # where the user finds it
-
-
-Sources = dict[str, Source]
-Present = Callable[[str, dict[str, Any], Iterable[str]], Sources]
-"""From a job's dataset, its settings and the names that it recorded, to its sources as they are now."""
-
-
 class Changes(NamedTuple):
-    outdated: dict[Path, dict[str, str]]  # The jobs' folders, each with the digests that it would record now.
-    unrecorded: dict[Path, dict[str, str]]
+    outdated: list[Path]
+    digests: dict[Path, dict[str, str]]  # For those jobs and any that recorded none, as they are now.
     summary: str
 
 
-def find_changes(folder: Path, present: Present) -> Changes:
+def find_changes(folder: Path, data_dir: Path, sources_of: Callable[..., dict[str, Any]]) -> Changes:
     """Of every job with a record, planned or not, since a report reads them all."""
-    outdated, unrecorded, places, rows = {}, {}, set(), set()
+    outdated, digests, places, rows = [], {}, set(), set()
     for path in sorted(records.parent for records in folder.glob("*/results.jsonl")):
         if records := read_records(path)[0]:
-            args, before = records[-1].args, read_sources(path)
-            now = present(args.dataset, settings_of(dict(args)), before or ())
-            digests = (before or {}) | {name: source.digest for name, source in now.items()}
-            if before is None:
-                unrecorded[path] = digests
-            elif changed := [name for name in before if before[name] != digests[name]]:
-                outdated[path] = digests
-                places |= {now[name].place for name in changed}
+            args, before = records[-1].args, read_sources(path) or {}
+            now = sources_of(dict(args), data_dir, before)
+            if changed := [now[name] for name in before.keys() & now if before[name] != now[name].digest]:
+                outdated.append(path)
+                places |= {source.place for source in changed}
                 rows.add(f"{args.algorithm} on {args.dataset}")
+            if changed or not before:
+                digests[path] = before | {name: source.digest for name, source in now.items()}
     summary = f"{abridged(sorted(places))} changed after {len(outdated)} job(s) in {folder} started"
-    return Changes(outdated, unrecorded, f"{summary}: {abridged(sorted(rows))}.")
+    return Changes(outdated, digests, f"{summary}: {abridged(sorted(rows))}.")
 
 
 def to_redo(

@@ -135,7 +135,6 @@ def _rows(file: _File, overrides: dict[str, Any], hparams: dict[str, Any]) -> li
         table, point = declared[label]
         row = _row(table, rows.get(table.base), file, overrides, hparams | point)
         rows[label] = replace(row, label=label, grid=table.label if point else "", point=point)
-    require_distinct(list(rows.values()))
     return [rows[label] for label in declared]
 
 
@@ -182,14 +181,6 @@ def _row(row: _Row, base: Row | None, file: _File, overrides: dict[str, Any], hp
     check_share(shared["task"], shared[SHARE])
     algorithm, own = row.algorithm or inherited["algorithm"], (*row.hparams, *hparams)
     return Row(row.label, algorithm, **shared, base=row.base, members=tuple(row.members), own=own)
-
-
-def require_distinct(rows: list[Row]) -> None:
-    seen: dict[str, str] = {}
-    for row in rows:
-        settings = vars(replace(row, label="", draws=0, grid="", point={}, own=()))
-        if (earlier := seen.setdefault(json.dumps(settings, sort_keys=True), row.label)) != row.label:
-            raise InputError(f"{earlier!r} and {row.label!r} have the same settings. Remove one.")
 
 
 def _held_out(file: _File, has_other_datasets: bool) -> dict[str, list[Domain] | None]:

@@ -75,8 +75,5 @@ class Manifest:
         self.jobs = {job.name: job.args for job in jobs}
 
     def write(self, folder: Path) -> None:
-        try:
-            with replacing(folder / _NAME) as scratch:
-                scratch.write_text(json.dumps({"format": _FORMATS[-1]} | asdict(self)) + "\n", "utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot write {folder / _NAME}: {error.strerror}. No job started.") from error
+        with replacing(folder / _NAME) as scratch:
+            scratch.write_text(json.dumps({"format": _FORMATS[-1]} | asdict(self)) + "\n", "utf-8")

@@ -63,7 +63,7 @@ def tasks_of(
         keeps = ",".join(["features"] * (job.name in bases) + ["checkpoints"] * experiment.leave_one_out)
         lenders = json.dumps([job.base and job.base.name, *(member.name for member in job.members)])
         needs = {lender.label: output_dir / lender.name for lender in job.lenders}
-        tasks.append(Task(argv, folder, True, env | {KEEPS: keeps, LENDERS: lenders}, needs, job.depth))
+        tasks.append(Task(argv, folder, env | {KEEPS: keeps, LENDERS: lenders}, needs, job.depth))
     return tasks
 
 
@@ -96,11 +96,16 @@ def plan_jobs(
         }
         return PlannedJob(row.label, {key: v for key, v in args.items() if v is not None}, base, members)
 
-    return [
+    jobs = [
         job_of(row, dataset, envs, draw, trial)
         for trial, dataset, row in product(experiment.trials, experiment.held_out, experiment.rows)
         for envs, draw in product(_test_envs(experiment, dataset, environments[dataset]), range(row.draws))
     ]
+    labels: dict[str, str] = {}
+    for job in jobs:
+        if (earlier := labels.setdefault(job.name, job.label)) != job.label:
+            raise InputError(f"{earlier!r} and {job.label!r} have the same settings. Remove one.")
+    return jobs
 
 
 def _identity(job: PlannedJob) -> str:

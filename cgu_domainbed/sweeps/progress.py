@@ -42,11 +42,11 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return not self.task.is_done if self.task.trains else self.status != 0
+        return not self.task.is_done
 
     def __str__(self) -> str:
-        naming = [f"--{part}" for part in " ".join(self.task.argv).split(" --") if part.startswith(_NAMING)]
-        job = " ".join(naming) if self.task.trains else self.task.argv[-1]
+        options = " ".join(self.task.argv).split(" --")
+        job = " ".join(f"--{option}" for option in options if option.startswith(_NAMING))
         if not self.failed:
             return f"done {job}"
         if self.lacks:

@@ -12,8 +12,8 @@ from typing import Any
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.extras import require
+from cgu_domainbed.sweeps.parallel import thread_limits, usable_cores
 from cgu_domainbed.sweeps.progress import Outcome, Outcomes
-from cgu_domainbed.sweeps.resources import thread_limits, usable_cores
 from cgu_domainbed.sweeps.task import Task
 
 _ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001

@@ -5,7 +5,6 @@ it ends, so a job that outlives its sweep still counts as running, and a killed 
 """
 
 import os
-import re
 import runpy
 import shlex
 import signal
@@ -41,7 +40,6 @@ class State(StrEnum):
 class Task:
     argv: list[str]
     folder: Path
-    trains: bool = True  # False for any other command, which leaves no `done` file
     env: dict[str, str] = field(default_factory=dict)  # variables that it needs wherever it runs
     needs: dict[str, Path] = field(default_factory=dict)  # by their rows, the jobs that must be done first
     wave: int = 0  # how many jobs must run one after another before this one can
@@ -51,12 +49,12 @@ class Task:
             raise InputError("Running sweeps needs POSIX processes and locks. On Windows, use WSL.")
 
     @classmethod
-    def from_command(cls, command: str, spare_folder: Path) -> "Task":
-        """Read a command of the host's sweep. Any other goes to a shell and logs to `spare_folder`."""
-        if command.startswith(f"python -m {TRAIN_MODULE} ") and "--output_dir" in (w := shlex.split(command)):
-            return cls([sys.executable, *w[1:]], Path(w[w.index("--output_dir") + 1]))
-        command = re.sub(r"^python(?=\s)", lambda _: shlex.quote(sys.executable), command)
-        return cls(["sh", "-c", command], spare_folder, trains=False)
+    def from_command(cls, command: str) -> "Task":
+        """Read a command of the host's sweep."""
+        program, *words = shlex.split(command)
+        if not (program.startswith("python") and "--output_dir" in words[:-1]):
+            raise InputError(f"This launcher only runs Python commands with an --output_dir, not: {command}")
+        return cls([sys.executable, *words], Path(words[words.index("--output_dir") + 1]))
 
     @property
     def log(self) -> Path:
@@ -105,11 +103,11 @@ class Task:
                 return
         except OSError as error:
             sys.exit(f"Cannot start the job: {error}")
-        os.environ.update(env | self.env | ({IN_SWEEP: "1"} if self.trains else {}))
+        os.environ.update(env | self.env | {IN_SWEEP: "1"})
         if PILOT in self.env:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.alarm(int(self.env[PILOT]))
-        if not (reuse_imports and self.trains):
+        if not reuse_imports:
             os.execvp(self.argv[0], self.argv)
         sys.argv = self.argv[2:]
         runpy.run_module(TRAIN_MODULE, run_name="__main__", alter_sys=True)

@@ -146,9 +146,9 @@ def test_a_command_refuses_a_device_before_any_work(command, name, words, photos
 
 
 def test_the_fast_loader_augments_on_the_device(domainbed, device):
-    from cgu_domainbed.plugin.fast_loader import host_augmentation
+    from cgu_domainbed.plugin.fast_loader import Augmentation
 
-    augment, images = host_augmentation(40), torch.rand(4, 3, 50, 50)
+    augment, images = Augmentation(40), torch.rand(4, 3, 50, 50)
     boxes, results = torch.tensor([augment.box(60, 70) for _ in images]), []
     for place in ("cpu", device):
         torch.default_generator.manual_seed(0)

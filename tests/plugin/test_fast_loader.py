@@ -137,7 +137,7 @@ def test_what_it_cannot_imitate_is_refused(train, fine_tune, domainbed, pacs):
         fine_tune("ERM", fast_loader="false")
     dataset = domainbed.datasets.PACS(pacs, [], {"data_augmentation": True})
     dataset[0].transform.transforms.insert(1, transforms.GaussianBlur(3))
-    with pytest.raises(InputError, match="cannot apply GaussianBlur"):
+    with pytest.raises(InputError, match="PACS has none"):
         cache_domains(dataset, {})
 
 

@@ -50,7 +50,7 @@ hparams = { batch_size = 4, mlp_width = 4, mlp_depth = 2, mlp_dropout = 0.0 }
 }
 
 
-def sweep(folder, *options):
+def sweep(folder, *options, before=lambda: None):
     """In a fork, so that each run loads the files anew without importing the host again."""
 
     def run():
@@ -62,6 +62,7 @@ def sweep(folder, *options):
         add(*described_datasets())
         sys.stdout = sys.stderr = Path("output.txt").open("w", buffering=1)  # noqa: SIM115
         sweep_command.run_parallel = lambda tasks, slots, reuse_imports: run_parallel(tasks, slots, True)
+        before()
         sys.exit(main(["sweep", "x.toml", "--jobs", "1", *options]))
 
     process = multiprocessing.get_context("fork").Process(target=run)
@@ -121,6 +122,15 @@ def test_only_the_rows_that_depend_on_a_file_run_again(project, file, old, new, 
     outdated, after = records(project / "runs/x/outdated/1"), records(project / "runs/x")
     assert outdated == {name: text for name, text in before.items() if affected in name}
     assert {name for name in before if after[name] != before[name]} == outdated.keys()
+
+
+def test_a_second_sweep_in_one_process_sees_an_edit(project):
+    def sweep_and_edit():
+        assert main(["sweep", "x.toml"]) == 0
+        edit(project / "helper.py", "1", "2")
+
+    status, output = sweep(project, before=sweep_and_edit)
+    assert status == 1 and "helper.py changed after 2 job(s)" in output
 
 
 def test_comments_and_files_that_no_job_read_change_nothing(project):

@@ -10,7 +10,7 @@ import pytest
 
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.sweeps.experiment import read_experiment
-from cgu_domainbed.sweeps.includes import environment_with
+from cgu_domainbed.sweeps.host_tasks import environment_with
 from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.task import Task
 
@@ -79,9 +79,7 @@ def test_a_new_interpreter_unpickles_the_classes_as_a_loader_worker_does(plan, h
     )
     script = f"import pickle; print(pickle.loads({pickle.dumps(domainbed.algorithms.Mine)!r}).SUM)"
     env = environment_with(read_experiment(tmp_path / "x.toml").include)
-    (outcome,) = run_parallel(
-        [Task([sys.executable, "-c", script], tmp_path / "job", False, env)], [host.env]
-    )
+    (outcome,) = run_parallel([Task([sys.executable, "-c", script], tmp_path / "job", env)], [host.env])
     assert outcome.output()[-1] == "3"
 
 
@@ -113,10 +111,10 @@ def test_including_a_file_renames_no_folder(plan):
         ),
         ({"a.py": "raise SystemExit(2)"}, r"a\.py, line 1: SystemExit"),
         ({"a.py": "from domainbed.algorithms import ERM\nclass Mine: pass"}, "holds no algorithm or dataset"),
-        ({"a.py": HEAD + "class IRM(algorithms.ERM): pass"}, "IRM is taken by DomainBed"),
-        ({"a.py": HEAD + "class PACS(datasets.VLCS): pass"}, "PACS is taken by DomainBed"),
-        ({"a.py": HEAD + "class CGUBayes(algorithms.ERM): pass"}, "taken by cgu-domainbed"),
-        ({"a.py": MINE + "First = Mine\n" + MINE}, "two classes named Mine"),
+        ({"a.py": HEAD + "class IRM(algorithms.ERM): pass"}, "IRM is taken by domainbed.algorithms"),
+        ({"a.py": HEAD + "class PACS(datasets.VLCS): pass"}, "PACS is taken by domainbed.datasets"),
+        ({"a.py": HEAD + "class CGUBayes(algorithms.ERM): pass"}, "taken by cgu_domainbed"),
+        ({"a.py": MINE + "First = Mine\n" + MINE}, r"Mine is taken by .*a\.py"),
         (
             {"a.py": HEAD + "class Sites(datasets.MultipleDomainDataset): pass"},
             "Sites must list.*ENVIRONMENTS",

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from cgu_domainbed.errors import InputError
 from cgu_domainbed.sweeps.manifest import Manifest
 from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.progress import Outcome, follow
@@ -105,7 +104,7 @@ def test_a_job_that_was_taken_over_is_not_tidied(tmp_path):
 
 def test_a_full_disk_keeps_the_earlier_manifest(tmp_path):
     Manifest("earlier").write(tmp_path)
-    with pytest.raises(InputError, match=f"sweep.json: {TOO_LARGE}"), room_for(10):
+    with pytest.raises(OSError, match=f"{TOO_LARGE}.*sweep.json"), room_for(10):
         Manifest("later").write(tmp_path)
     assert Manifest.read(tmp_path).title == "earlier"
     assert list(map(Path, os.scandir(tmp_path))) == [tmp_path / "sweep.json"]

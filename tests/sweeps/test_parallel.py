@@ -1,7 +1,7 @@
 import pytest
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.sweeps import resources
+from cgu_domainbed.sweeps import parallel
 from cgu_domainbed.sweeps.parallel import run_parallel
 from cgu_domainbed.sweeps.progress import follow
 from cgu_domainbed.sweeps.slurm import run_on_slurm
@@ -11,7 +11,9 @@ from cgu_domainbed.sweeps.task import State, Task
 @pytest.fixture
 def tasks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *commands: [Task.from_command(text, tmp_path / str(i)) for i, text in enumerate(commands)]
+    return lambda *commands: [
+        Task(["sh", "-c", f"{text} && touch {i}/done"], tmp_path / str(i)) for i, text in enumerate(commands)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -26,16 +28,21 @@ def tasks(tmp_path, monkeypatch):
     ],
 )
 def test_eight_cores_are_shared_out(monkeypatch, gpus, jobs, threads, expected):
-    monkeypatch.setattr(resources, "usable_cores", lambda: 8)
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 8)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
     monkeypatch.setenv("OMP_NUM_THREADS", threads)
     monkeypatch.setenv("CGU_JOBS", str(jobs or ""))
-    assert [(s["OMP_NUM_THREADS"], s.get("CUDA_VISIBLE_DEVICES")) for s in resources.slots()] == expected
+    assert [(s["OMP_NUM_THREADS"], s.get("CUDA_VISIBLE_DEVICES")) for s in parallel.slots()] == expected
+
+
+def test_a_command_that_is_no_job_is_refused():
+    with pytest.raises(InputError, match="with an --output_dir, not: echo"):
+        Task.from_command("echo")
 
 
 def test_zero_jobs_are_refused():
     with pytest.raises(InputError, match="--jobs must be at least 1"):
-        resources.slots(0)
+        parallel.slots(0)
 
 
 def test_jobs_overlap_but_never_share_a_slot(tasks):

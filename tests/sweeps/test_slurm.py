@@ -9,7 +9,7 @@ import pytest
 import submitit
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.sweeps import resources, slurm
+from cgu_domainbed.sweeps import parallel, slurm
 from cgu_domainbed.sweeps.task import Task
 
 # The job stays queued for three calls of squeue, and then runs. Only its own cluster knows of it.
@@ -70,7 +70,7 @@ def test_a_job_on_another_cluster_is_awaited_and_knows_its_cores(cluster, monkey
     )
     (outcome,) = slurm.run_on_slurm([task])
     assert (outcome.status, outcome.failed) == (0, False)
-    assert task.log.read_text().split() == ["1", "mine.py", str(min(2, resources.usable_cores()))]
+    assert task.log.read_text().split() == ["1", "mine.py", str(min(2, parallel.usable_cores()))]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_missing_submitit_is_named_with_its_install_command(cluster, monkeypat
 def test_an_unpinned_job_counts_only_the_cores_that_it_was_given(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(96), raising=False)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")
-    assert resources.usable_cores() == 1
+    assert parallel.usable_cores() == 1
 
 
 @pytest.fixture

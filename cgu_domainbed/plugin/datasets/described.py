@@ -1,9 +1,5 @@
-"""Users' own data as DomainBed datasets, from the TOML files that an environment variable names.
+"""Users' own data as DomainBed datasets, from the TOML files that an environment variable names."""
 
-Every process that imports DomainBed reads the variable, and so a sweep's jobs get the datasets too.
-"""
-
-import os
 import warnings
 from functools import cache
 from pathlib import Path
@@ -20,19 +16,18 @@ from cgu_domainbed.encoders.backbones import pixel_statistics
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.plugin.datasets.base import PluginDataset
 from cgu_domainbed.plugin.datasets.tissue import Frames
-from cgu_domainbed.plugin.fast_loader import CachedPhotos, host_augmentation
+from cgu_domainbed.plugin.fast_loader import Augmentation, CachedPhotos
 from cgu_domainbed.plugin.job import Job
 from cgu_domainbed.plugin.trunks import backbone_name
 from cgu_domainbed.rows import shuffled_codes
+from cgu_domainbed.sweeps.host_tasks import DESCRIPTIONS, files_in
 from cgu_domainbed.userdata.description import Description, read_description
 from cgu_domainbed.userdata.labelled import Labelled, read_labelled
 from cgu_domainbed.userdata.pictures import ImageFiles
 from cgu_domainbed.userdata.standardising import standardised
 
-VARIABLE = "CGU_DATASETS"
 FEWEST_ROWS = 5  # With fewer, the host's validation split is empty.
 SMALL_BATCH = 16
-MANY_EQUAL = 0.1  # Of the rows.
 
 
 class _FromData:
@@ -130,7 +125,7 @@ class DescribedDataset(PluginDataset):
         augments = self.DESCRIPTION.augment and self.hparams.get("data_augmentation", True)
         for env, (name, mask) in enumerate(zip(self.ENVIRONMENTS, masks, strict=True)):
             pixels = cached_pixels(list(files.paths[mask]), source.data / str(name), folder, files.size)
-            augmentation = host_augmentation(files.size) if augments and env not in self.test_envs else None
+            augmentation = Augmentation(files.size) if augments and env not in self.test_envs else None
             self.datasets[env] = CachedPhotos(pixels, self.datasets[env].datasets[1], normalise, augmentation)
 
     def _encoded(self, table: pd.DataFrame, training: np.ndarray) -> np.ndarray:
@@ -140,24 +135,14 @@ class DescribedDataset(PluginDataset):
         known = {"causes": source.causes, "shortcuts": source.shortcuts}
         for role, names in known.items():
             encoder.refuse_left_out(role, names)
-        if not self.job and pd.DataFrame(features).duplicated().mean() > MANY_EQUAL:
-            warnings.warn(
-                "Many rows of this table are equal. Outside DomainBed's train script our methods know "
-                "rows by their content, and count equal ones once. Use that script, or the estimators.",
-                stacklevel=2,
-            )
         self.feature_names = encoder.feature_names
         self.hparams.update(known, source_columns=encoder.source_columns)
         return features
 
 
 def described_datasets() -> list[type[DescribedDataset]]:
-    """A class for each file in the variable, which separates them as PATH does."""
     found: dict[str, type[DescribedDataset]] = {}
-    entries = filter(None, os.environ.get(VARIABLE, "").split(os.pathsep))
-    for path in dict.fromkeys(Path(entry).expanduser().absolute() for entry in entries):
-        if not path.is_file():
-            raise InputError(f"{VARIABLE} names {path}, which is not a file. Mend or unset the variable.")
+    for path in files_in(DESCRIPTIONS):
         description = read_description(path)
         if (name := description.name) in found or hasattr(datasets, name):
             raise InputError(f"{path}: the name {name!r} is taken. Give the dataset another `name`.")
