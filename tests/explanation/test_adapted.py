@@ -6,7 +6,7 @@ import pytest
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.data.simulated.tables import simulate_table
-from cgu_domainbed.reports.explanation.page import explain, write_page
+from cgu_domainbed.reports.explanation.page import explain
 from tests.explanation.pages import measures, page_of, tables, words
 
 QUICK = {"head_steps": 150, "sampler_effort": 0.05, "verbose": False, "random_state": 0}
@@ -26,14 +26,14 @@ def fitted(gains=(1, 1, 1)):
     return CGUBayesRegressor(**QUICK).fit(*rows(gains))
 
 
-def test_the_page_shows_the_reversal_and_scores_training_rows_as_fitted(tmp_path):
+def test_the_page_shows_the_reversal_and_scores_training_rows_as_fitted():
     data = simulate_table(0, SHORTCUTS, rows=1500, n_causes=3, n_noise=0)
     x, y, new = pd.DataFrame(data.x, columns=list("abcst")), data.y, data.domain == 2
     model = CGUBayesClassifier(method="CGUBayes", n_graphs=3, **QUICK).fit(
         x[~new], y[~new], data.domain[~new]
     )
     adapted = model.adapt(x[new])
-    page = page_of(adapted, x, y, data.domain, out=tmp_path / "page.html")
+    page = page_of(adapted, x, y, data.domain)
     (table,) = tables(page, "Shortcut")
     assert table.headings[1:] == ["0", "1", "New site"]
     links = {row[0].split(":")[0]: np.array(row[1:], float) for row in table.rows}
@@ -42,8 +42,6 @@ def test_the_page_shows_the_reversal_and_scores_training_rows_as_fitted(tmp_path
     accuracies = model.score(x[~new], y[~new]), adapted.score(x[new], y[new])
     for error, accuracy in zip(measures(page)["Error"], accuracies, strict=True):
         assert float(error.rstrip("%")) == pytest.approx(100 * (1 - accuracy), abs=0.06)
-    write_page(page)
-    assert (tmp_path / "page-figures" / "links.pdf").is_file()
 
 
 def test_the_page_ranks_the_suspects_and_shows_what_a_site_changed():

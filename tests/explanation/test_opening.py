@@ -17,6 +17,7 @@ from cgu_domainbed.data.simulated.tables import simulate_table
 from cgu_domainbed.reports.explanation.columns import MOST_OPEN
 from cgu_domainbed.reports.explanation.links import find_link
 from cgu_domainbed.reports.explanation.page import explain
+from cgu_domainbed.reports.explanation.sources import model_splits
 from tests.explanation.pages import page_of, steps, tables, words
 
 QUICK = {"steps": 9, "head_steps": 60, "head_width": 16, "n_graphs": 2, "sampler_effort": 0.02}
@@ -160,6 +161,13 @@ def test_the_steps_follow_the_verdict_and_quote_their_commands(model):
     assert comparing == ["cgu", "compare", "my data.csv", "--target", "is ill", "--domain", "site"]
 
 
+def test_a_model_from_a_dataframe_is_not_asked_for_labels_that_it_cannot_read(model, data, tmp_path):
+    data[0].assign(label=data[1]).to_csv(path := tmp_path / "labelled.csv", index=False)
+    page = explain(model, model_splits(model, path))
+    assert "knows no column of labels" in page.texts("aside")[0]
+    assert page.texts("pre")[0] == "model.score(X, y)"
+
+
 def test_many_sites_and_columns_are_folded_and_in_the_targets_units(many):
     model, x, y, site = many
     page = page_of(model, x, y, site)
@@ -169,7 +177,6 @@ def test_many_sites_and_columns_are_folded_and_in_the_targets_units(many):
     assert (shown.rows[0][0], float(shown.rows[0][2])) == ("c7", pytest.approx(113, rel=0.1))
     assert (shown.rows[-1][0], shown.rows[-1][1]) == ("ward", "Cut, on your word")
 
-    assert [len(line.get_xdata()) for line in page.figures["sites"].axes[0].lines[:2]] == [42, 42]
     _, first, rest = tables(page, "Constant")
     rows = first.rows[1:] + rest.rows
     assert rest.is_folded and [row[0] for row in rows] == [f"site {number}" for number in range(40)]
@@ -177,6 +184,13 @@ def test_many_sites_and_columns_are_folded_and_in_the_targets_units(many):
     constant = DummyRegressor().fit(x[training], y[training])
     errors = [root_mean_squared_error(y[at], fitted.predict(x[at])) for fitted in (model, constant)]
     assert [float(cell) for cell in rows[11][2:4]] == pytest.approx(errors, rel=0.01)
+
+
+def test_a_site_where_the_model_is_worse_is_not_folded_away(many):
+    model, x, y, site = many
+    page = page_of(model, x, np.where(site == "site 39", 1000 - y, y), site)
+    _, worst, *_ = tables(page, "Constant")[1].rows
+    assert (worst[0], worst[-1]) == ("site 39", "worse")
 
 
 def test_categories_are_drawn_by_name_at_every_site(many):

@@ -193,6 +193,14 @@ def test_a_model_of_the_earlier_release_shows_no_figures_of_its_rules(name):
         assert (phrase in words(page)) == (name != "paper")
 
 
+def test_a_job_on_the_hosts_dataset_names_its_sites():
+    model = load(MODELS / "job/model.pkl")
+    count = len(model.domains_)
+    model.metadata_["args"] |= {"dataset": "SVIRO", "test_envs": [*range(count, 10)]}
+    model.metadata_["hparams"].pop("environments", None)
+    assert "sites of SVIRO: aclass, escape," in words(explain(model, []))
+
+
 def test_a_cut_axis_that_mixes_columns():
     """The axis is planted: it moves c by 0.6 standard deviations and d by 0.8, whatever their units."""
     table = simulate_table(0, (), n_domains=2, rows=100, n_causes=2, n_noise=2)

@@ -45,6 +45,7 @@ def test_a_shifted_column_is_counted_and_named(model, data):
     rmse = [np.sqrt(np.mean(errors[rows] ** 2)) for rows in (is_broken, held_out & ~is_broken)]
     found = measures(page)
     assert found["Rows flagged as unfamiliar"] == ["0.0%", "25.0%"]
+    assert found["Their number"] == ["0", "50"]
     (none, flagged), (_, others) = found["RMSE on the flagged rows"], found["RMSE on the others"]
     assert none == "—" and [float(flagged), float(others)] == pytest.approx(rmse, rel=0.01)
     assert tables(page, "Column at fault")[0].rows == [[BROKEN, "0", "50"]]

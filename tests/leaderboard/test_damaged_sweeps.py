@@ -15,12 +15,10 @@ def test_unfinished_jobs_are_left_out_and_named(write_job, report, cell):
     assert f"Left out 2 jobs (unfinished): {killed.name}" in report() and "| 60.0†" in report()
 
 
-def test_a_job_that_failed_before_its_first_record_keeps_its_row(write_job, folder, cell):
+def test_a_job_that_failed_before_its_first_record_is_named(write_job, folder, report):
     write_job()
-    args = "algorithm: IRM|dataset: ColoredMNIST|hparams: None|hparams_seed: 0|test_envs: [0]|trial_seed: 0"
     (folder / "failed").mkdir()
-    (folder / "failed/out.txt").write_text("Environment:\nArgs:\n\t" + args.replace("|", "\n\t") + "\n")
-    assert "unfinished" in cell(algorithm="IRM")["note"]
+    assert "Left out 1 job (no readable records): failed." in report()
 
 
 @pytest.mark.parametrize("damage", [b'{"args": {"algor', b"\0\0\xff", b"[1]\n", b'{"step": 3}\n'])

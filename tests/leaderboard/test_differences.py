@@ -59,5 +59,5 @@ def test_a_baseline_is_not_borrowed_from_another_task(write_job, report, refusal
     write_job()
     write_job(algorithm="IRM", task="domain_adaptation")
     text = report(*BASELINE)
-    assert "ERM is no row of this table" in text and "paired by trial" not in text
+    assert "nothing to compare" in text and "paired by trial" not in text
     assert "Did you mean 'ERM'?" in refusal("--baseline", "erm")

@@ -47,8 +47,8 @@ def test_environments_that_lists_too_many(write_job, report, cell, folder, is_pl
     if is_planned:
         Manifest(environments={"Own": names}).write(folder)
     text = report("--brief")
-    assert "damaged" not in text and "Left out 2 jobs with test env 3" in text
-    assert "ENVIRONMENTS of Own lists 4 domains (a, b, c, d), but its data has 3" in text
+    assert "damaged" not in text and "Left out 2 jobs whose test_envs are out of range" in text
+    assert "ENVIRONMENTS of Own lists 4 domains (a, b, c and d), but its data has 3" in text
     assert float(cell(domain="Avg")["mean"]) == pytest.approx(60)
 
 

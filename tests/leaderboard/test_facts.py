@@ -22,7 +22,7 @@ def test_facts_decide_and_survive_an_export(write_job, report, shown, cell, tmp_
     assert json.loads(cell()["seconds"]) == pytest.approx([5 + 100 * 0.1 + 100 * 0.3])
     text = report("--export", export := tmp_path / "records.jsonl")
     assert "| 1,234,567  | 201   | 224 ms | 45 s " in text
-    assert "resnet18" not in text and "cannot tell" not in text
+    assert "resnet18" not in text and "did not record" not in text
     assert report(path=export) == text
     assert report("--format", "csv", path=export) == report("--format", "csv")
 
@@ -36,7 +36,7 @@ def test_settings_that_our_methods_read_to_no_effect_are_left_out(write_job, sho
 def test_what_was_not_recorded_is_not_made_up(write_job, report, tmp_path):
     write_job(times=[2.0])
     text = report("--export", export := tmp_path / "records.jsonl")
-    assert "| not recorded |" in text and "cannot tell" in text
+    assert "| not recorded |" in text and "did not record" in text
     assert "cgu-records/3" in export.read_text() and '"parameters":null' in export.read_text()
     write_job(trial=1, facts={"parameters": 7})
     assert "7 (1 of 2 jobs)" in report() and "2 s (1 of 2 jobs)" in report()
@@ -53,19 +53,12 @@ def test_damaged_facts_are_named_and_ignored(write_job, report, shown, damage):
     assert f"{job.name}/facts.json is damaged" in report() and shown() == {"lr": 0.5}
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "dataset", "domain", "kept"),
-    [
-        ("ERM", "ColoredMNIST", "+90%", set()),
-        ("ERMPlusPlus", "ColoredMNIST", "+90%", {"lars"}),
-        ("ERM", "PACS", "A", {"data_augmentation", "resnet50_augmix", "vit"}),
-        ("CGUBayes", "PACS", "A", {"data_augmentation"}),
-    ],
-)
-def test_without_facts_what_cannot_apply_is_left_out(write_job, shown, algorithm, dataset, domain, kept):
-    scores = [[(0.5, 0.5)] * (4 if dataset == "PACS" else 3)]
-    write_job(scores, algorithm=algorithm, dataset=dataset, recorded=HOST)
-    assert shown(domain=domain).keys() == {"lr", "class_balanced"} | kept
+@pytest.mark.parametrize(("dataset", "n_domains"), [("ColoredMNIST", 3), ("PACS", 4)])
+def test_without_facts_only_photos_are_said_to_have_a_backbone(write_job, report, dataset, n_domains):
+    for algorithm, augmix in {"ERM": True, "IRM": False}.items():
+        recorded = HOST | {"resnet50_augmix": augmix}
+        write_job([[(0.5, 0.5)] * n_domains], dataset=dataset, algorithm=algorithm, recorded=recorded)
+    assert ("different backbones" in report()) == (dataset == "PACS")
 
 
 @pytest.mark.parametrize(

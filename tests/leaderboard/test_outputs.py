@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import matplotlib
 import numpy as np
 import pytest
 from sklearn.metrics import r2_score, root_mean_squared_error
@@ -90,7 +91,7 @@ def test_an_export_gives_the_same_report(mixed_sweep, report, tmp_path, capsys, 
 
 
 def test_plot_names_its_panels_and_is_reproducible(mixed_sweep, report, tmp_path):
-    with pytest.warns(UserWarning, match="Glyph"):
+    with pytest.warns(UserWarning, match="No installed font"):
         for name in ("a.svg", "b.svg"):
             report("--plot", tmp_path / name)
     picture = (tmp_path / "a.svg").read_text()
@@ -121,9 +122,9 @@ def test_curves_are_those_of_the_chosen_draw(write_job, folder):
     write_job([0.2, 0.4], draw=1)
     above, below = PICTURES["curves"].figure(leaderboard(read_sweep(folder), ["training-domain"])).axes
     for axes, expected in ((above, [[0, 60], [100, 80]]), (below, [[0, 10], [100, 30]])):
-        curve, ring = axes.lines
+        (curve,) = axes.lines
         assert curve.get_xydata() == pytest.approx(np.array(expected))
-        assert ring.get_xydata() == pytest.approx(np.array(expected[1:]))
+        assert curve.get_markevery() == [1]
 
 
 def test_curves_go_to_a_file_and_into_the_page(write_job, report, tmp_path):
@@ -133,6 +134,28 @@ def test_curves_go_to_a_file_and_into_the_page(write_job, report, tmp_path):
     for svg in (base64.b64decode(picture).decode(), (tmp_path / "curves.svg").read_text()):
         assert "_hidden $x" in svg and "Held out: +90%" in svg
     assert "<img" not in report("--format", "html", "--brief")
+
+
+def test_labels_stay_text_under_the_users_matplotlibrc(write_job, report, tmp_path):
+    write_job(algorithm=r"50% & \more")
+    with matplotlib.rc_context({"text.usetex": True}):
+        report("--plot", tmp_path / "plot.pdf")
+    assert b"/Type3" not in (tmp_path / "plot.pdf").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("label", "written"),
+    [("&lt; R&D", r"\&lt; R&D"), ("# a", r"\# a"), ("1. a", r"1\. a"), ("- a", r"\- a"), (">a", r"\>a")],
+)
+def test_a_label_starts_no_markdown(write_job, report, label, written):
+    write_job(algorithm=label)
+    assert f"\n- {written}: lr=0.5" in (text := report()) and "| +90% " in text
+
+
+def test_an_export_names_a_damaged_file_without_its_path(write_job, report, tmp_path):
+    (write_job() / "sources.json").write_text("[")
+    report("--export", export := tmp_path / "records.jsonl")
+    assert '"job0/sources.json is damaged' in export.read_text()
 
 
 def test_an_errors_curves_have_plain_numbers_on_their_log_scale(write_job, report, tmp_path):

@@ -1,47 +1,17 @@
-"""The few kinds of chart that the page's figures are, and the look that they share."""
+"""The few kinds of chart that the page's figures are."""
 
-import warnings
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager, style
 from matplotlib.figure import Figure
-
-from cgu_domainbed.figures import STYLE
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREY, INK = "#0072b2", "#d55e00", "#9a9a9a", "#222222"
 PALETTE = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", RED, INK, GREY)
 WIDTH = 6.75  # Inches: the text of a two-column paper.
 MOST_NAMED = 50
-
-_STYLE: dict[Any, Any] = {
-    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
-    "figure.constrained_layout.use": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "legend.fontsize": "small",
-}
-# For the scripts that matplotlib's own font lacks.
-_FALLBACK_FONTS = {"Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"}
-
-
-@contextmanager
-def drawing() -> Iterator[None]:
-    """Draw and save inside this block. It sets aside the user's matplotlibrc, which might turn on TeX."""
-    fonts = ["sans-serif", *sorted(_FALLBACK_FONTS.intersection(font_manager.get_font_names()))]
-    with (
-        style.context(["default", STYLE, _STYLE, {"font.family": fonts}]),
-        warnings.catch_warnings(record=True) as caught,
-    ):
-        yield
-    missing = "No installed font has some letters of your names, so the PDF files show boxes for them."
-    for message in dict.fromkeys(missing if "Glyph" in str(each) else str(each.message) for each in caught):
-        warnings.warn(message, stacklevel=3)
 
 
 def shortened(label: str, length: int = 26) -> str:
@@ -56,9 +26,8 @@ def binned(x: Any, y: Any, most_bins: int, rows_a_bin: int) -> pd.DataFrame:
     bins = rows["x"]
     if bins.nunique() > most_bins:
         bins = np.ceil(bins.rank(pct=True) * np.clip(len(rows) // rows_a_bin, 2, most_bins))
-    return (
-        rows.groupby(bins.to_numpy()).agg(x=("x", "mean"), y=("y", "mean"), rows=("y", "size")).set_index("x")
-    )
+    means = rows.groupby(bins.to_numpy()).agg(x=("x", "mean"), y=("y", "mean"), rows=("y", "size"))
+    return means.set_index("x")
 
 
 def lines(curves: Mapping[str, pd.Series], xlabel: str, ylabel: str, marked: Collection[str] = ()) -> Figure:
@@ -82,31 +51,25 @@ def panels(curves: Mapping[str, pd.DataFrame], ylabel: str) -> Figure:
         axes = figure.add_subplot(down, across, place, sharey=next(iter(figure.axes), None))
         axes.plot(frame)
         axes.set_title(shortened(title, 22), fontsize="small")
-        axes.locator_params(nbins=3)
+        axes.locator_params(axis="x", nbins=3)
     figure.supylabel(ylabel, fontsize="medium")
     _legend(figure, axes.lines, [shortened(name) for name in frame])
     return figure
 
 
-def dots(points: pd.DataFrame, xlabel: str, kinds: tuple[str, str]) -> Figure:
-    """Each point's `value` on the line that its index names, with any bar from `low` to `high`.
-
-    A point is of the second kind if it `is_marked`.
-    """
-    places, names = pd.factorize(points.index)
-    named = [shortened(name, 30) for name in names if len(names) <= MOST_NAMED]
-    size = (2.8 + 0.07 * max(map(len, named)), 1.2 + 0.15 * len(named)) if named else (WIDTH / 2, 3.3)
+def dots(points: pd.DataFrame, xlabel: str, marked: Collection[str] = ()) -> Figure:
+    """A line for each row, with its `value` and a bar from `low` to `high`. The `marked` are red diamonds."""
+    named = [shortened(name, 30) for name in points.index if len(points) <= MOST_NAMED]
+    size = (2.8 + 0.07 * max(map(len, named)), 0.9 + 0.15 * len(named)) if named else (WIDTH / 2, 3.3)
     axes = (figure := Figure(figsize=size)).subplots()
-    for is_marked, some in points.assign(place=places).groupby("is_marked"):
+    for is_marked, some in points.reset_index(drop=True).groupby(points.index.isin(marked)):
         marker, colour = ("D", RED) if is_marked else ("o", BLUE)
-        axes.plot(some["value"], some["place"], marker, color=colour, ms=3.5, label=kinds[int(is_marked)])
-        if "low" in some:
-            axes.hlines(some["place"], some["low"], some["high"], colour, linewidth=0.8)
-    _legend(figure, *axes.get_legend_handles_labels())
+        axes.plot(some["value"], some.index, marker, color=colour, markersize=3.5)
+        axes.hlines(some.index, some["low"], some["high"], colour, linewidth=0.8)
     axes.axvline(0, color=GREY, linewidth=0.6)
     axes.locator_params(axis="x", nbins=5)
     axes.set_yticks(range(len(named)), named)
-    axes.set(xlabel=xlabel, ylim=(len(names) - 0.4, -0.6))
+    axes.set(xlabel=xlabel, ylim=(len(points) - 0.4, -0.6))
     return figure
 
 
@@ -125,4 +88,4 @@ def heatmap(values: pd.DataFrame, colours: str, low: float, high: float) -> Figu
 
 def _legend(figure: Figure, handles: Any, labels: list[str]) -> None:
     across = np.clip(15 * figure.get_figwidth() // (max(map(len, labels), default=0) + 9), 1, 8)
-    figure.legend(handles, labels, loc="outside lower center", ncols=int(across))
+    figure.legend(handles, labels, loc="outside lower center", ncols=int(across), fontsize="small")

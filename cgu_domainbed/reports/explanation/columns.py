@@ -31,11 +31,8 @@ def column_facts(subject: Subject) -> Facts:
         moved = 100 * moved.sum(1) / 2 if subject.is_discrete else (moved / subject.units).mean(1)
         table["importance"] = moved.round(8)
         largest = table["importance"].max() or 1
-        facts |= {
-            "split": split,
-            "largest": largest,
-            "style": f",.{max(0, 2 - int(np.log10(largest) // 1))}f",
-        }
+        decimals = max(0, 2 - int(np.log10(largest) // 1))
+        facts |= {"split": split, "largest": largest, "style": f",.{decimals}f"}
     table = table.sort_values("importance" if "split" in facts else "is_cut", ascending=False, kind="stable")
     is_open = table["is_cut"] | (np.arange(len(table)) < MOST_OPEN)
     return facts | {"table": pd.concat([table[is_open], table[~is_open]]), "n_open": is_open.sum()}
@@ -53,9 +50,8 @@ def _roles(subject: Subject, names: np.ndarray, masks: np.ndarray) -> pd.DataFra
     problem, n_heads = structure.learner.problem, len(structure.cuts)
     n_cut = sum(pd.Index(names).isin(structure.columns_behind(cut)) for cut in structure.cuts)
     shares = mixes(structure, subject.columns).reindex(names)
-    is_partly_cut = (
-        shares.loc[:, [structure.cuts[:, latent].any() for latent in shares]] >= LEAST_SHARE
-    ).any(axis=1)
+    cut_mixes = [latent for latent in shares if structure.cuts[:, latent].any()]
+    is_partly_cut = (shares[cut_mixes] >= LEAST_SHARE).any(axis=1)
     n_read = np.full(len(names), n_heads)  # Learnt latents are computed from every column.
     if structure.columns:
         is_partly_cut |= masks @ structure.cuts.any(0)

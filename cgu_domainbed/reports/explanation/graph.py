@@ -25,10 +25,8 @@ def edge_shares(structure: Structure) -> np.ndarray:
 
 def draw_graph(axes: Axes, structure: Structure, latents: pd.DataFrame) -> None:
     shown, shares = _placed(latents[:MOST_LATENTS]), edge_shares(structure)
-    places = {row.Index: (row.x, row.y) for row in shown.itertuples()} | {
-        _TARGET: (0, -0.1),
-        _DOMAIN: (0, 1.2),
-    }
+    places = {row.Index: (row.x, row.y) for row in shown.itertuples()}
+    places |= {_TARGET: (0, -0.1), _DOMAIN: (0, 1.2)}
     for start, origin in places.items():
         for end, goal in places.items():
             share, is_between_latents = shares[start, end], min(start, end) >= 0

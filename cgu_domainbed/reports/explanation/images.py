@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from cgu_domainbed.data.photos.images import read_images
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators.structure import Structure
-from cgu_domainbed.figures import save
+from cgu_domainbed.figures import drawing, save
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.outputs import OVERVIEW
-from cgu_domainbed.reports.explanation.charts import WIDTH, drawing, shortened
+from cgu_domainbed.reports.explanation.charts import WIDTH, shortened
 from cgu_domainbed.reports.explanation.graph import draw_graph
 from cgu_domainbed.reports.explanation.latents import (
     chosen_latents,
@@ -43,10 +43,8 @@ def image_facts(subject: Subject, structure: Structure, latents: pd.DataFrame) -
         facts["traversals"] = _figure(_traversals(structure, titles, z, n_starts=2))
     if subject.scored and (takes_pixels or subject.scored[0].split.photos):
         orders, count = (z[:, latent].argsort().numpy() for latent in titles), min(N_EXTREMES, len(z))
-        ends = [
-            _pictures(subject.scored[0].split[np.r_[order[:count], order[-count:]]], learner)
-            for order in orders
-        ]
+        split = subject.scored[0].split
+        ends = [_pictures(split[np.r_[order[:count], order[-count:]]], learner) for order in orders]
         facts["extremes"] = _figure((np.stack(ends), [*titles.values()], ["low"] * count + ["high"] * count))
         try:
             facts |= _heat_maps(subject, learner, latents)
@@ -85,17 +83,14 @@ def _traversals(structure: Structure, titles: dict[int, str], z: Tensor, n_start
 
 def _files(split: Split) -> Tensor:
     assert split.photos
-    return torch.from_numpy(
-        read_images([split.photos.paths[row] for row in split.rows], allow_truncated=True)
-    )
+    paths = [split.photos.paths[row] for row in split.rows]
+    return torch.from_numpy(read_images(paths, allow_truncated=True))
 
 
 def _pictures(split: Split, learner: StagedLearner) -> np.ndarray:
-    return (
-        _files(split).permute(0, 2, 3, 1).numpy() / 255
-        if split.photos
-        else as_rgb(split.inputs(), learner.ivae)
-    )
+    if split.photos:
+        return _files(split).permute(0, 2, 3, 1).numpy() / 255
+    return as_rgb(split.inputs(), learner.ivae)
 
 
 def _heat_maps(subject: Subject, learner: StagedLearner, latents: pd.DataFrame) -> Facts:

@@ -36,11 +36,9 @@ def link_facts(subject: Subject, names: Sequence[str]) -> Facts:
         facts["found"][name] = link = find_link(name, features, outputs, sites)
         if link:
             label = f"{'Share of class' if subject.is_discrete else 'Mean of'} “{link['output']}”"
-            facts[f"cut-{number}"] = _curves(
-                link["values"], outputs[link["output"]].rename(label), sites, held_out
-            )
-            points = link["sites"].assign(is_marked=link["sites"].index.isin(held_out))
-            facts[f"cut-{number}-sites"] = charts.dots(points, "Correlation", ("A site", "A held-out site"))
+            output = outputs[link["output"]].rename(label)
+            facts[f"cut-{number}"] = _curves(link["values"], output, sites, held_out)
+            facts[f"cut-{number}-sites"] = charts.dots(link["sites"], "Correlation", held_out)
     return facts
 
 
@@ -64,14 +62,11 @@ def find_link(name: str, features: pd.DataFrame, outputs: pd.DataFrame, sites: p
     values = candidates[feature]
     if feature != name:
         categories = flags.rename(columns=lambda flag: flag.removeprefix(name).removeprefix("=").strip())
-        values = categories.idxmax(axis=1).where(
-            flags.any(axis=1), "has a value" if name in features else None
-        )
+        otherwise = "has a value" if name in features else None
+        values = categories.idxmax(axis=1).where(flags.any(axis=1), otherwise)
     r = r[output, feature].dropna().sort_values()
-    centre, reach = (
-        np.arctanh(r.clip(-0.9999, 0.9999)),
-        1.96 / np.sqrt(rows[feature][r.index] - 3),
-    )  # Fisher's.
+    centre = np.arctanh(r.clip(-0.9999, 0.9999))  # Fisher's interval.
+    reach = 1.96 / np.sqrt(rows[feature][r.index] - 3)
     table = pd.DataFrame({"value": r, "low": np.tanh(centre - reach), "high": np.tanh(centre + reach)})
     link = {"feature": feature, "output": output, "values": values.rename(name), "sites": table}
     return link | {"lacking": sorted(set(sites) - set(r.index), key=natural)}
@@ -80,9 +75,8 @@ def find_link(name: str, features: pd.DataFrame, outputs: pd.DataFrame, sites: p
 def _curves(values: pd.Series, output: pd.Series, sites: pd.Series, held_out: set[str]) -> Figure:
     labels = []
     if not pd.api.types.is_numeric_dtype(values):
-        order = (
-            output.groupby(values).mean()[values.value_counts().index[:MOST_CATEGORIES]].sort_values().index
-        )
+        commonest = values.value_counts().index[:MOST_CATEGORIES]
+        order = output.groupby(values).mean()[commonest].sort_values().index
         values = values.map({category: place for place, category in enumerate(order)})
         labels = [charts.shortened(category, 14) for category in order]
     curves = {}

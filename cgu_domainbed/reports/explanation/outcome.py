@@ -20,17 +20,13 @@ def verdict(structure: Structure, columns: Sequence[str] = ()) -> Any:
     cut_for = defaultdict(list)
     for name, count in Counter(name for cut in cuts for name in _names(structure, cut)).most_common():
         cut_for["all" if count == len(cuts) else "most" if 2 * count >= len(cuts) else "some"].append(name)
-    axes = [axis["latent"] for axis in learner.findings["axes"]]
+    are_axes = np.isin(range(cuts.shape[1]), [axis["latent"] for axis in learner.findings["axes"]])
     mixed = {}
     for latent, shares in mixes(structure, columns).items():
         main = shares.nlargest(max(3, (shares >= LEAST_SHARE).sum()))
         mixed[structure.names[latent]] = main[main >= 0.005].to_dict()
     facts = {"structure": structure, "findings": learner.findings, "rule": learner.settings.cut}
-    facts |= {
-        "best": _names(structure, np.isin(range(cuts.shape[1]), axes)),
-        "cut_for": cut_for,
-        "mixed": mixed,
-    }
+    facts |= {"best": _names(structure, are_axes), "cut_for": cut_for, "mixed": mixed}
     return TEMPLATES.get_template("verdict.jinja").make_module(facts)
 
 

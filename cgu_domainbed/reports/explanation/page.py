@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from cgu_domainbed.adaptation.fitting import summary
 from cgu_domainbed.data.spellings import natural
 from cgu_domainbed.estimators import CGUBayesEstimator
-from cgu_domainbed.figures import inline, save
+from cgu_domainbed.figures import drawing, inline, save
 from cgu_domainbed.outputs import EXPLANATION, FIGURE, check_output, writing
-from cgu_domainbed.reports.explanation.charts import drawing
 from cgu_domainbed.reports.explanation.columns import column_facts
 from cgu_domainbed.reports.explanation.images import image_facts
 from cgu_domainbed.reports.explanation.latents import describe_latents
@@ -28,8 +27,7 @@ from cgu_domainbed.reports.explanation.trust import trust_facts
 from cgu_domainbed.reports.explanation.wording import TEMPLATES, Facts, plain
 
 _FIGURE_NAMES = (
-    r"cut-\d+(-sites)?|calibration|extremes|graph|links|rejection|responses|roles|saliency|sites|suspects"
-    "|traversals|weights"
+    r"cut-\d+(-sites)?|calibration|extremes|graph|rejection|responses|roles|saliency|traversals|weights"
 )
 
 
@@ -56,13 +54,9 @@ def explain(
     subject = Subject(model, splits, most_rows)
     with drawing():
         sections = _sections(subject)
-        figures = {
-            name: fact
-            for facts in sections.values()
-            for name, fact in facts.items()
-            if isinstance(fact, Figure)
-        }
-        sources = {name: inline(partial(figures.__getitem__, name)) for name in figures}
+        facts = (fact for section in sections.values() for fact in section.items())
+        figures = {name: fact for name, fact in facts if isinstance(fact, Figure)}
+        sources = {name: inline(figure) for name, figure in figures.items()}
     html = TEMPLATES.get_template("page.jinja").render(
         sections,
         subject=subject,

@@ -34,9 +34,8 @@ def saliency(
         return torch.stack([torch.autograd.grad(total, of, retain_graph=True)[0] for total in totals])
 
     if activations := [maps for maps in activations if maps.ndim == 4]:
-        maps = next(
-            (maps for maps in activations[::-1] if max(maps.shape[2:]) >= SMALLEST_MAP), activations[0]
-        )
+        large = [maps for maps in activations if max(maps.shape[2:]) >= SMALLEST_MAP]
+        maps = large[-1] if large else activations[0]
         heat = (gradients(maps).mean((-2, -1), keepdim=True) * maps).sum(2).relu()
         technique, heat = GRAD_CAM, F.interpolate(heat, images.shape[2:], mode="bilinear")
     else:

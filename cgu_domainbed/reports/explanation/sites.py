@@ -3,12 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.reports.explanation import charts
 from cgu_domainbed.reports.explanation.subject import Scored, Subject
 from cgu_domainbed.reports.explanation.wording import Facts
 from cgu_domainbed.userdata.measures import MEASURES, Answer, Chances, Estimates, has_rare_class
 
-MOST_OPEN = 12  # Sites in a table, before it is folded and they are drawn.
 CLEAR = 2  # Standard errors.
 
 
@@ -23,12 +21,7 @@ def site_facts(subject: Subject) -> Facts:
     else:
         constant, measure = Estimates(*[y.mean(0, keepdims=True)] * 3), "rmse"
     groups = [_group(subject, each, constant, measure) for each in subject.labelled]
-    facts = {"groups": groups, "measure": MEASURES[measure], "constant": constant.predicted[0]}
-    if len(table := pd.concat(group["sites"] for group in groups)) > MOST_OPEN:
-        points = table.sort_values("model")[["model", "constant"]].melt(ignore_index=False)
-        points["is_marked"] = points["variable"] == "constant"
-        facts["sites"] = charts.dots(points, MEASURES[measure].title, ("The model", "The constant"))
-    return facts | {"most_open": MOST_OPEN}
+    return {"groups": groups, "measure": MEASURES[measure], "constant": constant.predicted[0]}
 
 
 def _group(subject: Subject, scored: Scored, constant: Answer, measure: str) -> Facts:
@@ -39,9 +32,8 @@ def _group(subject: Subject, scored: Scored, constant: Answer, measure: str) -> 
         n, errors, gains = rows.sum(), subject.error(losses[:, rows].mean(1)), (losses[1] - losses[0])[rows]
         ours, theirs = 1 - errors if subject.is_discrete else errors
         lead = gains.sum() / (np.linalg.norm(gains) or 1)
-        if (
-            measure == "auc"
-        ):  # Mann and Whitney's test. Of several classes, the mean standard error is a bound.
+        if measure == "auc":
+            # Mann and Whitney's test. Of several classes, the mean standard error is a bound.
             ours, theirs = scored.answer.scores(scored.y, rows)[0]["auc"], 0.5
             counts = np.unique(scored.y[rows], return_counts=True)[1]
             lead = (ours - theirs) / np.sqrt((n + 1) / (12 * counts * (n - counts)).clip(1)).mean()
@@ -50,11 +42,7 @@ def _group(subject: Subject, scored: Scored, constant: Answer, measure: str) -> 
 
     split, row_sites = scored.split, scored.split.row_sites
     sites = pd.DataFrame([score(row_sites == name) for name in split.site_names], split.site_names)
-    whole, failing = score(np.ones(len(split), bool)), sites.index[sites["verdict"] != "better"].tolist()
-    return {
-        "split": split,
-        "n_available": scored.n_available,
-        "whole": whole,
-        "sites": sites,
-        "failing": failing,
-    }
+    sites = sites.sort_values("verdict", key=lambda each: each != "worse", kind="stable")  # Above the fold.
+    failing = sites.index[sites["verdict"] != "better"].tolist()
+    whole = score(np.ones(len(split), bool)) | {"n_available": scored.n_available}
+    return {"split": split, "whole": whole, "sites": sites, "failing": failing}

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from cgu_domainbed.reports.explanation import charts
 from cgu_domainbed.reports.explanation.subject import Subject
-from cgu_domainbed.reports.explanation.wording import Facts, listed
+from cgu_domainbed.reports.explanation.wording import Facts
+from cgu_domainbed.reports.phrases import listed
 
 MOST_LINKS = 12
 MOST_SITES = 8  # That get a column each.
@@ -27,10 +27,12 @@ def slope_facts(subject: Subject) -> Facts:
         views.index = [listed(names[cut]) or "Nothing" for cut in views["cut"]]
         facts["views"] = views.assign(weight=adaptation.get("weights", views["support"]))
         facts["gains"] = pd.DataFrame({"gain": adaptation["gains"]})
-    return facts | _links(subject, names[adaptation["latents"]]) if "slopes" in adaptation else facts
+    if "slopes" in adaptation:
+        facts["by_site"] = _links(subject, names[adaptation["latents"]])
+    return facts
 
 
-def _links(subject: Subject, shortcuts: np.ndarray) -> Facts:
+def _links(subject: Subject, shortcuts: np.ndarray) -> pd.DataFrame:
     """The strongest links of a shortcut to an output, at the new site and wherever they were measured."""
     adaptation, trained = subject.findings["adaptation"], subject.findings.get("links", {})
     measured = trained["slopes"] if trained.get("latents") == adaptation["latents"] else []
@@ -41,10 +43,8 @@ def _links(subject: Subject, shortcuts: np.ndarray) -> Facts:
     index = [f"{shortcut}: {output}" for shortcut in shortcuts for output in outputs]
     links = pd.DataFrame(values.reshape(len(values), -1).T, index)
     links = links.iloc[np.argsort(-np.abs(values).max(0).ravel(), kind="stable")[:MOST_LINKS]]
-    points = links.melt(ignore_index=False).assign(is_marked=lambda each: each["variable"] == len(known))
     new = links.pop(len(known)).rename("New site")
-    table = pd.concat([_narrowed(links.set_axis(list(known), axis=1)), new], axis=1)
-    return {"by_site": table, "links": charts.dots(points, "Link", ("A training site", "The new site"))}
+    return pd.concat([_narrowed(links.set_axis(list(known), axis=1)), new], axis=1)
 
 
 def _narrowed(slopes: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import pandas as pd
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.estimators import CGUBayesEstimator
 from cgu_domainbed.reports.explanation.splits import Photos, Split
-from cgu_domainbed.reports.explanation.wording import counted, listed
+from cgu_domainbed.reports.phrases import counted, listed
 from cgu_domainbed.userdata import Examples, read_for_model
 from cgu_domainbed.userdata.provenance import Provenance
 
@@ -46,9 +46,8 @@ def split_examples(model: CGUBayesEstimator, examples: Examples, is_own: bool = 
     is_new = ~np.isin(sites, model.domains_.astype(str))
     names = listed(np.unique(sites[is_new]).tolist(), 3)
     new = Split(f"Held out: {names}", "no", rows[is_new], read)
-    if (
-        not is_own and len(model.domains_) == 1
-    ):  # Given no domains, a model cannot tell a new one from its own.
+    if not is_own and len(model.domains_) == 1:
+        # Given no domains, a model cannot tell a new one from its own.
         new = replace(new, name=f"Sites: {names}", trained_on="not known")
     return [replace(split, sites=sites) for split in (own[~is_new], new) if len(split)]
 

@@ -17,6 +17,7 @@ from cgu_domainbed.methods.learner import Learner
 from cgu_domainbed.methods.staged import StagedLearner
 from cgu_domainbed.reports.explanation.latents import typical_latents
 from cgu_domainbed.reports.explanation.splits import Split
+from cgu_domainbed.reports.leaderboard.hparams import host_domains
 from cgu_domainbed.userdata.measures import Answer, answer_of
 
 
@@ -45,9 +46,8 @@ class Subject:
 
     def __init__(self, model: CGUBayesEstimator, splits: Sequence[Split], most_rows: int | None = None):
         self.model, self.findings = model, model.findings_
-        self.job, self.hparams, self.data = (
-            model.metadata_.get(key) or {} for key in ("args", "hparams", "data")
-        )
+        self.job, self.data = model.metadata_.get("args") or {}, model.metadata_.get("data") or {}
+        self.hparams = model.metadata_.get("hparams") or {}
         self.learner = in_use = copy.deepcopy(model.learner_).cpu()
         if "adaptation" in self.findings:
             self.learner = copy.deepcopy(in_use)
@@ -85,7 +85,8 @@ class Subject:
         if not self.job:
             return [str(domain) for domain in self.model.domains_]
         count = len(self.model.domains_) + len(self.job["test_envs"])
-        names = self.hparams.get("environments") or [f"env {index}" for index in range(count)]
+        names = self.hparams.get("environments") or host_domains(self.job["dataset"])
+        names = names if len(names) == count else [f"env{index}" for index in range(count)]
         return [name for index, name in enumerate(names) if index not in self.job["test_envs"]]
 
     def some_latents(self, structure: Structure) -> Tensor:

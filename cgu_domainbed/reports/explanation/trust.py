@@ -25,17 +25,15 @@ def trust_facts(subject: Subject) -> Facts:
     facts["faults"] = faults.loc[faults.sum(axis=1).nlargest(MOST_COLUMNS).index]
     if subject.labelled:
         labels = ("Confidence", "Accuracy") if subject.is_discrete else ("The interval's level", "Cover")
-        facts["calibration"] = charts.lines(
-            {name: each["reliability"] for name, each in found.items()}, *labels
-        )
+        curves = {name: each["reliability"] for name, each in found.items()}
+        facts["calibration"] = charts.lines(curves, *labels)
         facts["calibration"].axes[0].axline((0.5, 0.5), (1, 1), linestyle=":", color=charts.GREY)
         curves = {name: each["rejection"] for name, each in found.items()}
         facts["rejection"] = charts.lines(curves, "Share of the rows rejected", "Error of the rest")
     if (weights := subject.scored[-1].prediction.weights.numpy()).shape[1] > 1:
         low, median, high = np.quantile(weights, [0.05, 0.5, 0.95], axis=0)
-        points = pd.DataFrame({"low": low, "value": median, "high": high, "is_marked": False})
-        points.index = [f"Head {head + 1}" for head in points.index]
-        facts["weights"] = charts.dots(points, "Weight", (subject.scored[-1].split.name, ""))
+        points = pd.DataFrame({"low": low, "value": median, "high": high})
+        facts["weights"] = charts.dots(points.rename(lambda head: f"Head {head + 1}"), "Weight")
     return facts
 
 
@@ -46,7 +44,7 @@ def _measured(subject: Subject, scored: Scored) -> Facts:
         unfamiliar = answers.unfamiliar(learner, prediction)
         shown = dict(zip(learner.problem.columns, subject.columns, strict=False))
         found["faults"] = Counter(shown[name] for names in unfamiliar["columns"] for name in names)
-        found["flagged"] = unfamiliar["flagged"].mean()
+        found["n_flagged"], found["flagged"] = unfamiliar["flagged"].sum(), unfamiliar["flagged"].mean()
     if scored.y is None:
         return found
     losses = pd.Series(scored.answer.losses(scored.y, subject.units))
@@ -62,9 +60,7 @@ def _measured(subject: Subject, scored: Scored) -> Facts:
     if isinstance(scored.answer, Chances):
         found["reliability"], found["ece"] = reliability(scored.answer.probabilities.max(1), losses == 0)
     else:
-        found["reliability"] = pd.Series(
-            {level: _cover(subject, scored, level, False)[0] for level in LEVELS}
-        )
+        found["reliability"] = pd.Series([_cover(subject, scored, each, False)[0] for each in LEVELS], LEVELS)
     return found
 
 

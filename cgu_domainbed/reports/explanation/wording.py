@@ -7,17 +7,11 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cgu_domainbed.reports.phrases import counted, listed
 from cgu_domainbed.userdata.measures import Measure
 
 Facts = dict[str, Any]
 """What a section's template is told. A figure's key is the stem of its PDF file."""
-
-
-def listed(names: Iterable[str], most: int = 6) -> str:
-    """As in "a, b and c"."""
-    if len(names := list(names)) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
 
 
 def quoted(names: Iterable[str], most: int = 6) -> str:
@@ -26,10 +20,6 @@ def quoted(names: Iterable[str], most: int = 6) -> str:
 
 def apportioned(shares: Mapping[str, float]) -> str:
     return listed((f"“{name}” ({share:.0%})" for name, share in shares.items()), 12)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: float | None, style: str = ",.0f") -> str:

@@ -12,7 +12,8 @@ from scipy.special import stdtrit
 
 from cgu_domainbed.reports.leaderboard.metrics import Metric, further_metrics
 from cgu_domainbed.reports.leaderboard.selection import Choice
-from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET, listing
+from cgu_domainbed.reports.leaderboard.sweep import SAW_TARGET
+from cgu_domainbed.reports.phrases import listed
 from cgu_domainbed.sweeps.host_tasks import ADAPTATION
 from cgu_domainbed.sweeps.manifest import Grids
 
@@ -44,7 +45,7 @@ class Cell:
             by_trial[choice.job.trial] = value
         # Averaging only the other trials would hide a run that diverged.
         if broken := [each.job.name for each in self.choices if not math.isfinite(by_trial[each.job.trial])]:
-            return replace(empty, note=f"the {metric.name} of {listing(broken)} is not finite")
+            return replace(empty, note=f"the {metric.name} of {listed(broken)} is not finite")
         cell = Cell.over(by_trial, metric) if by_trial else empty
         return replace(cell, note=self.gaps, choices=self.choices, gaps=self.gaps)
 

@@ -11,15 +11,13 @@ from cgu_domainbed.reports.leaderboard.board import Board
 from cgu_domainbed.reports.leaderboard.hparams import used_hparams
 from cgu_domainbed.reports.leaderboard.legends import span
 from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
-from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, grouped, listing
+from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, grouped
 from cgu_domainbed.reports.leaderboard.tables import Table, row_heading
+from cgu_domainbed.reports.phrases import listed
 from cgu_domainbed.sweeps.host_tasks import BASE, MEMBER_ROWS
 
 _UNKNOWN = "not recorded"
-_UNLISTED = (
-    "Jobs of {} did not record which hyperparameters they read. Those that are known not to apply are left "
-    "out, but the report cannot tell whether each of the others had an effect."
-)
+_UNLISTED = "Jobs of {} did not record which hyperparameters they read, so some here may have had no effect."
 _TIMES = (
     "Times are by the clock, without evaluation, and depend on the machine and its load. A step and a job "
     "are medians over a row's finished jobs. Parameters include frozen ones."
@@ -41,19 +39,19 @@ def choice_tables(sweep: Sweep, boards: list[Board]) -> Iterator[Table]:
         unlisted = [label for label, jobs in rows.items() if any(job.used_hparams is None for job in jobs)]
         yield Table(
             f"{own[0].heading(own[0].dataset_name)}: hyperparameters that were the same in every draw",
-            _UNLISTED.format(listing(unlisted)) * bool(unlisted),
+            _UNLISTED.format(listed(unlisted)) * bool(unlisted),
             [f"{label}: {_pairs(hparams) or 'none'}" for label, hparams in fixed.items()],
+            is_long=True,
         )
 
 
 def _choices(board: Board, fixed: dict[str, dict[str, Any]]) -> Table:
     metric, rows = board.metric, []
     for line in board.lines:
+        same = fixed.get(line.label, {})
         for domain, cell in zip(board.domains, line.cells, strict=True):
             for choice in cell.choices:
-                drawn = {
-                    key: v for key, v in used_hparams(choice.job).items() if key not in fixed[line.label]
-                }
+                drawn = {key: v for key, v in used_hparams(choice.job).items() if key not in same}
                 score = f"{metric.scale * metric.value(choice):.{metric.decimals}f}"
                 numbers = map(str, (choice.job.trial, choice.job.draw, choice.step))
                 rows.append([line.label, domain, *numbers, score, _pairs(drawn) or "all fixed"])
@@ -64,9 +62,7 @@ def _choices(board: Board, fixed: dict[str, dict[str, Any]]) -> Table:
 
 def _fixed_hparams(jobs: list[Job]) -> dict[str, Any]:
     first, *others = map(used_hparams, jobs)
-    return {
-        key: value for key, value in first.items() if all((key, value) in used.items() for used in others)
-    }
+    return dict(pair for pair in first.items() if all(pair in used.items() for used in others))
 
 
 def _pairs(hparams: dict[str, Any]) -> str:

@@ -12,7 +12,7 @@ from cgu_domainbed.reports.leaderboard.details import choice_tables, cost_tables
 from cgu_domainbed.reports.leaderboard.paper import floats
 from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
 from cgu_domainbed.reports.leaderboard.spreadsheet import spreadsheet
-from cgu_domainbed.reports.leaderboard.sweep import Sweep, counted, grouped
+from cgu_domainbed.reports.leaderboard.sweep import Sweep, grouped
 from cgu_domainbed.reports.leaderboard.tables import Options, Table, score_tables
 
 
@@ -34,8 +34,8 @@ def render(sweep: Sweep, boards: list[Board], options: Options) -> str:
 
 
 def _document(sweep: Sweep, boards: list[Board], options: Options) -> Iterator[Table]:
-    finished = counted(sum(job.finished for job in sweep.jobs), "finished job")
-    legend = f"{finished}. Cells hold the mean ± its standard error over trials."
+    count = sum(job.finished for job in sweep.jobs)  # Without commas, as `outputs.REPORT` expects it.
+    legend = f"{count} finished job{'s' * (count > 1)}. Cells hold the mean ± its standard error over trials."
     yield Table(sweep.title, legend, sweep.notes, level=1)
     for selection, own in grouped(boards, lambda board: board.selection).items():
         yield Table(*SELECTIONS[selection], level=2)
@@ -73,4 +73,6 @@ def _markdown(table: Table) -> Iterator[str]:
 
 def _escaped(text: str) -> str:
     # An underscore inside a word has no meaning in Markdown, and is common in hparams.
-    return re.sub(r"([\\`*|<\[$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    inline = r"[\\`*|<\[$~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|(?<!\S)#"
+    text = re.sub(inline, r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] |>))", r"\g<0>\\", text)  # It would start a list or a quotation.

@@ -24,13 +24,8 @@ _HOST_DOMAINS = {
     "WILDSFMoW": " ".join(f"region_{index}" for index in range(6)),
     "Spawrious": "Test SC_group_1 SC_group_2",
 }
-_RESNET = {"resnet18", "resnet50_augmix", "freeze_bn", "resnet_dropout"}
-_TRANSFORMER = {"dinov2", "vit_attn_tune", "vit_dropout"}
-_HOST_BACKBONE = {"vit", *_RESNET, *_TRANSFORMER}
 _OUR_BACKBONE = {"backbone", "backbone_weights", "precision"}
 _FINE_TUNING = {"backbone_lr", "reconstruct", "freeze_bn", "frozen_steps", "average_weights", "restyle"}
-_MLP = {"mlp_width", "mlp_depth", "mlp_dropout"}
-_WITH_MLP_DISCRIMINATOR = {"DANN", "CDANN", "ADRMX"}
 _HOST_SMALL_IMAGES = {"ColoredMNIST", "RotatedMNIST", "Debug28"}
 _HOST_IMAGE_SIZE = 224
 _BY_RECIPE = {name: rule.by_recipe for name, rule in AllSettings.rules().items() if rule.by_recipe}
@@ -45,39 +40,22 @@ def migrate(job: Job) -> None:
     """Records of ours without `head_loss` are of version 1, whose defaults differ from today's."""
     if job.dataset == "BLTSynthetic" and job.hparams:  # Its earliest records lack the mark.
         job.hparams = job.hparams | {"simulated": True}
-    if job.algorithm in SIBLINGS_SETTINGS and job.hparams and "head_loss" not in job.hparams:
-        if job.hparams.get("kl_weight", "") is None and job.hparams.get("recipe") != "paper":
-            job.hparams = job.hparams | {"kl_weight": 0.5}
-        if job.used_hparams is None:
-            job.used_hparams = sorted(job.hparams.keys() - _unused(job) - _HOST_BACKBONE)
+    is_version_1 = job.algorithm in SIBLINGS_SETTINGS and "head_loss" not in job.hparams
+    if is_version_1 and job.hparams.get("kl_weight", "") is None and job.hparams.get("recipe") != "paper":
+        job.hparams = job.hparams | {"kl_weight": 0.5}
 
 
 def used_hparams(job: Job) -> dict[str, Any]:
-    """Exact if the job listed them. Otherwise only those that are known not to apply are left out."""
-    names = job.hparams.keys() - _unused(job) if job.used_hparams is None else set(job.used_hparams)
-    used = {name: value for name, value in job.hparams.items() if name in names and name not in DATA_KEYS}
-    if job.algorithm not in SIBLINGS_SETTINGS:
+    """Those that the job listed, or else all. Our settings that had no effect are left out."""
+    is_ours = job.algorithm in SIBLINGS_SETTINGS
+    names = set(job.hparams if job.used_hparams is None else job.used_hparams) - DATA_KEYS
+    if is_ours or job.used_hparams is None:
+        names -= _idle_settings(job)
+    used = {name: value for name, value in job.hparams.items() if name in names}
+    if not is_ours:
         return used
-    used = {name: value for name, value in used.items() if name not in _idle_settings(job)}
     recipe = job.hparams.get("recipe", "robust")
     return used | {name: _BY_RECIPE[name].get(recipe) for name in _BY_RECIPE if used.get(name, "") is None}
-
-
-def _unused(job: Job) -> set[str]:
-    hparams, is_our_method = job.hparams, job.algorithm in SIBLINGS_SETTINGS
-    is_our_data, has_our_encoder = "environments" in hparams, "encoder" in hparams
-    lacks_photos = is_our_data or job.dataset in _HOST_SMALL_IMAGES
-    unused = set() if job.algorithm == "ERMPlusPlus" else {"lars", "linear_steps"}
-    if lacks_photos:
-        unused |= {"data_augmentation", *_HOST_BACKBONE}
-    elif not is_our_method:
-        unused |= _RESNET if hparams.get("vit") else _TRANSFORMER
-        unused |= {"resnet18"} if hparams.get("resnet50_augmix") else set()  # The host lets this one win.
-    if is_our_method:
-        unused |= {"nonlinear_classifier"}
-    if has_our_encoder and job.algorithm not in _WITH_MLP_DISCRIMINATOR:
-        unused |= _MLP
-    return unused | _idle_settings(job)
 
 
 def _idle_settings(job: Job) -> set[str]:
@@ -98,7 +76,7 @@ def backbone_of(job: Job) -> str | None:
     if name := used.get("backbone"):
         weights = used.get("backbone_weights")
         return timm_name(str(name)) + (f" with the weights {Path(weights).name}" if weights else "")
-    if job.used_hparams is None and not host_domains(job.dataset):
+    if job.used_hparams is None and (job.algorithm in SIBLINGS_SETTINGS or not _has_host_photos(job)):
         return None
     if used.get("vit"):
         return "the host's DINOv2"
@@ -108,6 +86,9 @@ def backbone_of(job: Job) -> str | None:
 
 
 def image_size_of(job: Job) -> str | None:
-    is_host_photo = host_domains(job.dataset) and job.dataset not in _HOST_SMALL_IMAGES
-    size = job.hparams.get("image_size") or (_HOST_IMAGE_SIZE if is_host_photo else None)
+    size = job.hparams.get("image_size") or (_HOST_IMAGE_SIZE if _has_host_photos(job) else None)
     return f"{size} pixels" if size else None
+
+
+def _has_host_photos(job: Job) -> bool:
+    return bool(host_domains(job.dataset)) and job.dataset not in _HOST_SMALL_IMAGES

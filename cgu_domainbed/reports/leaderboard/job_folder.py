@@ -1,18 +1,17 @@
 """Reading the folder of one DomainBed job."""
 
-import re
-from ast import literal_eval
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from cgu_domainbed.errors import InputError
-from cgu_domainbed.reports.leaderboard.sweep import Job, listing
+from cgu_domainbed.reports.leaderboard.sweep import Job
+from cgu_domainbed.reports.phrases import listed
 from cgu_domainbed.sweeps.host_tasks import PREDICTIONS
-from cgu_domainbed.sweeps.records import Args, Record, read_records
+from cgu_domainbed.sweeps.records import Record, read_records
 from cgu_domainbed.sweeps.sources import read_sources
 
 
@@ -23,16 +22,13 @@ class _Facts(BaseModel, strict=True):
 
 
 def read_job(folder: Path, notes: list[str]) -> Job | None:
-    """None if nothing in the folder says which job it is. Damage is described in `notes`."""
+    """None if it holds no readable record. Damage is described in `notes`."""
     # `done` is checked first: a job that ends meanwhile must not pass for finished with half its records.
     finished, name = (folder / "done").exists(), f"{folder.name}/results.jsonl"
     records, damaged = read_records(folder)
     if damaged:
-        notes.append(f"{name}: skipped line {listing(damaged)}, which is truncated or damaged.")
+        notes.append(f"{name}: skipped line {listed(damaged)}, which is truncated or damaged.")
     if not records:
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            state = "no readable records" if finished else "unfinished"
-            return Job.from_args(folder.name, state, _printed_args(folder / "out.txt"))
         return None
 
     # The host appends, so a folder that was used twice holds two runs.
@@ -48,7 +44,7 @@ def read_job(folder: Path, notes: list[str]) -> Job | None:
     try:
         job.sources = read_sources(folder) or {}
     except InputError as error:
-        notes.append(str(error))
+        notes.append(str(error).replace(str(folder), folder.name))  # An export holds no paths.
     try:
         with suppress(FileNotFoundError):
             facts = _Facts.model_validate_json((folder / "facts.json").read_bytes())
@@ -64,13 +60,3 @@ def _columns(records: list[Record]) -> dict[str, np.ndarray]:
     keys = sorted(key for key, value in latest.items() if isinstance(value, int | float))
     table = np.array([list(map(values.get, keys)) for values in logged], dtype=float)
     return dict(zip(keys, table.T, strict=True))
-
-
-def _printed_args(out: Path) -> dict[str, Any]:
-    """The arguments that the train script prints before it can fail."""
-    block = out.read_text(errors="replace").partition("\nArgs:")[2].partition("\nHParams:")[0]
-    args = dict(re.findall(r"^\t(\w+): (.*)$", block, re.MULTILINE))
-    for key, text in args.items():
-        with suppress(ValueError, SyntaxError):
-            args[key] = literal_eval(text)
-    return dict(Args.model_validate(args))

@@ -58,7 +58,7 @@ class Picture:
             with_legend = down * (1.4 + 1.4 * self.stacked) + 0.3 * math.ceil(n_rows / _LEGEND_COLUMNS)
             heights.append(0.7 + (down * (0.55 + 0.25 * n_rows) if self.lists_rows else with_legend))
         width = max(9, 1.5 + 2.6 * min(_ACROSS, max(map(len, panels))))
-        figure = Figure(figsize=(width, sum(heights) + 0.25), layout="constrained")
+        figure = Figure(figsize=(width, sum(heights) + 0.25))
         figure.supxlabel(self.key, fontsize=8, color="0.35")
         parts = figure.subfigures(len(boards), height_ratios=heights, squeeze=False)[:, 0]
         for board, own, down, part in zip(boards, panels, downs, parts, strict=True):
@@ -73,7 +73,6 @@ class Picture:
                 axes.set_visible(False)
             for axes in grid.flat:
                 axes.grid(color="0.92")
-                axes.spines[["top", "right"]].set_visible(False)
             if lines := {line.get_gid(): line for axes in grid.flat for line in axes.lines if line.get_gid()}:
                 labels = [textwrap.fill(label, _LABEL_WIDTH) for label in lines]
                 part.legend(lines.values(), labels, loc="outside lower center", ncols=_LEGEND_COLUMNS)
@@ -82,13 +81,14 @@ class Picture:
 
 def page_pictures(boards: list[Board]) -> dict[str, str]:
     """A data URL by description. The page has the scores already, as tables."""
-    return {
-        picture.heading(board): figures.inline(partial(picture.figure, [board]))
-        for board in boards
-        for name, picture in PICTURES.items()
-        if board.selection == boards[0].selection and not board.is_empty
-        if name != "plot" and picture.panels(board)
-    }
+    with figures.drawing():
+        return {
+            picture.heading(board): figures.inline(picture.figure([board]))
+            for board in boards
+            for name, picture in PICTURES.items()
+            if board.selection == boards[0].selection and not board.is_empty
+            if name != "plot" and picture.panels(board)
+        }
 
 
 def _style(row: int) -> dict[str, Any]:
@@ -130,12 +130,12 @@ def _curves(board: Board, cells: Cells, above: Axes, below: Axes) -> None:
     for row, (label, cell) in enumerate(cells.items()):
         for choice in cell.choices:
             job, style = choice.job, _style(row)
+            style.update(marker="o", fillstyle="none", markevery=[choice.checkpoint])
             for axes, scores in ((above, job.validation()), (below, job.scores(choice.env, "in"))):
                 values = 100 * (1 - scores if is_error else scores)
                 if np.isfinite(values).sum() < _FEWEST_JOINED:
                     style["linestyle"] = ":"
-                axes.plot(job.log["step"], values, linewidth=1, alpha=0.75, gid=label, **style)
-                axes.plot(choice.step, values[choice.checkpoint], "o", color=style["color"], fillstyle="none")
+                axes.plot(job.log["step"], values, linewidth=1, gid=label, **style)
     for axes, name in ((above, "Training domains"), (below, "Held-out domain")):
         axes.set(xlabel="Step" * (axes is below), ylabel=name)
         if is_error:  # The untrained model's error would flatten all the rest.
@@ -162,13 +162,11 @@ def _rejection(board: Board, cells: Cells, axes: Axes) -> None:
 def _grid(board: Board, series: dict[str, Cells], axes: Axes) -> None:
     for row, (others, cells) in enumerate(series.items()):
         means, errors = np.array([(cell.mean, cell.error) for cell in cells.values()], dtype=float).T
-        axes.errorbar(
-            [*cells], means, errors, marker="o", markersize=4, capsize=3, label=others, **_style(row)
-        )
+        axes.errorbar([*cells], means, errors, marker="o", capsize=3, label=others, **_style(row))
     axes.set_ylabel(f"Held-out {board.metric.title}")
     axes.ticklabel_format(axis="y", useOffset=False)
     if any(series):
-        axes.legend(frameon=False)
+        axes.legend()
 
 
 _PREDICTIONS = "jobs on classes that kept their predictions, as those of `cgu sweep` do"

@@ -9,7 +9,8 @@ from pydantic import Field
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line, average
 from cgu_domainbed.reports.leaderboard.selection import SELECTIONS
-from cgu_domainbed.reports.leaderboard.sweep import Sweep, listing
+from cgu_domainbed.reports.leaderboard.sweep import Sweep
+from cgu_domainbed.reports.phrases import listed
 from cgu_domainbed.validation import Table, parse_toml, text_of
 
 PUBLISHED = " (published)"  # It ends the label of a row that was not measured.
@@ -55,7 +56,7 @@ def read_published(path: Path, sweep: Sweep) -> list[Published]:
     except (InputError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from error
     if others := sorted({row.dataset for row in rows} - sweep.environments.keys()):
-        sweep.notes = [*sweep.notes, f"Left out the published rows on {listing(others)}, which was not run."]
+        sweep.notes = [*sweep.notes, f"Left out the published rows on {listed(others)}, which was not run."]
     sweep.labels = [*dict.fromkeys([*sweep.labels, *(row.label for row in found.values())])]
     return list(found.values())
 

@@ -9,7 +9,8 @@ from cgu_domainbed.errors import InputError
 from cgu_domainbed.reports.leaderboard.export import read_export
 from cgu_domainbed.reports.leaderboard.hparams import host_domains, migrate
 from cgu_domainbed.reports.leaderboard.job_folder import read_job
-from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, counted, grouped, held_out_alone, listing
+from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, grouped, held_out_alone
+from cgu_domainbed.reports.phrases import counted, listed
 from cgu_domainbed.sweeps.host_tasks import ADAPTATION
 from cgu_domainbed.sweeps.manifest import Manifest, task_of
 from cgu_domainbed.sweeps.sources import OUTDATED
@@ -77,27 +78,20 @@ def _read_jobs(path: Path, manifest: Manifest, notes: list[str]) -> list[Job]:
         by_state[job.state if job else "no readable records"].append(name)
     by_state.pop("finished", None)
     for state, names in by_state.items():
-        notes.append(f"Left out {counted(len(names), 'job')} ({state}): {listing(names)}.")
+        notes.append(f"Left out {counted(len(names), 'job')} ({state}): {listed(names)}.")
     return jobs
 
 
 def _with_real_domains(jobs: list[Job], notes: list[str]) -> list[Job]:
     """Of one dataset. The host trains without complaint when told to hold out a domain that the data lack."""
     scored = max((job.n_envs for job in jobs), default=0)
-
-    def absent(job: Job) -> int | None:
-        return next((env for env in job.test_envs if scored and env not in range(job.n_envs or scored)), None)
-
-    by_absent = grouped(jobs, absent)
-    kept = by_absent.pop(None, [])
-    for env, own in by_absent.items():
+    are_real = grouped(jobs, lambda job: not scored or set(job.test_envs) <= {*range(job.n_envs or scored)})
+    if others := are_real[False]:
         notes.append(
-            f"Left out {counted(len(own), 'job')} with test env {env}, as the data of {own[0].dataset} has "
-            f"only {counted(own[0].n_envs or scored, 'domain')}, counted from 0: "
-            f"{listing(job.name for job in own)}. Its ENVIRONMENTS lists more domains than there are, or "
-            "--test_envs is out of range."
+            f"Left out {counted(len(others), 'job')} whose test_envs are out of range, as the data of "
+            f"{jobs[0].dataset} has only {counted(scored, 'domain')}: {listed(job.name for job in others)}."
         )
-    return kept
+    return are_real[True]
 
 
 def _domain_names(jobs: list[Job], planned: list[str] | None, notes: list[str]) -> list[str]:
@@ -108,7 +102,7 @@ def _domain_names(jobs: list[Job], planned: list[str] | None, notes: list[str]) 
     count = scored or max(len(names), *(job.test_envs[-1] + 1 for job in jobs))
     if names and scored and len(names) != scored:
         notes.append(
-            f"ENVIRONMENTS of {jobs[0].dataset} lists {counted(len(names), 'domain')} ({listing(names)}), "
+            f"ENVIRONMENTS of {jobs[0].dataset} lists {counted(len(names), 'domain')} ({listed(names)}), "
             f"but its data has {scored}, so the domains are numbered. Check the list and the data's folders."
         )
     return names if len(names) == count else [f"env{env}" for env in range(count)]
@@ -146,7 +140,7 @@ def _without_repeats(jobs: list[Job], notes: list[str]) -> list[Job]:
         elif job.finished or not twins:
             twins.append(job)
     if repeats:
-        notes.append(f"Left out {counted(len(repeats), 'repeated job')}: {listing(repeats)}.")
+        notes.append(f"Left out {counted(len(repeats), 'repeated job')}: {listed(repeats)}.")
     return sorted((job for twins in kept.values() for job in twins), key=lambda job: job.name)
 
 
@@ -158,7 +152,7 @@ def _why_not_comparable(one: Sweep, other: Sweep) -> str:
     for job in other.jobs:
         if keys := _differing(rows.get((job.dataset, job.task, job.label), job.settings), job.settings):
             return (
-                f"their rows {job.label!r} differ in {listing(keys)}. Give one another label in its "
+                f"their rows {job.label!r} differ in {listed(keys)}. Give one another label in its "
                 "experiment file, and run that sweep again, which trains nothing."
             )
     return ""

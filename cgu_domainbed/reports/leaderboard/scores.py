@@ -9,7 +9,8 @@ from cgu_domainbed.reports.leaderboard.board import Board, Cell, Line
 from cgu_domainbed.reports.leaderboard.hparams import DATA_KEYS
 from cgu_domainbed.reports.leaderboard.metrics import metrics_of
 from cgu_domainbed.reports.leaderboard.selection import SELECTIONS, choose
-from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, grouped, held_out_alone, listing
+from cgu_domainbed.reports.leaderboard.sweep import Job, Sweep, grouped, held_out_alone
+from cgu_domainbed.reports.phrases import listed
 from cgu_domainbed.settings import migrated_settings
 from cgu_domainbed.sweeps.host_tasks import GENERALISATION
 
@@ -82,7 +83,7 @@ def _cell(selection: str, row: list[Job], trials: list[int], env: int, held_out:
         if choice.n_draws < n_draws:
             gaps[f"chosen from {choice.n_draws} of {n_draws} draws"].append(trial)
     notes = [f"{len(choices)} of {len(trials)} trials"] * (0 < len(choices) < len(trials))
-    notes += [f"{reason} (trial {listing(own)})" for reason, own in gaps.items()]
+    notes += [f"{reason} (trial {listed(own)})" for reason, own in gaps.items()]
     return Cell(choices=choices, gaps="; ".join(notes))
 
 
@@ -105,6 +106,6 @@ def _conflict(jobs: list[Job], data_keys: set[str]) -> str:
         if keys:
             return (
                 f"different configurations are not merged: jobs {other.name} and {job.name} differ in "
-                f"{listing(keys)}; move the outdated jobs away, or see --may-differ"
+                f"{listed(keys)}; move the outdated jobs away, or see --may-differ"
             )
     return ""

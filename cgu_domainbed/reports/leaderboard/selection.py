@@ -10,7 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from cgu_domainbed.reports.leaderboard.summaries import Summary, summary_of
-from cgu_domainbed.reports.leaderboard.sweep import Job, counted
+from cgu_domainbed.reports.leaderboard.sweep import Job
+from cgu_domainbed.reports.phrases import counted
 
 # The title of each, and what it does.
 SELECTIONS = {

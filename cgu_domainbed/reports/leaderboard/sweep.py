@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from cgu_domainbed.errors import InputError, suggest
+from cgu_domainbed.reports.phrases import listed
 from cgu_domainbed.sweeps.manifest import Grids, settings_of, task_of
 from cgu_domainbed.sweeps.unfinished import is_unfinished
 
@@ -103,7 +104,7 @@ class Sweep:
     def only_draw(self, draw: int) -> Self:
         """The sweep as if it had searched nothing, since choosing among draws also favours a shortcut."""
         if draw not in (draws := sorted({job.draw for job in self.jobs if job.finished})):
-            raise InputError(f"No finished job has draw {draw}. Choose from: {listing(draws)}.")
+            raise InputError(f"No finished job has draw {draw}. Choose from: {listed(draws)}.")
         note = f"Only draw {draw} of the hyperparameters is used{', the defaults' * (draw == 0)}."
         return replace(self, jobs=[job for job in self.jobs if job.draw == draw], notes=[*self.notes, note])
 
@@ -118,12 +119,3 @@ def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, 
     for item in items:
         groups[key(item)].append(item)
     return groups
-
-
-def listing(items: Iterable[object], most: int = 10) -> str:
-    names = list(map(str, items))
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -104,8 +104,7 @@ def _differences(board: Board, options: Options) -> Table:
     metric, gaps = board.metric, board.minus(options.baseline)
     subject = f"{metric.name} minus that of {options.baseline}"
     if not gaps.lines:
-        legend = f"{options.baseline} is {'the only' if options.baseline in board.averages else 'no'} row"
-        return Table(f"{board.heading()}: {subject}", f"{legend} of this table.")
+        return Table(f"{board.heading()}: {subject}", "There is nothing to compare here.")
     unit = "percentage points" if metric.scale == 100 else metric.unit
     legend = (
         f"The mean difference{f' in {unit}' * bool(unit)}, paired by trial, and its {CONFIDENCE:.0%} "
