@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, compare
 from cgu_domainbed.errors import InputError
+from cgu_domainbed.userdata.comparison import front
 from cgu_domainbed.userdata.comparison.running import plan_folds
 from cgu_domainbed.userdata.measures import MEASURES, Chances, Estimates
 
@@ -159,6 +160,29 @@ def test_predictions_keep_the_places_of_an_arrays_rows(shortcut, quick):
     y = np.where(np.arange(len(few)) == 3, -9999, few["cause1"])
     result = compare(few[["cause2"]].to_numpy(), y, few["site"], folds=2, **ALONE, **quick)
     assert result.predictions.index.tolist() == [row for row in range(len(few)) if row != 3]
+
+
+@pytest.mark.parametrize(("groups", "subjects"), [(None, 334), ("visit", 500), (False, None)])
+def test_groups_name_a_frames_column_of_subjects_or_say_that_none_does(
+    shortcut, monkeypatch, groups, subjects
+):
+    monkeypatch.setattr(front, "hold_out_in_turn", lambda study, *_: study)
+    frame = shortcut.assign(patient=shortcut.index // 3, visit=shortcut.index // 2)
+    data = compare(frame, target="outcome", domain="site", groups=groups).data
+    assert (None if data.subjects is None else data.subjects.max() + 1) == subjects
+
+
+@pytest.mark.parametrize("causes", [{"Cause 1"}, pd.Series({"cause1": True, "noise": False})])
+def test_columns_are_listed_in_any_way_that_an_estimator_takes(shortcut, monkeypatch, causes):
+    monkeypatch.setattr(front, "hold_out_in_turn", lambda study, *_: study)
+    study = compare(shortcut, target="outcome", domain="site", causes=causes, ignore={"marker"})
+    assert study.estimator.causes == ["cause1"] and "marker" not in study.inputs
+
+
+def test_a_frames_target_and_sites_may_be_listed_as_categorical(shortcut, quick):
+    two = shortcut.query("site < 'c'")[::10].replace({"outcome": {"ill": "<1", "well": "2"}})
+    result = compare(two, target="outcome", domain="site", categorical=["outcome", "site"], **ALONE, **quick)
+    assert set(result.predictions["linear"]) == {"<1", "2"}
 
 
 def test_undefined_scores_are_nan():

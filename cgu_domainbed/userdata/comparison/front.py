@@ -17,6 +17,7 @@ from cgu_domainbed.data.tables import TableFormat
 from cgu_domainbed.devices import find_device
 from cgu_domainbed.errors import InputError, suggest
 from cgu_domainbed.estimators import CGUBayesClassifier
+from cgu_domainbed.estimators.arguments import plain
 from cgu_domainbed.frames import as_pandas
 from cgu_domainbed.userdata.comparison import remarks
 from cgu_domainbed.userdata.comparison.advice import Standings
@@ -28,7 +29,7 @@ from cgu_domainbed.userdata.comparison.tables import as_lines
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS, Model, Study
 from cgu_domainbed.userdata.labelled import Labelled, label, read_labelled
 from cgu_domainbed.userdata.measures import OF_CLASSES, has_rare_class
-from cgu_domainbed.userdata.source import NO_GROUP, Source
+from cgu_domainbed.userdata.source import NO_GROUP, ROLES, Source
 
 Names = str | Sequence[str] | None
 
@@ -74,22 +75,20 @@ def compare(
     Returns:
         A `Comparison`, which holds the scores and the advice.
     """
-    is_path, known = isinstance(X, str | os.PathLike), CGUBayesClassifier().get_params()
+    X, known = as_pandas(X), CGUBayesClassifier().get_params()
+    is_path = isinstance(X, str | os.PathLike)
     reading = {entry.name for kind in (Source, TableFormat) for entry in fields(kind) if is_path}
     for name in options.keys() - known.keys() - reading:
         hint = {"seed": "Did you mean 'random_state'?", "n_jobs": "Did you mean 'jobs'?"}.get(name)
         raise InputError(f"compare takes no argument {name!r} for such data. {hint or suggest(name, known)}")
+    # A frame's columns reach the estimator once they are checked and parted from the labels, as a file's do.
+    reading.update(ROLES if isinstance(X, pd.DataFrame) else ())
+    arguments = {"random_state": 0} | {name: options[name] for name in options.keys() - reading}
     if groups is False or isinstance(groups, str):
         options["group"], groups = groups or NO_GROUP, None
-    named = {
-        "data": X if is_path else "X",
-        "target": target,
-        "domain": domain,
-        "ignore": ignore,
-        "task": task,
-    }
-    source = Source.of(options | named)
-    arguments = {"random_state": 0} | {name: options[name] for name in (options.keys() - reading)}
+    options |= {"target": target, "domain": domain, "ignore": ignore, "task": task}
+    options |= {role: plain(options.get(role)) for role in ROLES}
+    source = Source.of(options | {"data": X if is_path else "X"})
     if is_path and not (y is None and domains is None and groups is None):
         raise InputError("A file holds its own labels. Name them with `target`, `domain` and `groups`.")
     data = read_labelled(source, arguments) if is_path else _from_memory(source, X, y, domains, groups)
@@ -149,9 +148,8 @@ def _default_measure(study: Study, scores: pd.DataFrame) -> str:
     return "auc" if scores["auc"].notna().any() and has_rare_class(study.data.y[is_shared]) else "accuracy"
 
 
-def _from_memory(source: Source, *given: Any) -> Labelled:
-    """`given` are `compare`'s `X`, `y`, `domains` and `groups`."""
-    X, y, domains, groups = map(as_pandas, given)
+def _from_memory(source: Source, X: Any, y: Any, domains: Any, groups: Any) -> Labelled:
+    y, domains, groups = map(as_pandas, (y, domains, groups))
     if bool(source.target) == (y is not None) or bool(source.domain) == (domains is not None):
         raise InputError("Call compare(X, y, domains), or compare(data, target=..., domain=...).")
     if isinstance(X, pd.DataFrame):
