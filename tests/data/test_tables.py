@@ -10,7 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cgu_domainbed.data.tables import TableFormat, delimited, find_column, locate, read_table, stream_table
+from cgu_domainbed.data.tables import (
+    TableFormat,
+    charsets,
+    delimited,
+    find_column,
+    locate,
+    read_table,
+    stream_table,
+)
 from cgu_domainbed.errors import InputError
 
 CLEAN = "age,weight,city\n34,71.5,Zürich\n51,-1203.25,Oslo\n29,64,NA\n"
@@ -183,10 +191,18 @@ def test_whatever_the_csv_module_writes_comes_back_with_its_lines(tmp_path_facto
         ("cp932", "東京都 大阪府 札幌市"),
     ],
 )
-def test_an_old_encoding_is_found_however_late_it_shows(tmp_path, encoding, city):
+def test_an_old_encoding_is_found_far_below_the_header(tmp_path, encoding, city):
     path = save(tmp_path, ("n,city\n" + "1,Oslo\n" * 50_000 + f"2,{city}\n" * 3).encode(encoding))
     with pytest.warns(UserWarning, match=encoding):
         assert read_table(path)["city"].iloc[-1] == city
+
+
+def test_an_old_encoding_that_shows_only_past_the_search_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(charsets, "_SEARCHED_BLOCKS", 1)
+    path = save(tmp_path, ("n,city\n" + "1,Oslo\n" * 50_000 + "2,Zürich\n").encode("cp1252"))
+    with pytest.raises(InputError, match="Set `encoding`"):
+        read_table(path)
+    assert read_table(path, TableFormat(encoding="cp1252"))["city"].iloc[-1] == "Zürich"
 
 
 def test_a_binary_format_is_refused(tmp_path):

@@ -4,7 +4,7 @@ import codecs
 import gzip
 import re
 import warnings
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,7 +12,7 @@ import chardet
 
 from cgu_domainbed.errors import InputError
 
-_SAMPLE_BYTES = 1 << 18
+_BLOCK_BYTES, _SEARCHED_BLOCKS = 1 << 18, 64  # So the first 16 MB decide.
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
@@ -26,16 +26,12 @@ def open_text(path: Path, encoding: str) -> IO[str]:
 def detect_encoding(path: Path) -> str:
     """Anything but Unicode is a guess, which is stated in a warning."""
     with _open(path, "rb") as file:
-        sample = file.read(_SAMPLE_BYTES) + file.readline()
-        if b"\0" not in sample:  # Else it is UTF-16, UTF-32 or no text.
-            # The first accent may lie anywhere, and numbers and repeats would drown it.
-            blocks = chain([sample], iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(), b""))
-            cells = re.split(
-                rb"[,;\t\r\n]", b"".join(islice((block for block in blocks if not block.isascii()), 2))
-            )
-            words = (
-                cell for cell in dict.fromkeys(cells) if not (cell.isascii() and re.search(rb"\d", cell))
-            )
+        blocks = islice(iter(lambda: file.read(_BLOCK_BYTES) + file.readline(), b""), _SEARCHED_BLOCKS)
+        if b"\0" not in (sample := next(blocks, b"")):  # Else it is UTF-16, UTF-32 or no text.
+            accented = islice(filterfalse(bytes.isascii, chain([sample], blocks)), 2)
+            cells = dict.fromkeys(re.split(rb"[,;\t\r\n]", b"".join(accented)))
+            # Among numbers and repeats, chardet misreads half of all tables.
+            words = (cell for cell in cells if not (cell.isascii() and re.search(rb"\d", cell)))
             sample = b"\n".join(sorted(words, key=bytes.isascii))
     found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
     if not found:

@@ -89,12 +89,12 @@ class TextTable:
             return 0
         blank = self.blank.encode()
         data, is_no_row = np.frombuffer(raw, np.uint8), re.compile(b"#|[%s]*?\n" % re.escape(blank)).match
-        marks = np.flatnonzero(data <= ord('"'))  # One pass finds both.
-        ends, quotes = (marks.compress(data[marks] == ord(mark)) for mark in '\n"')
+        found = data.take(marks := np.flatnonzero(data <= ord('"')))  # One pass finds both.
+        ends, quotes = (marks.compress(found == ord(mark)) for mark in '\n"')
         starts = np.append(0, ends[:-1] + 1)
         if any(is_no_row(raw, start) for start in starts[np.isin(data[starts], [*b"#", *blank])].tolist()):
             return 0
-        has_odd_quotes = (quotes.searchsorted(ends) % 2).any() or (data[quotes - 1] == ord(" ")).any()
+        has_odd_quotes = (quotes.searchsorted(ends) % 2).any() or (data.take(quotes - 1) == ord(" ")).any()
         return 0 if has_odd_quotes else len(ends)
 
     def _tidied(self, text: str, rest: Iterator[str], done: int) -> tuple[str, np.ndarray]:
