@@ -1,5 +1,6 @@
 """Pretrained image networks, from timm or from a local file, and never silently random."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,17 @@ from cgu_domainbed.errors import InputError, suggest
 
 IMAGE_SIZE = 224
 HOST_DINOV2_WEIGHTS, HOST_DINOV2_BLOCKS = "vit_base_patch14_dinov2.lvd142m", 4
+# DINOv2's own page serves its weights for the library transformers, whose keys timm does not know.
+_TIMM_KEYS = {
+    r"^embeddings\.cls_token": "cls_token",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^encoder\.layer": "blocks",
+    r"attention\.attention\.query": "attn.qkv",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
 
 
 class Backbone(nn.Module):
@@ -119,6 +131,7 @@ def _from_file(name: str, file: Path, classifiers: str | tuple[str, ...], option
         # stop checking the other keys, and leave random weights wherever the file does not fit.
         heads = tuple(f"{head}." for head in ([classifiers] if isinstance(classifiers, str) else classifiers))
         state = {key: value for key, value in load_state_dict(str(file)).items() if not key.startswith(heads)}
+        state = _from_transformers(state) if "embeddings.cls_token" in state else state
         overlay = {"state_dict": state, "num_classes": 0, "label_offset": 0}
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
     except Exception as error:  # Unpickling and safetensors fail in many ways.
@@ -126,6 +139,15 @@ def _from_file(name: str, file: Path, classifiers: str | tuple[str, ...], option
             f"{file} does not hold weights for {name} ({_briefly(error)}). "
             "Give a .safetensors or .pth state dict with timm's keys, and name its architecture."
         ) from error
+
+
+def _from_transformers(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    for key in [key for key in state if ".query." in key]:  # timm joins the three.
+        state[key] = torch.cat([state.pop(key.replace("query", part)) for part in ("query", "key", "value")])
+    state.pop("embeddings.mask_token", None)
+    for pattern, replacement in _TIMM_KEYS.items():
+        state = {re.sub(pattern, replacement, key): value for key, value in state.items()}
+    return state
 
 
 def _briefly(error: Exception) -> str:

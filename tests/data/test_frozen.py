@@ -160,3 +160,28 @@ def test_weights_are_never_silently_random(weights, monkeypatch):
 def test_any_architecture_takes_224_pixels_and_knows_its_width(name):
     backbone = load_backbone(name, pretrained=False).eval()
     assert backbone(torch.zeros(1, 3, 224, 224)).shape == (1, backbone.num_features)
+
+
+def test_dinov2_takes_weights_in_the_layout_of_transformers(tmp_path):
+    ours = load_backbone("dinov2", pretrained=False).network.state_dict()
+    ours = {key: torch.randn_like(value) for key, value in ours.items()}
+    theirs = {"embeddings.mask_token": torch.zeros(1, 384)}
+    names = {
+        "cls_token": "embeddings.cls_token",
+        "pos_embed": "embeddings.position_embeddings",
+        "patch_embed.proj": "embeddings.patch_embeddings.projection",
+        "blocks": "encoder.layer",
+        "attn.proj": "attention.output.dense",
+        "ls1.gamma": "layer_scale1.lambda1",
+        "ls2.gamma": "layer_scale2.lambda1",
+        "norm.": "layernorm.",
+    }
+    for key, value in ours.items():
+        for old, new in names.items():
+            key = key.replace(old, new)
+        parts = ["query", "key", "value"] if "qkv" in key else [""]
+        for part, rows in zip(parts, value.chunk(len(parts)), strict=True):
+            theirs[key.replace("attn.qkv", f"attention.attention.{part}")] = rows
+    torch.save(theirs, tmp_path / "dinov2.pth")
+    loaded = load_backbone("dinov2", tmp_path / "dinov2.pth").network.state_dict()
+    torch.testing.assert_close(dict(loaded), ours, rtol=0, atol=0)
