@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from cgu_domainbed.adaptation.updates import ClassUpdate, QuantityUpdate, Site
 from cgu_domainbed.adaptation.views import View
 from cgu_domainbed.fitted import Fitted
+from cgu_domainbed.graphs.compiled import cached
 from cgu_domainbed.heads.blend import blended
 from cgu_domainbed.heads.coverage import Coverage, ErrorTable
 from cgu_domainbed.heads.extrapolation import TrainingRange
@@ -48,9 +50,24 @@ class ObliviousTrees(Heads):
     leaves: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
-        digits = 2 ** torch.arange(self.columns.shape[2], device=x.device).flip(0)
-        leaf = ((x[:, self.columns.long()] > self.thresholds) * digits).sum(3).permute(1, 2, 0)
-        return self.leaves.take_along_dim(leaf[:, :, None], 3).sum(1).permute(2, 0, 1)
+        fits, trees = torch.zeros(len(self.leaves), self.leaves.shape[2], len(x)), self.buffers()
+        _add_leaves(*(each.detach().cpu().contiguous().numpy() for each in (x.T, *trees, fits)))
+        return fits.permute(2, 0, 1).to(x.device)
+
+
+@cached
+def _add_leaves(x, columns, thresholds, leaves, fits):  # type: ignore[no-untyped-def]
+    """`x` is (inputs, rows). Indexing tensors would take twenty times as long."""
+    leaf = np.empty(x.shape[1], np.uint32)
+    for head, tree in np.ndindex(columns.shape[:2]):
+        leaf[:] = 0
+        for level, column in enumerate(columns[head, tree]):
+            values, threshold = x[column], thresholds[head, tree, level]
+            for row in range(len(leaf)):
+                leaf[row] = 2 * leaf[row] + (values[row] > threshold)
+        for output, table in enumerate(leaves[head, tree]):
+            for row in range(len(leaf)):
+                fits[head, output, row] += table[leaf[row]]
 
 
 class Roots(Latents):

@@ -4,6 +4,8 @@ numba keys its cache on the file of each `entry` alone: after editing a `kernel`
 delete the `__pycache__` folders.
 """
 
+import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,9 +19,19 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
     "no_cfunc_wrapper": True,
 }
-cached: Any = partial(njit, cache=True)
 
-entry = cached(**_OPTIONS)
+
+def cached(function: Callable[..., Any], **options: Any) -> Any:
+    """Compiled at its first call, and kept on disk for later processes where that is possible."""
+    try:
+        return njit(cache=True, **options)(function)
+    except RuntimeError:  # numba may write neither beside the file nor in the home folder.
+        message = "Every run compiles our kernels again, unless NUMBA_CACHE_DIR names a writable folder."
+        warnings.warn(message, stacklevel=1)  # From this line, so that it shows once.
+        return njit(**options)(function)
+
+
+entry = partial(cached, **_OPTIONS)
 """For a function that Python calls."""
 
 kernel = register_jitable(**_OPTIONS)

@@ -67,7 +67,7 @@ def _boosted(task: Task, head: int, seed: int) -> Iterator[tuple[int, int, np.nd
             yield from ((output, place, tree.nodes) for output, tree in zip(outputs, trees, strict=True))
 
 
-@cached()
+@cached
 def _add_leaves(x, nodes, fits):  # type: ignore[no-untyped-def]
     """`x` is (inputs, rows). All the rows pass each node at once, which is faster than a walk for each."""
     at = np.empty(x.shape[1], np.uint32)

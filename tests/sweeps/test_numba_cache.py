@@ -14,3 +14,13 @@ def test_a_kernel_is_cached_beside_its_file_or_in_numba_cache_dir(tmp_path, monk
     (tmp_path / "doubling.py").write_text(SOURCE)
     assert runpy.run_path(str(tmp_path / "doubling.py"))["twice"](21) == 42
     assert list((tmp_path / folder).rglob("*.nbc"))
+
+
+def test_with_nowhere_to_write_a_kernel_runs_and_the_remedy_is_named(tmp_path, monkeypatch):
+    (tmp_path / "doubling.py").write_text(SOURCE)
+    (blocked := tmp_path / "__pycache__").touch()  # Unlike a permission, a file in the way stops root too.
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    for home in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(home, str(blocked))
+    with pytest.warns(UserWarning, match="NUMBA_CACHE_DIR"):
+        assert runpy.run_path(str(tmp_path / "doubling.py"))["twice"](21) == 42
