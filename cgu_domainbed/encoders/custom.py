@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cgu_domainbed.declaration import CUSTOM
 from cgu_domainbed.encoders.base import Encoder
-from cgu_domainbed.errors import InputError
+from cgu_domainbed.errors import InputError, checked_call
 from cgu_domainbed.settings import BaseSettings
 
 
@@ -22,26 +22,15 @@ class CustomEncoder(Encoder):
                 f"encoder={settings.encoder!r} is not an instance of torch.nn.Module. Pass one, or a name."
             )
         module = copy.deepcopy(settings.encoder).cpu().float().eval()
-        batch = torch.zeros(2, *shape)
-        try:
-            with torch.no_grad():
-                features = module(batch)
-        except (RuntimeError, TypeError, ValueError, IndexError) as error:
-            raise InputError(
-                f"The encoder fails on a float32 batch of shape {tuple(batch.shape)}: {error}"
-            ) from error
-        if not isinstance(features, Tensor):
-            given = f"a {type(features).__name__}"
-        elif features.ndim != 2 or len(features) != len(batch) or not features.numel():
-            given = f"shape {tuple(features.shape)}"
-        elif features.dtype != torch.float32:
-            given = str(features.dtype)
-        else:
-            return module, features.shape[1]
-        raise InputError(
-            f"The encoder must turn n inputs into a float32 tensor of shape (n, k), but for n = {len(batch)} "
-            f"it gives {given}. Make it return one row of features an input, as nn.Flatten() does."
-        )
+        wanted = f"The encoder must turn a float32 batch of shape {(2, *shape)} into one of shape (2, k)"
+        with torch.no_grad():
+            features = checked_call(wanted, module, torch.zeros(2, *shape))
+        match features:
+            case Tensor(shape=(2, width), dtype=torch.float32) if width:
+                return module, width
+            case Tensor():
+                raise InputError(f"{wanted}, but it gives shape {tuple(features.shape)} in {features.dtype}.")
+        raise InputError(f"{wanted}, but it gives a {type(features).__name__}.")
 
     def forward(self, x: Tensor) -> Tensor:
         # The module may work in place, and its input is also the decoder's target.

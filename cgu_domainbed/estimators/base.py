@@ -392,10 +392,10 @@ class CGUBayesEstimator(BaseEstimator, AllSettings):
         elif n_axes != 4:
             floats = [np.float64, np.float32]
             return validate_data(self, X, reset=reset, dtype=floats, ensure_min_samples=2 if reset else 1)
-        elif not len(X):  # Images may lie on disk, so their values are checked a batch at a time.
-            raise InputError("X holds no images.")
         elif isinstance(X, torch.Tensor):  # numpy has no bfloat16.
             X = (X.float() if X.dtype == torch.bfloat16 else X).numpy(force=True)
+        if not len(X):  # Images may lie on disk, so their values are checked a batch at a time.
+            raise InputError(f"X holds no {'rows' if self.encoder_ else 'images'}.")
         if reset:
             self._set_width(X.shape[1:], columns)
         return X

@@ -61,26 +61,22 @@ def load(
         UnfinishedWarning: The file is a checkpoint from before the last step.
     """
     model = _open(path, encoder=encoder, head=head, weighting=weighting)
-    if reason := why_unfinished(model.learner_):
-        warnings.warn(f"{path}: {reason}", UnfinishedWarning, stacklevel=2)
+    if not model.learner_.is_finished:
+        warnings.warn(_unfinished(path, model.learner_), UnfinishedWarning, stacklevel=2)
     return model
 
 
 def load_finished(path: str | Path) -> CGUBayesClassifier | CGUBayesRegressor:
     """As `load`, but a checkpoint from before the last step is refused."""
-    model = _open(path)
-    if reason := why_unfinished(model.learner_):
-        raise InputError(f"{path}: {reason}")
+    if not (model := _open(path)).learner_.is_finished:
+        raise InputError(_unfinished(path, model.learner_))
     return model
 
 
-def why_unfinished(learner: Learner) -> str | None:
-    """What to tell the user of a checkpoint from before the last step; None for a finished model."""
-    if learner.is_finished:
-        return None
+def _unfinished(path: str | Path, learner: Learner) -> str:
     return (
-        f"This checkpoint is from step {learner.steps_taken} of {learner.settings.steps}, and until the last "
-        f"step {learner.name} predicts the same constant for every row. Use the finished run's model.pkl."
+        f"{path}: This checkpoint is from step {learner.steps_taken} of {learner.settings.steps}, and until "
+        f"the last step {learner.name} predicts the same constant for all. Use the finished run's model.pkl."
     )
 
 
@@ -118,7 +114,8 @@ def _find_backbone(stored: dict[str, Any], model: Path) -> None:
     """A backbone that moved with the model keeps the end of its path. The longest end that exists wins."""
     for key, prefix in _BACKBONE_PATHS.items():
         if isinstance(text := stored.get(key), str) and text.startswith(prefix):
-            old = Path(text.removeprefix(prefix))
+            # Path's own method would raise if another machine's user is named.
+            old = Path(os.path.expanduser(text.removeprefix(prefix)))  # noqa: PTH111
             parts, folders = PureWindowsPath(old).parts, model.resolve().parents  # Either slash parts them.
             ends = [folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders]
             if (found := next(filter(os.path.exists, [old, *ends]), old)) != old:

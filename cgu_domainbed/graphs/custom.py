@@ -24,13 +24,7 @@ def draw_graphs(
     shape = (n_samples, data.shape[1], data.shape[1])
     wanted = f"The sampler must return an array of 0 and 1 of shape {shape}"
     call = partial(sampler, n_samples=n_samples, seed=seed, discrete=discrete, targets=targets, domain=domain)
-    drawn = checked_call(wanted, call, data)
-    try:
-        dags = np.asarray(drawn)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{wanted}, but its result is no array: {error}") from error
-    if dags.shape != shape:
-        raise InputError(f"{wanted}, not a {type(drawn).__name__} of shape {dags.shape}.")
+    dags = checked_call(wanted, lambda: np.asarray(call(data)), shape=shape)
     if not np.isin(dags, (0, 1)).all():
         raise InputError(f"{wanted}, but it holds other values. Draw graphs, not edge probabilities.")
     dags = dags.astype(bool)

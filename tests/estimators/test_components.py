@@ -54,7 +54,7 @@ def test_a_copy_of_the_users_module_is_trained_and_loaded_again(method, shape, t
     [
         (nn.Flatten(0), r"gives shape \(8,\)"),
         (nn.GRU(4, 2), "gives a tuple"),
-        (nn.Linear(3, 2), r"fails on a float32 batch of shape \(2, 4\)"),
+        (nn.Linear(3, 2), r"float32 batch of shape \(2, 4\).*fails"),
         (torch.tanh, "not an instance of torch.nn.Module"),
     ],
 )

@@ -52,3 +52,12 @@ def test_a_model_that_moves_alone_keeps_its_backbone_and_other_weights_are_refus
     Path("net/model.safetensors").unlink()
     assert main(["predict", str(alone), "photos"]) == 1
     assert "has changed" in capsys.readouterr().err
+
+
+def test_weights_in_the_home_folder_are_not_taken_to_have_moved(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project / "net"))
+    backbone = "backbone=test_resnet backbone_weights=~/model.safetensors --images finetune --image-size 40"
+    assert main(f"fit photos {QUICK} {backbone} --out model.cgu".split()) == 0
+    Path("model.safetensors").touch()
+    found = Path(load("model.cgu").learner_.settings.backbone_weights).expanduser()
+    assert found == project / "net" / "model.safetensors"

@@ -32,6 +32,8 @@ def test_a_frame_with_categories_gaps_and_string_labels():
         assert model.predict(frame.assign(sex="x"))[0] == y[0]
     with pytest.raises(InputError, match="Did you mean 'doze'"):
         model.predict(frame.rename(columns={"dose": "doze"}))
+    with pytest.raises(InputError, match="X holds no rows"):
+        model.predict(frame[:0])
 
 
 @pytest.mark.parametrize("method", ["CGUBayesPlusPlus", "CMBRL"])
