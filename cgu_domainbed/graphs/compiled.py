@@ -31,7 +31,7 @@ def cached(function: Callable[..., Any], **options: Any) -> Any:
         return njit(**options)(function)
 
 
-entry = partial(cached, **_OPTIONS)
+entry: Any = partial(cached, **_OPTIONS)
 """For a function that Python calls."""
 
 kernel = register_jitable(**_OPTIONS)
