@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
+from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.errors import InputError
 
 COMMANDS = {
@@ -52,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     callers_format = warnings.formatwarning
     warnings.formatwarning = lambda message, *_, **__: f"cgu {args.command}: note: {message}\n"
     try:
-        return command.run(args) or 0
+        with each_note_once():
+            return command.run(args) or 0
     except (InputError, OSError) as error:
         print(f"cgu {args.command}: {error}", file=sys.stderr)
         return 1

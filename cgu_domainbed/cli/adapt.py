@@ -2,7 +2,6 @@
 
 import argparse
 
-from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.cli.options import add_data_argument, data_paths, next_steps, open_reader, user_path
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.outputs import ADAPTED, check_output
@@ -29,7 +28,6 @@ def run(args: argparse.Namespace) -> None:
             f"--out is for the adapted model, and {args.out} is named like data. Choose a name such as "
             "adapted.cgu. For predictions, use cgu predict --adapt."
         )
-    with each_note_once():
-        adapted, lines = adapt_to_one(open_reader(args), args.site, args.class_frequencies)
+    adapted, lines = adapt_to_one(open_reader(args), args.site, args.class_frequencies)
     adapted.save(args.out)
     print(*lines, next_steps(args.out), sep="\n")

@@ -5,7 +5,6 @@ import sys
 from typing import TYPE_CHECKING
 
 from cgu_domainbed.cli import options
-from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.outputs import FITTED, check_output
 
 if TYPE_CHECKING:
@@ -36,8 +35,7 @@ def run(args: argparse.Namespace) -> None:
     model.save(args.out)
     print(*column_lines(data, model.encoder_), _summary(model), sep="\n", flush=True)
     if held_out:
-        with each_note_once():
-            print(held_out_report(study, model, held_out))
+        print(held_out_report(study, model, held_out))
     print(options.next_steps(args.out))
 
 

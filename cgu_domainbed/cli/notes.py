@@ -7,7 +7,7 @@ from typing import Any
 
 
 @contextmanager
-def each_note_once(*unsaid: type[Warning]) -> Iterator[None]:
+def each_note_once() -> Iterator[None]:
     """Python forgets what it has shown whenever a library changes the filters, and would say it again."""
     said: set[str] = set()
     with warnings.catch_warnings():
@@ -19,6 +19,4 @@ def each_note_once(*unsaid: type[Warning]) -> Iterator[None]:
                 show(message, *details, **named)
 
         warnings.showwarning = show_once
-        for category in unsaid:
-            warnings.simplefilter("ignore", category)
         yield

@@ -2,8 +2,8 @@
 
 import argparse
 import sys
+import warnings
 
-from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.cli.options import SEVERAL, add_data_argument, data_paths, open_reader, user_path
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.outputs import PREDICTIONS, check_output, writing
@@ -37,14 +37,15 @@ def run(args: argparse.Namespace) -> None:
     from cgu_domainbed.estimators.base import OutOfRangeWarning
     from cgu_domainbed.userdata.predictions import Predictions, write_csv
 
-    with each_note_once(OutOfRangeWarning):  # The summary counts those rows, over all the parts.
-        options = args.keep, args.level, args.domain_is, args.adapt, args.class_frequencies
-        predictions = Predictions(open_reader(args), *options)
-        if out:
-            with writing(out, PREDICTIONS) as path, path.open("w", encoding="utf-8", newline="") as file:
-                count = write_csv(predictions, file, "\t" if out.suffix.lower() == ".tsv" else ",")
-            print(f"Wrote {count:,} predictions to {out}")
-        else:
-            write_csv(predictions, sys.stdout)
-            sys.stdout.flush()  # So that the summary comes last where both streams go to one place.
+    # The summary counts those rows, over all the parts.
+    warnings.simplefilter("ignore", OutOfRangeWarning)
+    options = args.keep, args.level, args.domain_is, args.adapt, args.class_frequencies
+    predictions = Predictions(open_reader(args), *options)
+    if out:
+        with writing(out, PREDICTIONS) as path, path.open("w", encoding="utf-8", newline="") as file:
+            count = write_csv(predictions, file, "\t" if out.suffix.lower() == ".tsv" else ",")
+        print(f"Wrote {count:,} predictions to {out}")
+    else:
+        write_csv(predictions, sys.stdout)
+        sys.stdout.flush()  # So that the summary comes last where both streams go to one place.
     print(*predictions.summary(), sep="\n", file=sys.stdout if out else sys.stderr)

@@ -18,11 +18,11 @@ from cgu_domainbed.data.encoding.wild_cells import has_a_target
 from cgu_domainbed.data.marks import blank_marks
 from cgu_domainbed.data.numbers import settled
 from cgu_domainbed.data.photos.folders import scan_folders
-from cgu_domainbed.data.tables import locate, read_table, stream_table, table_columns
+from cgu_domainbed.data.tables import locate, read_table, table_columns
 from cgu_domainbed.data.tables.site_files import FILE_COLUMN, partitions_of, table_files
 from cgu_domainbed.errors import InputError, abridged
 from cgu_domainbed.estimators.checks import note_lone_labels
-from cgu_domainbed.problem import MOST_DOMAINS, NOT_FOR_IMAGES
+from cgu_domainbed.problem import NOT_FOR_IMAGES
 from cgu_domainbed.userdata import labels
 from cgu_domainbed.userdata.pictures import ImageRecipe, find_image_column, holds_images, image_paths
 from cgu_domainbed.userdata.source import NO_GROUP, ROLES, Source
@@ -132,18 +132,12 @@ def _from_table(source: Source) -> Labelled:
     if not source.domain and len(files := table_files(path, format)) > 1:
         source = replace(source, domain=next(iter([*partitions_of(files[0], path), *by_file]), None))
     source = source.spelt_as(headers + by_file)
-    if domain := source.domain:  # An ID shows in the first rows, however long the file is.
-        first = next(stream_table(path, {domain: "text"}, format))[domain].dropna()
-        if first.nunique() > MOST_DOMAINS:
-            labels.check_labels(first.to_numpy(), "domains", domain)
 
     group = None if source.group == NO_GROUP else source.group
-    text = [*source.categorical, *filter(None, [domain, group, source.image_column])]
+    text = [*source.categorical, *filter(None, [source.domain, group, source.image_column])]
     text += source.target if source.task == "classification" else []
     frame = read(categorical=text, ignore=[name for name in source.ignore if name != group])
     frame = blank_marks(frame, guess="" not in (format.missing or ()))
-    for name in {*source.target, *text}.difference(frame.columns):
-        raise InputError(f"Column {name!r} of {path} is empty.")
     image = source.image_column or find_image_column(frame.drop(columns=[*source.target, *text]))
     if source.ignore and not source.group:
         with suppress(InputError):  # The subjects may be in an ignored column, if all the files have it.

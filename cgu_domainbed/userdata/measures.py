@@ -23,7 +23,6 @@ class Measure:
     style: str
     """A format specification."""
     higher_is_better: bool = True
-    undefined_if: str = ""
 
     def shown(self, value: float) -> str:
         if np.isnan(value):
@@ -34,10 +33,10 @@ class Measure:
 
 MEASURES = {
     "accuracy": Measure("accuracy", ".1%"),
-    "balanced_accuracy": Measure("balanced accuracy", ".1%", undefined_if="has one class"),
-    "auc": Measure("AUC", ".3f", undefined_if="has one class, or a class that no training site has"),
+    "balanced_accuracy": Measure("balanced accuracy", ".1%"),
+    "auc": Measure("AUC", ".3f"),
     "rmse": Measure("RMSE", "#.4g", higher_is_better=False),
-    "r2": Measure("R^2", ".3f", undefined_if="has the same target in every row"),
+    "r2": Measure("R^2", ".3f"),
     "cover": Measure(f"cover of {LEVEL:.0%} intervals", ".1%"),
     "width": Measure("width of the intervals", "#.4g", higher_is_better=False),
 }
@@ -61,7 +60,10 @@ class Chances:
         return 1.0 - (self.predicted == y)
 
     def scores(self, y: np.ndarray, rows: Any = slice(None)) -> list[dict[str, float]]:
-        """The measures of some `rows`. Those that average over classes take the ones in these rows."""
+        """The measures of some `rows`. Those that average over classes take the ones in these rows.
+
+        They are undefined with one class, and so is the AUC with a class that the model does not know.
+        """
         y, predicted = y[rows], self.predicted[rows]
         present, scores = np.unique(y), dict.fromkeys(OF_CLASSES, np.nan)
         scores["accuracy"] = np.mean(predicted == y)

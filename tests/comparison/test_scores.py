@@ -73,7 +73,7 @@ def test_a_sites_labels_reach_no_model_that_is_scored_on_it(result, shortcut, qu
     other = compare(shortcut[INPUTS], y, shortcut["site"], **ALONE, **quick)
     pd.testing.assert_frame_equal(other.predictions[at_d], result.predictions[at_d])
     assert other.scores.query("site == 'd'")["auc"].isna().all()
-    assert "leave out 'd'" in str(other) and "undefined" in str(other)
+    assert "undefined" in str(other)
 
 
 def test_boosting_wins_on_steps_and_intervals_are_real(quick):

@@ -122,7 +122,7 @@ def hold_out_in_turn(
     if data.index is not None:
         predictions.index = data.index
 
-    said = [*remarks.on_folds(sites), *remarks.on_scores(scores)]
+    said = list(remarks.on_folds(sites))
     deciding = measure or _default_measure(study, scores)
     said += [remarks.ON_RARE_CLASSES] * (deciding == "auc" and not measure)
     spreads = [] if data.has_classes else data.y.reshape(len(data.y), -1).std(0)
@@ -135,7 +135,7 @@ def hold_out_in_turn(
 def held_out_report(study: Study, model: Model, held_out: list[str]) -> str:
     """For `cgu fit`: the tables of `compare`, for a model that was fitted on all but the `held_out` sites."""
     scores = pd.concat(site.scores for _, site in score_held_out(study, Baselines(study), model, held_out))
-    return "\n".join(["\nScores on the held-out domains\n", as_lines(scores), "", *remarks.on_scores(scores)])
+    return f"\nScores on the held-out domains\n\n{as_lines(scores)}\n"
 
 
 def _default_measure(study: Study, scores: pd.DataFrame) -> str:

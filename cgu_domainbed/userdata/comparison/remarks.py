@@ -8,26 +8,13 @@ from cgu_domainbed.errors import abridged
 from cgu_domainbed.userdata.comparison.advice import Standings
 from cgu_domainbed.userdata.comparison.baselines import CONSTANT
 from cgu_domainbed.userdata.comparison.fold import ADAPTED, UNCUT
-from cgu_domainbed.userdata.comparison.tables import measures_in
 from cgu_domainbed.userdata.fitting import FEWEST_ROWS
-from cgu_domainbed.userdata.measures import MEASURES
 
 STRANGE_SHARE = 0.2  # Of a site's rows. Every site has a few unfamiliar ones.
 ON_RARE_CLASSES = (
     "A class is rare, and accuracy hardly counts it, so the advice rests on AUC (`measure` changes that). To "
     "find that class, rank the rows by its probability, or set class_balanced."
 )
-
-
-def on_scores(scores: pd.DataFrame) -> Iterator[str]:
-    """Which scores are undefined."""
-    for name in measures_in(scores):
-        if len(sites := scores.loc[scores[name].isna(), "site"].unique()):
-            measure = MEASURES[name]
-            yield (
-                f"The {measure.title} is undefined where a site {measure.undefined_if}, so the mean and the "
-                f"worst leave out {_listed(sites)}."
-            )
 
 
 def on_folds(sites: pd.DataFrame) -> Iterator[str]:
@@ -42,8 +29,8 @@ def on_folds(sites: pd.DataFrame) -> Iterator[str]:
         )
     if "outcome" in sites and len(skipped := sites.index[sites["outcome"] == "not_trained"]):
         yield (
-            f"There are no scores for {_listed(skipped)}, as the other sites have under {FEWEST_ROWS} rows "
-            "or a single value of the target."
+            f"There are no scores for {abridged(map(repr, skipped), 8)}, as the other sites have under "
+            f"{FEWEST_ROWS} rows or a single value of the target."
         )
     if "unfamiliar" in sites and len(strange := sites[sites["unfamiliar"] > STRANGE_SHARE]):
         named = (
@@ -75,7 +62,3 @@ def on_the_cut(sites: pd.DataFrame, standings: Standings, best: str | None) -> I
             f"Given each site's unlabelled rows, it adapted to {adapted} of {len(sites)} sites: "
             f"{standings.against(ADAPTED, best or CONSTANT)}."
         )
-
-
-def _listed(sites: pd.Index) -> str:
-    return abridged(map(repr, sites.tolist()), 8)
