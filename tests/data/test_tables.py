@@ -414,10 +414,19 @@ def test_each_file_is_checked_for_a_row_of_totals(tmp_path):
         read_table(tmp_path)
 
 
-def test_spaces_within_one_column_of_words_are_no_separator(tmp_path):
-    names = [f"my photo {count}.png" for count in range(6)]
-    (tmp_path / "list.csv").write_text("\n".join(["image", *names]))
-    assert read_table(tmp_path / "list.csv")["image"].tolist() == names
+@pytest.mark.parametrize(
+    ("header", "row", "first"),
+    [
+        ("image", "my photo {}.png", {"image": "my photo 0.png"}),
+        ("image", "scan {} left.png", {"image": "scan 0 left.png"}),
+        ("body mass", "{}.5", {"body mass": 0.5}),
+        ('"city" "ward"', '"New York" "w{}"', {"city": "New York", "ward": "w0"}),
+        ("#\nage mass", "{} 2.5", {"age": 0, "mass": 2.5}),
+    ],
+)
+def test_spaces_separate_only_numbers_and_quoted_cells(tmp_path, header, row, first):
+    path = save(tmp_path, "\n".join([header, *map(row.format, range(6))]))
+    assert read_table(path).iloc[0].to_dict() == first
 
 
 @pytest.mark.parametrize("rows", [3, 2000])

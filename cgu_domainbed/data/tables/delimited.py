@@ -159,16 +159,20 @@ def _sniffed(file: IO[str], format: TableFormat) -> tuple[str, Rows]:
     lines = (file.readlines(_HEAD_CHARACTERS) + list(islice(file, 2)))[:HEAD_ROWS]
     if excel_hint := re.match(r'"?sep=(.)"?\n', "".join(lines[:1]), re.IGNORECASE):
         lines[0] = "\n"
-    separator = format.delimiter or (excel_hint and excel_hint[1])
-    if not separator:
-        sample = "".join(lines[:_SNIFFED_LINES]).replace("\0", "")  # Reading the rows names its line.
-        if sample.count('"') % 2:  # The sample must not end within a cell.
-            sample = sample[: sample.rindex('"')]
-        space = " " * any(map(NUMBER.fullmatch, sample.split()))  # Spaces part words too.
-        dialect = clevercsv.Sniffer().sniff(sample, _SEPARATORS + space)
-        separator = (dialect and dialect.delimiter) or ","  # A single column has none.
+    separator = format.delimiter or (excel_hint[1] if excel_hint else _separator(lines[:_SNIFFED_LINES]))
     reader, rows, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), {}, first
     with suppress(csv.Error):  # Reading the rows meets the same fault, and reports it with its line.
         for cells in reader:
             rows[line], line = [cell.strip() for cell in cells], first + reader.line_num
     return separator, {line: cells for line, cells in rows.items() if any(cells)}
+
+
+def _separator(lines: list[str]) -> str:
+    sample = "".join(lines).replace("\0", "")  # Reading the rows names its line.
+    if sample.count('"') % 2:  # The sample must not end within a cell.
+        sample = sample[: sample.rindex('"')]
+    # Spaces part words too, so they count only on every line, and between numbers or quoted cells.
+    is_spaced = all(len(line.split()) != 1 for line in lines if line[0] != "#")
+    is_spaced &= '" "' in sample or any(map(NUMBER.fullmatch, sample.split()))
+    dialect = clevercsv.Sniffer().sniff(sample, _SEPARATORS + " " * is_spaced)
+    return (dialect and dialect.delimiter) or ","  # A single column has none.
