@@ -58,7 +58,7 @@ class Sample:
     def rows_to_test(self, rng: np.random.Generator) -> np.ndarray:
         """Rows of the commonest classes, as evenly over the domains as they allow."""
         rows = rng.permutation(len(self))
-        if self.discrete:
+        if self.discrete and self.y.size:  # It has no column if these rows are all of one class.
             commonest = np.argsort(-self.y.sum(0), kind="stable")[:MOST_CLASSES]
             rows = rows[np.isin(self.y.argmax(1)[rows], commonest)]
         place = one_hot(self.domain[rows]).cumsum(0)[np.arange(len(rows)), codes(self.domain[rows])]

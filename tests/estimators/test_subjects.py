@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cgu_domainbed import CGUBayesRegressor, compare, load
+from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor, compare, load
 from cgu_domainbed.cli import main
 from cgu_domainbed.data.encoding.subjects import find_subjects, subject_codes
 from cgu_domainbed.errors import InputError
@@ -141,3 +141,10 @@ def test_compare_hands_them_to_each_fold(table, monkeypatch):
     with pytest.warns(UserWarning, match="names subjects"):
         compare(pd.read_csv(table), **options)
     assert counts == [20] * 6
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_class_that_no_judged_row_has_leaves_the_judge_undecided():
+    subject, x = np.arange(600) // 20, np.random.default_rng(0).normal(size=(600, 2))
+    model = CGUBayesClassifier(**BRIEF).fit(x, np.arange(600) == 47, subject % 3, groups=subject)
+    assert model.findings_["outcome"] == "undecided"
