@@ -5,7 +5,6 @@ import sys
 from copy import copy
 from pathlib import Path
 
-from cgu_domainbed.cli.notes import each_note_once
 from cgu_domainbed.errors import InputError
 from cgu_domainbed.outputs import CURVES, DIAGRAM, RECORDS, REPORT, REPORT_PLOT, check_output, writing
 from cgu_domainbed.reports.leaderboard.export import write_export
@@ -82,12 +81,11 @@ def run(args: argparse.Namespace) -> None:
             f"No dataset here has the table {name!r}. It needs the predictions that the jobs of `cgu sweep` "
             f"keep, on {'a regression' if name == 'intervals' else 'classes'}. Leave it out, or use --rerun."
         )
-    with each_note_once():
-        report = render(sweep, boards, options)
-        for name, path, kind in pictures:
-            from cgu_domainbed.reports.leaderboard.plots import PICTURES  # matplotlib is slow to import
+    report = render(sweep, boards, options)
+    for name, path, kind in pictures:
+        from cgu_domainbed.reports.leaderboard.plots import PICTURES  # matplotlib is slow to import
 
-            PICTURES[name].write(boards, path, kind)
+        PICTURES[name].write(boards, path, kind)
     if args.export:
         write_export(whole, args.export)
     if args.output:

@@ -22,7 +22,10 @@ _TIMES = (
     "Times are by the clock, without evaluation, and depend on the machine and its load. A step and a job "
     "are medians over a row's finished jobs. Parameters include frozen ones."
 )
-_BORROWED = " A row's time leaves out that of its base and members, and of computing their features."
+_BORROWED = (
+    " A row's time leaves out that of its base and members, and of computing their features. On a staged "
+    "base it idles through all steps but the last, so compare its jobs and not its steps."
+)
 
 
 def _runs(sweep: Sweep, boards: list[Board]) -> Iterator[tuple[list[Board], dict[str, list[Job]]]]:
