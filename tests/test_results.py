@@ -42,7 +42,7 @@ def test_the_longest_sweeps_can_be_planned(domainbed):
 
     files = PUBLISHED, ROOT / "sweeps" / "not-run" / "blt.toml", SWEEPS["pacs-small"]
     jobs = {file.stem: len(plan(read_experiment(file))[0]) for file in files}
-    assert jobs == {"published": 3 * 108, "blt": 7 * 90, "pacs-small": 4 * 12}
+    assert jobs == {"published": 3 * 108, "blt": 7 * 90, "pacs-small": 8 * 12}
 
 
 def test_the_mcc_ignores_order_sign_and_scale_but_not_mixing():

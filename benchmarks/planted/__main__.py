@@ -13,7 +13,7 @@ from benchmarks.suite.command import SEEDS, jobs, parser_for
 from cgu_domainbed import CGUBayesClassifier, CGUBayesRegressor
 from cgu_domainbed.adaptation.updates import Site
 
-FITS = ("boosting", "uncut", "plain", "hidden", *FORMS)
+FITS = ("boosting", "uncut", "plain", "hidden", *FORMS, "linear_uncut")
 FEW_ROWS = 100
 
 
@@ -57,6 +57,13 @@ def conditions(fit: str, sites: Sites, seed: int) -> Iterator[tuple[str, dict[st
             fit,
             {"alone": sites.error(fitted(sites, seed, cut="none", align=False).predict(sites.new_rows))},
         )
+    elif fit == "linear_uncut":
+        model = fitted(sites.planted("linear", True, 0, seed), seed, cut="none", align=False)
+        for condition, gain in HELD_OUT_GAINS.items():
+            yield (
+                condition,
+                {"alone": sites.error(model.predict(sites.planted("linear", True, gain, seed).new_rows))},
+            )
     elif fit == "plain":
         yield fit, scores(fitted(sites, seed), sites)
     elif fit == "hidden":

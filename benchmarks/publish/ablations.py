@@ -1,4 +1,4 @@
-"""The tables of results/studies.md that come from sweeps. They are of the last step."""
+"""The tables of results/claims.md that come from sweeps. They are of the last step."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,6 +11,7 @@ from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
 
 Table = list[list[str]]
+UNSHOWN = {"PACS": ("ERMPlusPlus", "CGUBayesPlusPlus")}  # Their records hold no predictions.
 
 
 @cache
@@ -58,9 +59,11 @@ def samplers(records: Path) -> Table:
 def uncertainty(records: Path) -> Table:
     keys = ["accuracy", *(f"rejecting_{share}" for share in (5, 10, 15)), "nll", "ece", "auroc_errors"]
     rows = [["", "All rows", "Less 5%", "Less 10%", "Less 15%", "NLL", "ECE", "AUROC for errors"]]
-    for data, sweep in (("Digits", "cmnist"), ("PACS", "pacs-members")):
+    for data, sweep in (("Digits", "cmnist"), ("PACS", "pacs-small")):
         board = last_step(records, sweep)
-        labels = [line.label for line in board.lines if line.label not in board.grids]
+        labels = [
+            line.label for line in board.lines if line.label not in (*board.grids, *UNSHOWN.get(data, ()))
+        ]
         rows += [[f"{data}: {label}", *_scores(board, label, *keys)] for label in labels]
     return rows
 
@@ -72,7 +75,7 @@ def members(records: Path) -> Table:
     for name, sweep, base, mixed in (
         ("Digits, paper recipe", "cmnist", "Paper recipe", "Paper recipe with members"),
         ("Digits", "cmnist", "CGUBayes", "With members"),
-        ("PACS", "pacs-members", "CGUBayes", "With members"),
+        ("PACS", "pacs-small", "CGUBayes", "With members"),
     ):
         board = last_step(records, sweep)
         equal, weighted = (f"{mixed}, weighting={rule}" for rule in ("uniform", "exponential"))
@@ -86,7 +89,7 @@ TABLES = {
     "graphs-robust": _grid("cmnist", "Ablation", "L = {}", "No weights", "exp(−α·U_e)"),
     "alpha": _grid("table-7", "Sharpness", "α = {}", "Held-out"),
     "latents": _grid("figure-6", "CGUBayes", "{} latents", "As published", "With our departures"),
-    "samplers": samplers,
+    "table-8": samplers,
     "uncertainty": uncertainty,
     "members": members,
 }

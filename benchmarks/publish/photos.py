@@ -1,4 +1,4 @@
-"""The tables of results/photos.md. Each sweep has its paired differences from ERM."""
+"""The photos' tables in results/leaderboards.md. Each sweep has its paired differences from ERM."""
 
 import json
 from pathlib import Path

@@ -45,25 +45,13 @@ def _found(lines: pd.DataFrame, column: str) -> str:
 
 
 def conditions(records: Path) -> list[list[str]]:
-    ours, released = _ratios(records / "planted.jsonl"), _ratios(records / "planted-0.1.0.jsonl")
-    rows = [
-        [
-            "Condition",
-            "0.1.0",
-            "0.1.0, adapted",
-            "Alone",
-            "Adapted",
-            "From 100 rows",
-            "Site's weights only",
-            "Equal weights",
-            "Cut",
-            "Ranked first",
-        ]
-    ]
-    for name, key in CONDITIONS.items():
-        old, new = _of(released, *key), _of(ours, *key)
-        means = [*map(_mean, (old["alone"], old["adapted"])), *(_mean(new[each]) for each in ERRORS)]
-        rows.append([name, *means, _found(new, "cut"), _found(new, "suspect")])
+    lines = _ratios(records / "planted.jsonl")
+    adapted = ["Adapted", "From 100 rows", "Site's weights only", "Equal weights"]
+    rows = [["Condition", "No cut", "Alone", *adapted, "Cut", "Ranked first"]]
+    for name, (fit, condition) in CONDITIONS.items():
+        ours, control = _of(lines, fit, condition), _of(lines, f"{fit}_uncut", condition)
+        means = [_mean(control["alone"]), *(_mean(ours[each]) for each in ERRORS)]
+        rows.append([name, *means, _found(ours, "cut"), _found(ours, "suspect")])
     return rows
 
 

@@ -29,22 +29,11 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
         "Published in-domain, held-out",
         {"CTrans, wider VAE trained longer": "82.9, 51.4"},
     ),
-    "pacs-frozen": (
-        "Published, fine-tuned",
-        {
-            "ERM": "85.5",
-            "CORAL": "86.2",
-            "IRM": "83.5",
-            "CMBRL": "89.1",
-            "CGUBayes": "89.0",
-            "CGUBayesPlusPlus": "90.5",
-        },
+    "pacs-small": (
+        "Published, with ResNet-50",
+        {"ERM": "85.5", "CORAL": "86.2", "CGUBayes": "89.0", "CGUBayesPlusPlus": "90.5"},
     ),
-    **dict.fromkeys(
-        ("pacs-dinov2", "pacs-small"),
-        ("Published, fine-tuned ResNet-50", {"ERM": "85.5", "CGUBayes": "89.0", "CGUBayesPlusPlus": "90.5"}),
-    ),
-    "blt-synthetic": ("Published, real BLT", {"ERM": "76.4", "CMBRL": "62.9", "CGUBayes": "54.2"}),
+    "blt-synthetic": ("Published, real BLT", {"ERM": "76.4", "CGUBayes": "54.2"}),
     "departures": ("Published, held-out", {'`recipe="paper"`': "70.5 to 74.1"}),
     "graphs": (
         "Published, in the same order",
@@ -55,7 +44,7 @@ PUBLISHED: dict[str, tuple[str, dict[str, str]]] = {
             "L = 15": "–, 66.5, 69.5",
         },
     ),
-    "samplers": (
+    "table-8": (
         "Published held-out (latents)",
         {
             "`mc3`": "21.7 (15)",

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.publish import ablations, adaptation, claims, demo, headline, photos, planted, suite
+from benchmarks.markdown import markdown
+from benchmarks.publish import ablations, adaptation, demo, headline, photos, planted, suite
 from benchmarks.publish.published import PUBLISHED
 from cgu_domainbed.reports.leaderboard.board import Board, Cell
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
@@ -19,22 +20,25 @@ PAGES = [ROOT / "README.md", *sorted(set(RECORDS.parent.glob("*.md")) - {RECORDS
 BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 FEWEST_FOR_A_SPREAD = 3
 ROW_HEADINGS = {"components": "J", "groups": "Groups"}
-SUMMARIES = {"headline": headline.table, "claims-cgu-bayes": claims.cgu_bayes, "claims-cmbrl": claims.cmbrl}
 
 Table = list[list[str]]
 
 
 def filled(page: Path) -> str:
     """The page, with each marked table made afresh."""
-    return BLOCK.sub(
-        lambda block: f"{block[1]}{markdown(table(block[2]))}\n{block[3]}", page.read_text("utf-8")
-    )
+    return BLOCK.sub(lambda block: block[1] + _text(block[2]) + block[3], page.read_text("utf-8"))
+
+
+def _text(name: str) -> str:
+    """The small benchmarks print their own tables."""
+    printed = RECORDS / f"{name}.md"
+    return printed.read_text("utf-8") if printed.exists() else markdown(table(name)) + "\n"
 
 
 @cache
 def table(name: str) -> Table:
-    if name in SUMMARIES:
-        return SUMMARIES[name](look_up)
+    if name == "headline":
+        return headline.table(look_up)
     if name in (own := suite.TABLES | adaptation.TABLES | demo.TABLES | photos.TABLES | planted.TABLES):
         return own[name](RECORDS)
     if name in ablations.TABLES:
@@ -58,14 +62,9 @@ def look_up(name: str, row: str, column: str) -> str:
     return {cells[0]: cells for cells in rows}[row][headings.index(column)]
 
 
-def markdown(rows: Table) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
-
-
 @cache
 def board(sweep: str, selection: str = "training-domain") -> Board:
-    """In the main metric, and without the rows of grids, which the studies show."""
+    """In the main metric, and without the rows of grids, which the claims show."""
     records = read_sweep(RECORDS / f"{sweep}.jsonl.gz")
     labels = [label for label in records.labels if label not in records.grids]
     return leaderboard(records.only_rows(labels), [selection])[0]
