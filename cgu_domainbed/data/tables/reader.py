@@ -128,9 +128,8 @@ def _all_columns(
 
 def _gathered(files: list[TableFile], kinds: Kinds) -> pd.DataFrame:
     """All the blocks in one frame. A column is text if any block of it is."""
-    # A bytearray grows in place, whereas joining arrays at the end would need twice the memory.
-    numbers: dict[str, bytearray] = defaultdict(bytearray)
-    texts, places = defaultdict(list), defaultdict(list)
+    numbers: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))
+    texts, places, done = defaultdict(list), defaultdict(list), 0
     for file in files:
         for block, lines in file.blocks(kinds):
             places[str(file.path)].append(lines)
@@ -138,14 +137,24 @@ def _gathered(files: list[TableFile], kinds: Kinds) -> pd.DataFrame:
                 if isinstance(values, pd.Categorical):
                     texts[name].append(values)
                 else:
-                    numbers[name] += values.data
-    columns = {name: np.frombuffer(values) for name, values in numbers.items()}
+                    numbers[name] = _extended(numbers[name], done, values)
+            done += len(lines)
+    columns = {name: values[:done] for name, values in numbers.items()}
     columns |= {name: union_categoricals(parts, sort_categories=True) for name, parts in texts.items()}
     if mixed := numbers.keys() & texts.keys():
         columns |= {name: text.array for name, text in _gathered(files, dict.fromkeys(mixed, "text")).items()}
     rows = {file: pd.DataFrame(index=first.append(rest)) for file, (first, *rest) in places.items()}
     index = pd.concat(rows, names=[None, lines.name]).index if len(rows) > 1 else rows.popitem()[1].index
     return pd.DataFrame({name: columns[name] for name in kinds}, index, copy=False)
+
+
+def _extended(column: np.ndarray, done: int, values: np.ndarray) -> np.ndarray:
+    """Spare room costs no memory until it is written to, whereas joining blocks at the end needs double."""
+    if (end := done + len(values)) > len(column):
+        column, earlier = np.empty(8 * end), column[:done]
+        column[: len(earlier)] = earlier
+    column[done:end] = values
+    return column
 
 
 def _check_for_totals(frame: pd.DataFrame) -> None:
