@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks.publish.tables import BLOCK, PAGES, RECORDS, ROOT, filled
 from benchmarks.studies.identifiability import mean_correlation
+from benchmarks.suite.models import untrained
+from benchmarks.suite.split import Split
 from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.sweeps.experiment import read_experiment
 
@@ -49,3 +51,12 @@ def test_the_mcc_ignores_order_sign_and_scale_but_not_mixing():
     z = np.random.default_rng(0).standard_normal((5000, 2))
     assert mean_correlation(z, z[:, ::-1] * [-3, 2]) == pytest.approx(1)
     assert mean_correlation(z, z @ [[1, 1], [1, -1]]) == pytest.approx(0.5**0.5, abs=0.02)
+
+
+def test_the_untrained_control_keeps_what_its_random_features_hold():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 3
+    x = rng.standard_normal((600, 64)) + rng.standard_normal((3, 64))[y] / 2
+    settings = {"encoder": "mlp", "steps": 10, "n_latents": 24}
+    split = Split(x[:400], y[:400], np.arange(400) % 2, [(x[400:], y[400:])], True, settings=settings)
+    assert untrained(split, seed=0)["error"] < 1 / 3  # Chance is 2 / 3.

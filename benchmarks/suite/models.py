@@ -161,9 +161,20 @@ def whole(split: Split, seed: int) -> dict[str, Any]:
         return cgu_bayes(split, seed)
 
 
+def noiseless(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    mean, _ = outputs.chunk(2, -1)
+    return mean, torch.full_like(mean, -6)
+
+
+def untrained(split: Split, seed: int) -> dict[str, Any]:
+    """The latents are random features. An untrained q's noise would drown them, and empty the blankets."""
+    with mock.patch("cgu_domainbed.latent.ivae.gaussian", noiseless):
+        return cgu_bayes(split, seed, lr=1e-8)
+
+
 # Each takes one part of CGUBayes away.
 CONTROLS = {
-    "untrained": partial(cgu_bayes, lr=1e-8),
+    "untrained": untrained,
     "still": partial(cgu_bayes, jitter=0),
     "empty": partial(cgu_bayes, sampler=empty_graphs),
     "whole": whole,
