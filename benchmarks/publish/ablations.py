@@ -11,7 +11,6 @@ from cgu_domainbed.reports.leaderboard.reading import read_sweep
 from cgu_domainbed.reports.leaderboard.scores import leaderboard
 
 Table = list[list[str]]
-UNSHOWN = {"PACS": ("ERMPlusPlus", "CGUBayesPlusPlus")}  # Their records hold no predictions.
 
 
 @cache
@@ -61,9 +60,7 @@ def uncertainty(records: Path) -> Table:
     rows = [["", "All rows", "Less 5%", "Less 10%", "Less 15%", "NLL", "ECE", "AUROC for errors"]]
     for data, sweep in (("Digits", "cmnist"), ("PACS", "pacs-small")):
         board = last_step(records, sweep)
-        labels = [
-            line.label for line in board.lines if line.label not in (*board.grids, *UNSHOWN.get(data, ()))
-        ]
+        labels = [line.label for line in board.lines if line.label not in board.grids]
         rows += [[f"{data}: {label}", *_scores(board, label, *keys)] for label in labels]
     return rows
 
