@@ -360,7 +360,7 @@ def test_merged_cells_hold_the_merged_value(tmp_path):
     }
 
 
-def test_merged_cells_that_cannot_be_filled_are_stated(tmp_path):
+def test_merged_cells_that_cannot_be_filled_are_refused(tmp_path):
     cell = '<table:table-cell office:value-type="string" office:string-value="{}" {}/>'.format
     rows = [
         cell("arm", "") + cell("ward", ""),
@@ -372,8 +372,8 @@ def test_merged_cells_that_cannot_be_filled_are_stated(tmp_path):
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest/>")
         book.writestr("content.xml", f'<table:table table:name="Trial">{sheet}</table:table>')
-    with pytest.warns(UserWarning, match="merged cells"):
-        assert read_table(path)["ward"].tolist() == ["east", "west"]
+    with pytest.raises(InputError, match="merged across rows"):
+        read_table(path)
 
 
 def test_a_workbook_names_the_package_that_it_needs(tmp_path, monkeypatch):

@@ -103,7 +103,7 @@ def _sheet(path: Path, name: str | None, decimal: str | None, _modified: int) ->
     if (sheet := _chosen(sheets, name, path)) is None or not sheet.start:
         return {}, None
     if not knows_merges and re.search(_ODS_MERGE, zipfile.Path(path, "content.xml").read_bytes()):
-        warnings.warn(f"{path} has merged cells, which are read as empty. Save it as .xlsx.", stacklevel=2)
+        raise InputError(f"{path} has cells merged across rows, which would be lost. Save it as .xlsx.")
     grid = np.array(sheet.to_python(skip_empty_area=False), dtype=object)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges if knows_merges else ():
         merged = grid[top : bottom + 1, left : right + 1]
